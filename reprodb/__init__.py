@@ -1,0 +1,33 @@
+"""Numerical regression checks for PyTorch.
+
+Names are imported on first use, so a case may import this package in any interpreter.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+__all__ = ["Case", "ReprodbError", "Result", "check", "portable_fill", "record"]
+
+if TYPE_CHECKING:
+    from reprodb.api import Result, check, record
+    from reprodb.case import Case
+    from reprodb.errors import ReprodbError
+    from reprodb.portable import portable_fill
+
+_HOMES = {
+    "Case": "case",
+    "ReprodbError": "errors",
+    "Result": "api",
+    "check": "api",
+    "portable_fill": "portable",
+    "record": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'reprodb' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"reprodb.{_HOMES[name]}"), name)

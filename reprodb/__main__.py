@@ -1,0 +1,3 @@
+from reprodb.cli import main
+
+main(prog_name="reprodb")

@@ -1,0 +1,129 @@
+"""The Python API: record and check a case in this process."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import sys
+from typing import Any
+
+import click
+
+from reprodb import config
+from reprodb.errors import ReprodbError
+from reprodb.records import FLOAT_VARIANTS, split_target
+from reprodb.report import terminal
+from reprodb.runner import InProcess
+from reprodb.workflows.checking import check_case
+from reprodb.workflows.outcome import Outcome
+from reprodb.workflows.recording import record_case
+from reprodb.workflows.trial import Context, Job
+
+
+class Result:
+    """How one case came out. It is true when the command line would exit with 0."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self._outcome = outcome
+
+    @property
+    def name(self) -> str:
+        return self._outcome.name
+
+    @property
+    def verdict(self) -> str:
+        """One of identical, rounding, changed, stale and error."""
+        return self._outcome.verdict
+
+    @property
+    def cause(self) -> str | None:
+        """When changed: math, precision, nonfinite, structure or random."""
+        return self._outcome.comparison.cause
+
+    @property
+    def passed(self) -> bool:
+        return self._outcome.exit_code == 0
+
+    def to_json(self) -> dict[str, Any]:
+        """This case's entry in the output of `--json`."""
+        return self._outcome.to_json()
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return click.unstyle("\n".join(terminal.case(self._outcome)))
+
+
+def record(
+    case: Any,
+    *,
+    name: str | None = None,
+    golden: str | os.PathLike[str] | None = None,
+    device: Any = None,
+    dtype: Any = None,
+    accept: bool = False,
+    here: bool = False,
+    full: bool = False,
+) -> Result:
+    """Store a golden, as `reprodb record` does.
+
+    `case` is a case function, a target such as "cases.py:classifier" or, with a `name`, what
+    a case function returns. Wrong arguments raise ReprodbError; a broken case is an `error`.
+    """
+    if here and not accept:
+        raise ReprodbError("here=True needs accept=True.")
+    context, job = prepare(case, name, golden, device, dtype)
+    context.full = full
+    return Result(record_case(context, job, accept=accept, here=here))
+
+
+def check(
+    case: Any,
+    *,
+    name: str | None = None,
+    golden: str | os.PathLike[str] | None = None,
+    device: Any = None,
+    dtype: Any = None,
+    bitwise: bool = False,
+    save: bool = False,
+) -> Result:
+    """Compare a case with its golden, as `reprodb check` does: `assert reprodb.check(case)`."""
+    context, job = prepare(case, name, golden, device, dtype)
+    return Result(
+        check_case(context, job, bitwise=bitwise, save_to=context.store if save else None)
+    )
+
+
+def prepare(
+    case: Any, name: str | None, golden: str | os.PathLike[str] | None, device: Any, dtype: Any
+) -> tuple[Context, Job]:
+    project = config.load(golden)
+    dtype = str(dtype).removeprefix("torch.") if dtype else None
+    if dtype not in (None, *FLOAT_VARIANTS):
+        raise ReprodbError(f"dtype must be one of {', '.join(FLOAT_VARIANTS)}, not {dtype}.")
+    if isinstance(case, str):
+        target = project.target(case)
+        if not split_target(target)[1]:
+            raise ReprodbError(f"Name one function, as in {case}:classifier.")
+        job = Job(name or split_target(target)[1], target, dtype)
+    else:
+        name = name or getattr(case, "__name__", None)
+        if not isinstance(name, str) or name in ("", "<lambda>"):
+            raise ReprodbError("Give name=..., since this case has no function to be named after.")
+        target = _target(project, case, name)
+        job = Job(name, target, dtype, "target" if target else "python", case)
+    return Context(project, InProcess(project.root), str(device) if device else None), job
+
+
+def _target(project: config.Project, function: Any, name: str) -> str:
+    """How the command line could find this function, or nothing if it could not."""
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    file = getattr(module, "__file__", None)
+    # Importing a script would run it, and its own call to record with it.
+    if not file or function.__module__ == "__main__" or not inspect.isfunction(function):
+        return ""
+    if getattr(module, name, None) is not function or not file.endswith(".py"):
+        return ""
+    target = project.target(f"{file}:{name}")
+    return "" if target.startswith("../") else target

@@ -1,0 +1,95 @@
+"""Nested outputs and inputs as a flat mapping from dotted names to tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import types
+from collections.abc import Mapping
+from typing import Any, Iterable
+
+import numpy as np
+import torch
+
+from reprodb.errors import CaseError
+
+MAX_DEPTH = 32
+MAX_TENSORS = 100_000
+
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module)
+
+
+def flatten(name: str, value: Any) -> dict[str, torch.Tensor]:
+    """Tensors come back as they are; numbers, arrays and text are wrapped in new ones."""
+    found: dict[str, torch.Tensor] = {}
+    _visit(name, value, found, ())
+    return found
+
+
+def _visit(name: str, value: Any, found: dict[str, torch.Tensor], above: tuple[int, ...]) -> None:
+    if value is None or id(value) in above:
+        return
+    if len(above) > MAX_DEPTH or len(found) >= MAX_TENSORS:
+        raise CaseError(
+            f"{name[:60]} is past the limit of {MAX_DEPTH} levels or {MAX_TENSORS:,} tensors. "
+            "Have the case return less, or stack its tensors."
+        )
+    tensor = _as_tensor(value)
+    if tensor is None:
+        for key, child in _children(value):
+            _visit(f"{name}.{key}", child, found, (*above, id(value)))
+        return
+    while name in found:  # {"a.b": x, "a": {"b": y}}
+        name += "'"
+    found[name] = tensor
+
+
+def _as_tensor(value: Any) -> torch.Tensor | None:
+    if isinstance(value, torch.Tensor):
+        return None if value.is_nested else value
+    if isinstance(value, (enum.Enum, torch.dtype)) or (type(value) is int and abs(value) >= 2**63):
+        value = str(value)
+    if isinstance(value, str):
+        value = value.encode(errors="backslashreplace")
+    if isinstance(value, bytes):
+        value = np.frombuffer(value, np.uint8)
+    if isinstance(value, (bool, int, float, complex, np.generic, np.ndarray)):
+        array = np.array(value, order="C")
+        if array.dtype.kind == "u" and array.itemsize > 1:
+            array = array.astype(np.int64)  # older releases have no wide unsigned dtypes
+        if array.dtype.kind in "biufc":
+            return torch.from_numpy(array)
+    return None
+
+
+def _children(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, torch.Tensor):
+        return enumerate(value.unbind())
+    if isinstance(value, (np.ndarray, np.generic)):
+        return enumerate(np.ravel(value).tolist())
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, (tuple, list)):
+        fields = getattr(value, "_fields", None) or getattr(value, "__match_args__", None)
+        if fields is None and type(value).__module__ == "torch.return_types":
+            fields = [k for k, v in vars(type(value)).items() if _is_member(v)]
+        return zip(fields, value) if fields else enumerate(value)
+    if isinstance(value, (set, frozenset)):
+        return enumerate(sorted(value, key=repr))
+    if isinstance(value, _NOT_DATA):
+        return ()
+    if dataclasses.is_dataclass(value):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    if type(value).__module__ == "transformers.cache_utils" and hasattr(value, "__iter__"):
+        return enumerate(value)  # its attributes change with each release; its items do not
+    if isinstance(value, types.GeneratorType):
+        raise CaseError("A generator cannot be recorded. Turn it into a list in the case.")
+    slots = [k for c in type(value).__mro__ for k, v in vars(c).items() if _is_member(v)]
+    attributes = {**{k: getattr(value, k, None) for k in slots}, **getattr(value, "__dict__", {})}
+    # A private attribute counts only if it holds data: the rest is bookkeeping.
+    data = (torch.Tensor, Mapping)
+    return [(k, v) for k, v in attributes.items() if k[:1] != "_" or isinstance(v, data)]
+
+
+def _is_member(value: Any) -> bool:
+    return isinstance(value, types.MemberDescriptorType)

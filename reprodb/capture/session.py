@@ -1,0 +1,189 @@
+"""What the parent can ask of a worker. In process, the Python API asks the same."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+import time
+import traceback
+from typing import Any, Callable
+
+import numpy as np
+import torch
+
+from reprodb.capture import environment, sources, switches, tensors
+from reprodb.capture.loading import Loader
+from reprodb.capture.measuring import Measurer, describe
+from reprodb.capture.subject import Subject
+from reprodb.capture.witness import draws
+from reprodb.capture.witness.call import Call
+from reprodb.capture.witness.modes import OperatorMode
+from reprodb.errors import CaseError, ReprodbError
+from reprodb.records import Environment, Fact, Record, split_target
+
+_SLOW_SECONDS = 0.25
+
+
+class Session:
+    """Holds one case at a time, from `run` until `close`."""
+
+    def __init__(self, root: str, *, isolated: bool) -> None:
+        self.loader = Loader(root, isolated)
+        self.spoiled = False  # this process should not be given another case
+        self._clean: switches.Snapshot | None = None
+        self._measurer: Measurer | None = None
+        self.subject: Subject | None = None
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """Call a method, turning whatever the user's code raises into a CaseError."""
+        self._clean = self._clean or switches.Snapshot()
+        try:
+            return getattr(self, method)(**arguments)
+        except ReprodbError:
+            raise
+        except BaseException as error:
+            # In process, Ctrl-C and pytest's skip and fail belong to the caller.
+            if not (self.loader.isolated or isinstance(error, (Exception, SystemExit))):
+                raise
+            raise self._explained(error) from error
+
+    def _explained(self, error: BaseException) -> CaseError:
+        frames = traceback.extract_tb(error.__traceback__)
+        # Registering an operator twice fails, and a failed CUDA call poisons its context.
+        again = self.loader.executed_before
+        self.spoiled |= any(f.name == "<module>" and f.filename in again for f in frames)
+        self.spoiled |= torch.cuda.is_initialized()
+        own = [frame for frame in frames if self.loader.owns(frame.filename)]
+        lines = [f"{self.loader.label(f.filename)}:{f.lineno}: {f.line}" for f in own[-4:]]
+        text = "".join(traceback.format_exception_only(type(error), error)).strip()
+        if os.environ.get("REPRODB_DEBUG"):
+            lines = traceback.format_tb(error.__traceback__)
+        return CaseError(f"The case raised {text[:2000]}", "\n".join(lines))
+
+    def environment(self, device: str | None) -> Environment:
+        chosen = environment.require_device(device) if device else environment.best_device()
+        return {**environment.platform_facts(chosen), **environment.settings()}
+
+    def discover(self, target: str) -> list[dict[str, str]]:
+        where = split_target(target)[0]
+        return [
+            {"name": name, "target": f"{where}:{name}", "file": _place(function)[0]}
+            for name, function in self.loader.cases(target).items()
+        ]
+
+    def run(
+        self,
+        target: str,
+        device: str | None,
+        dtype: str | None,
+        settings: dict[str, Fact],
+        case: Any = None,
+    ) -> Record:
+        """Hashes from one unobserved run of `target` or, in process, of `case`."""
+        if case is None:
+            (case,) = self.loader.cases(target).values()
+        shared = not callable(case)
+        build = (lambda: case) if shared else case
+        self.subject = Subject(build, device=device, dtype=dtype, settings=settings, shared=shared)
+        self._function = case
+        return self._first_run({})
+
+    def replay(self, arrays: dict[str, np.ndarray]) -> Record:
+        """Run again, starting from recorded values of this state."""
+        assert self.subject is not None
+        built, state = self._record.state, self.subject.state
+        record = self._first_run({n: tensors.from_numpy(a, state[n]) for n, a in arrays.items()})
+        record.replayed = {
+            name: built[name].sha256
+            for name in arrays
+            if record.state[name].sha256 != built[name].sha256
+        }
+        return record
+
+    def _first_run(self, replay: dict[str, torch.Tensor]) -> Record:
+        assert self.subject is not None
+        started = time.monotonic()
+        record = self._record = self.subject.run(replay)
+        self._slow = time.monotonic() - started > _SLOW_SECONDS
+        self._measurer = None
+        file, line = _place(self._function)
+        record.sources, packages = sources.used_by(
+            self.loader, file, getattr(self._function, "__name__", ""), self.subject.module_names
+        )
+        record.environment.update(packages)
+        if file:
+            record.provenance.file, record.provenance.line = self.loader.label(file), line
+        return record
+
+    def built_state(self, whole: list[str]) -> Record:
+        """These tensors as the case built them, to tell how they differ from a golden's."""
+        assert self.subject is not None
+        record = Record("", state=self._record.state)
+        for name in whole:
+            describe(record.state[name], self.subject.state[name])
+            record.arrays[f"state/{name}"] = tensors.to_numpy(self.subject.state[name])
+        return record
+
+    def drawn_state(self, target: str) -> list[str]:
+        """The state that comes from torch's random numbers, and so may differ between releases."""
+        assert self.subject is not None
+        with _Redraw():
+            build = None
+            if self.loader.isolated:  # module-level tensors are drawn on import
+                self.loader.unload()
+                (build,) = self.loader.cases(target).values()
+            with self.subject.build(build) as instance:
+                state = tensors.dense(instance.state())
+        first = self.subject.state
+        return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
+
+    def measure(
+        self, steps: list[str], state: list[str], budget: float | None, whole: list[str]
+    ) -> Record:
+        """Take these further `steps` ("witness", "jitter", "repeat") and return all so far.
+
+        `state` names the state to describe, and `whole` what to send whatever the budget:
+        results by name, state as "state/<name>".
+        """
+        assert self.subject is not None
+        measurer = self._measurer = self._measurer or Measurer(self.subject, self._record)
+        if "witness" in steps:
+            measurer.witness()
+        if "jitter" in steps:
+            measurer.jitter()
+        if "repeat" in steps:
+            measurer.repeat(self._slow)
+        measurer.describe_state(state)
+        arrays = measurer.keep(float("inf") if budget is None else budget, set(whole))
+        return Record(**{**vars(self._record), "arrays": arrays})
+
+    def close(self) -> None:
+        """Drop the case, and undo what it did to this process."""
+        self.subject = self._measurer = self._function = None
+        self._record = Record("")
+        if self._clean is not None and not self._clean.restore():
+            self.spoiled = True
+        self._clean = None
+        if self.loader.isolated:
+            self.loader.unload()
+            if "torch._dynamo" in sys.modules:
+                sys.modules["torch._dynamo"].reset()
+
+
+class _Redraw(OperatorMode):
+    """Shifts every random stream, even one that the case seeds itself."""
+
+    def handle(self, call: Call) -> Any:
+        if call.name in draws.OPERATORS:
+            call.run()
+        return call.run()
+
+
+def _place(function: Callable[..., Any] | Any) -> tuple[str, int]:
+    with contextlib.suppress(AttributeError, ValueError):
+        code = inspect.unwrap(function).__code__
+        if os.path.isfile(code.co_filename):
+            return os.path.abspath(code.co_filename), code.co_firstlineno
+    return "", 0

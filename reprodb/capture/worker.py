@@ -1,0 +1,71 @@
+"""The worker's loop: each request calls one method of a Session."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import IO, Any
+
+from reprodb import wire
+from reprodb.errors import ReprodbError
+
+
+def serve() -> None:
+    # The pipes move to private descriptors, so that a case may print and read as it likes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+    root = sys.argv.pop()
+    try:
+        session = _open_session(root)
+    except ReprodbError as error:
+        wire.send(replies, {"error": str(error)})
+        return
+    inbox: queue.Queue[Any] = queue.Queue()
+    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    wire.send(replies, {"result": None})
+    while True:
+        request = inbox.get()
+        try:
+            reply = {"result": session.call(request["method"], **request["arguments"])}
+        except ReprodbError as error:
+            reply = {"error": str(error), "details": error.details}
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        wire.send(replies, {**reply, "spoiled": session.spoiled})
+        del request, reply
+
+
+def _listen(requests: IO[bytes], inbox: queue.Queue[Any]) -> None:
+    with contextlib.suppress(EOFError):
+        while True:
+            inbox.put(wire.receive(requests))
+    # The parent is gone, so a case that hangs must not outlive it.
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+def _open_session(root: str) -> Any:
+    try:
+        import numpy
+        import torch
+
+        torch.from_numpy(numpy.zeros(1))
+    except Exception as error:
+        raise ReprodbError(
+            f"{sys.executable} cannot use torch and numpy ({error}). Install them there, "
+            "or name another interpreter with --python."
+        ) from None
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 1):
+        raise ReprodbError(f"torch {torch.__version__} is too old: reprodb needs 2.1 or later.")
+    from reprodb.capture.session import Session
+
+    return Session(root, isolated=True)

@@ -1,0 +1,99 @@
+"""What a case function returns."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Callable, Sequence
+
+from reprodb.errors import CaseError, suggest
+from reprodb.records import Rules, Tolerance
+
+_DECISIONS = ("argmax", "sign")
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A model and its inputs. A dictionary with the same keys means the same.
+
+    Give every argument after `loss` by keyword. docs/cases.md describes each.
+    """
+
+    model: Callable[..., Any]
+    inputs: Any = ()
+    loss: Callable[[Any], Any] | None = None
+    rtol: float | None = None
+    atol: float | None = None
+    tolerances: Mapping[str, Mapping[str, float]] | None = None
+    fail_on: Sequence[str] = ()
+    predictions: str | None = None
+    class_dim: int = -1
+    optimizer: Any = None
+    steps: int = 0
+
+
+def as_case(value: Any) -> Case:
+    """Any of the three forms a case may take, validated."""
+    if isinstance(value, Mapping):
+        known = [field.name for field in dataclasses.fields(Case)]
+        for key in value:
+            if key not in known:
+                raise CaseError(f"The case has an unknown key {key!r}. {suggest(str(key), known)}")
+        if "model" not in value:
+            raise CaseError('The case has no "model". Return {"model": ..., "inputs": ...}.')
+        value = Case(**value)
+    elif isinstance(value, (tuple, list)) and len(value) == 2:
+        value = Case(*value)
+    if not isinstance(value, Case):
+        raise CaseError(
+            f'The case returned {type(value).__name__}. Return {{"model": ..., "inputs": ...}}, '
+            "or start the function's name with an underscore if it is not a case."
+        )
+    if not callable(value.model):
+        raise CaseError(f"The model is a {type(value.model).__name__}, which cannot be called.")
+    if value.loss is not None and not callable(value.loss):
+        raise CaseError('"loss" must be a function from the model\'s output to a scalar.')
+    if type(value.steps) is not int or value.steps < 0 or type(value.class_dim) is not int:
+        raise CaseError('"steps" must be a positive whole number, and "class_dim" a whole number.')
+    if (value.optimizer is None) != (value.steps == 0):
+        raise CaseError('A training case needs both "optimizer" and "steps".')
+    if value.steps and value.loss is None:
+        raise CaseError('A training case needs a "loss" to minimise.')
+    return value
+
+
+def rules_of(case: Case) -> Rules:
+    fail_on = [case.fail_on] if isinstance(case.fail_on, str) else list(case.fail_on)
+    for decision in fail_on:
+        if decision not in _DECISIONS:
+            raise CaseError(f'"fail_on" names {decision!r}. {suggest(str(decision), _DECISIONS)}')
+    try:
+        tolerances = parse_tolerances(case.rtol, case.atol, case.tolerances)
+    except ValueError as error:
+        raise CaseError(f"In the case, {error}") from None
+    return Rules(tolerances, sorted(fail_on), case.steps)
+
+
+def parse_tolerances(rtol: Any, atol: Any, by_pattern: Any) -> list[Tolerance]:
+    """Tolerances in the order to try them: the longest pattern first, the general one last."""
+    if not isinstance(by_pattern, (Mapping, type(None))):
+        raise ValueError('"tolerances" must map tensor patterns to rtol and atol.')
+    tolerances = []
+    for pattern, bounds in (by_pattern or {}).items():
+        if not isinstance(bounds, Mapping) or not bounds or set(bounds) - {"rtol", "atol"}:
+            raise ValueError(f"the tolerance for {pattern!r} must give rtol, atol or both.")
+        tolerances.append(_tolerance(str(pattern), bounds.get("rtol"), bounds.get("atol")))
+    tolerances.sort(key=lambda tolerance: -len(tolerance.pattern.replace("*", "")))
+    if rtol is not None or atol is not None:
+        tolerances.append(_tolerance("*", rtol, atol))
+    return tolerances
+
+
+def _tolerance(pattern: str, rtol: Any, atol: Any) -> Tolerance:
+    for name, bound in (("rtol", rtol), ("atol", atol)):
+        number = isinstance(bound, (int, float)) and not isinstance(bound, bool)
+        if bound is not None and not (number and 0 <= bound < math.inf):
+            raise ValueError(f"{name} must be a number of at least 0, not {bound!r}.")
+    return Tolerance(pattern, float(rtol or 0), float(atol or 0))

@@ -1,0 +1,101 @@
+"""The command line. Each command is the `command` of the module with its name."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from reprodb import __version__
+from reprodb.errors import ReprodbError, suggest
+
+# Listed here so that --help imports none of them.
+COMMANDS = {
+    "record": "Store golden fingerprints of cases.",
+    "check": "Run cases and compare them with their goldens.",
+    "list": "List the recorded cases.",
+    "show": "Show a record's environment and tensors.",
+    "diff": "Compare two stored records.",
+    "env": "Show the facts about this machine that can move results.",
+    "verify": "Check stored files for damage.",
+    "forget": "Retire or rename a case.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing or cmd_name.startswith("-"):
+                return None
+            ctx.fail(f"No such command {cmd_name!r}. {suggest(cmd_name, COMMANDS)}")
+        command: click.Command = importlib.import_module(f"reprodb.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["json"] = "--json" in args
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Exit code 1 means that results changed, so nothing else may end with it."""
+        for stream in (sys.stdout, sys.stderr):
+            getattr(stream, "reconfigure", dict)(errors="backslashreplace")
+        try:
+            return super().invoke(ctx)
+        except (click.exceptions.Exit, BrokenPipeError):
+            raise
+        except click.UsageError as error:
+            _json_error(ctx, error.format_message())
+            raise
+        except (KeyboardInterrupt, click.Abort):
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+        except Exception as error:
+            if os.environ.get("REPRODB_DEBUG"):
+                raise
+            _fail(ctx, error)
+
+
+def _json_error(ctx: click.Context, message: str) -> None:
+    if ctx.meta["json"]:
+        click.echo(json.dumps({"verdict": "error", "exit_code": 2, "error": message}))
+
+
+def _fail(ctx: click.Context, error: Exception) -> None:
+    from reprodb.report.text import safe
+
+    details: Sequence[str] = error.details.splitlines() if isinstance(error, ReprodbError) else ()
+    message = str(error)
+    if not isinstance(error, ReprodbError | OSError):
+        message = (
+            f"reprodb itself failed ({type(error).__name__}: {error}). Please report it, with the "
+            "traceback that REPRODB_DEBUG=1 prints."
+        )
+    _json_error(ctx, message)
+    click.echo(
+        "\n".join([f"Error: {safe(message)}", *(f"  | {safe(d)}" for d in details)]), err=True
+    )
+    ctx.exit(2)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="reprodb")
+def main() -> None:
+    """Is it rounding, or a bug? Golden fingerprints for PyTorch models.
+
+    \b
+    Example:
+      reprodb record cases.py    store goldens, then commit golden/
+      reprodb check              after every change
+    """

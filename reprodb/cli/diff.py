@@ -1,0 +1,51 @@
+"""reprodb diff"""
+
+from __future__ import annotations
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.compare import compare
+from reprodb.errors import ReprodbError
+from reprodb.records import split_variant
+from reprodb.report import terminal
+from reprodb.store.folder import Store
+from reprodb.workflows.outcome import Outcome, Report
+from reprodb.workflows.upkeep import find_record
+
+
+@click.command("diff")
+@click.argument("old")
+@click.argument("new")
+@options.bitwise
+@options.golden
+@options.verbose
+@options.as_json
+def command(
+    old: str, new: str, bitwise: bool, golden: str | None, verbose: bool, as_json: bool
+) -> None:
+    """Compare two stored records, as `check` would. Needs no torch.
+
+    OLD and NEW are ids from `list` or `show`, or a case's name for its baseline.
+
+    \b
+    Example:
+      reprodb diff classifier 3f9c21
+    """
+    project = config.load(golden)
+    store = Store(project.golden)
+    before, after = (store.load(find_record(project, word)) for word in (old, new))
+    if split_variant(before.case)[1] != split_variant(after.case)[1]:
+        raise ReprodbError(
+            f"{before.case} and {after.case} are different dtype variants, which are never "
+            "compared. Choose two records of one."
+        )
+    comparison = compare(before, after, project.tolerances(after.case))
+    why = f"against {after.kind} {after.id}"
+    outcome = Outcome(after.case, comparison, after.target, before, why, after, bitwise=bitwise)
+    if as_json:
+        options.echo_json(Report([outcome]).to_json())
+    else:
+        options.echo_lines(terminal.case(outcome, verbose))
+    raise SystemExit(outcome.exit_code)

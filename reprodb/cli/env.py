@@ -1,0 +1,34 @@
+"""reprodb env"""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from reprodb.cli import options
+from reprodb.report import text
+from reprodb.runner import Worker
+
+
+@click.command("env")
+@options.python
+@options.device
+@options.as_json
+def command(python: str | None, device: str | None, as_json: bool) -> None:
+    """Show the facts about this machine that can move results.
+
+    A record holds these as they stand when its case runs, with the versions of the packages that
+    the case imports. Without --device, the first accelerator found is described.
+
+    \b
+    Example:
+      reprodb env --json
+    """
+    with Worker(Path.cwd(), python) as worker:
+        facts = worker.call("environment", device=device)
+    if as_json:
+        options.echo_json(facts)
+    else:
+        rows = [(key, text.fact(value)) for key, value in facts.items() if value is not None]
+        options.echo_lines(text.table(("fact", "value"), rows))

@@ -1,0 +1,61 @@
+"""reprodb list"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from reprodb import config, environments
+from reprodb.cli import options
+from reprodb.report import text
+from reprodb.store import lineage
+from reprodb.store.folder import Store
+
+
+def _entry(project: config.Project, case: str) -> dict[str, Any]:
+    known = lineage.read(project, case)
+    store, latest = known.store, next(iter(known.goldens or known.records), None)
+    problems = [str(problem) for problem in (*known.damaged.values(), known.conflict) if problem]
+    return {
+        "name": case,
+        "target": latest.target if latest else None,
+        "baseline": known.baselines[0].id if known.baselines else None,
+        "goldens": [
+            {"id": golden.id, "role": golden.role, "environment": golden.environment}
+            for golden in known.goldens
+        ],
+        "runs": len(store.manifests(store.folder(case), runs=True)),
+        "problems": problems,
+    }
+
+
+@click.command("list")
+@click.option("--all", "everything", is_flag=True, help="Include cases that have no golden.")
+@options.golden
+@options.as_json
+def command(everything: bool, golden: str | None, as_json: bool) -> None:
+    """List the recorded cases and their goldens.
+
+    \b
+    Example:
+      reprodb list
+    """
+    project = config.load(golden)
+    entries = [_entry(project, case) for case in Store(project.golden).cases()]
+    entries = [entry for entry in entries if everything or entry["goldens"] or entry["problems"]]
+    if as_json:
+        options.echo_json({"cases": entries})
+        return
+    rows = []
+    for entry in entries:
+        case = [entry["name"], entry["runs"], entry["target"] or ""]
+        for found in entry["goldens"] or [None]:
+            about = ["none", "", ""]
+            if found:
+                about = [found["id"], found["role"], environments.label(found["environment"])]
+            rows.append([case[0], *about, *case[1:]])
+            case = ["", "", ""]
+    lines = text.table(("case", "golden", "role", "environment", "runs", "target"), rows)
+    lines += [f"Error: {text.safe(problem)}" for entry in entries for problem in entry["problems"]]
+    options.echo_lines(lines or [f"No goldens in {project.golden}. Try `reprodb record cases.py`."])

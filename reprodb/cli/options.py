@@ -1,0 +1,81 @@
+"""Options and output that several commands share."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import click
+
+from reprodb.records import FLOAT_VARIANTS
+
+T = TypeVar("T")
+
+_DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+
+
+def _device(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is not None and not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d{1,2})?", value.lower()):
+        raise click.BadParameter("use cpu, cuda, mps or xpu, with an index if needed (cuda:1).")
+    return value and value.lower()
+
+
+def _dtype(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+    if value is None:
+        return None
+    name = value.lower().removeprefix("torch.")
+    name = _DTYPE_ALIASES.get(name, name)
+    if name not in FLOAT_VARIANTS:
+        raise click.BadParameter(f"use one of {', '.join(FLOAT_VARIANTS)}.")
+    return name
+
+
+golden = click.option("--golden", metavar="DIR", help="The folder of records.  [default: golden]")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
+verbose = click.option("-v", "--verbose", is_flag=True, help="Show every case and tensor.")
+python = click.option("--python", metavar="PATH", help="Run cases in this interpreter.")
+device = click.option("--device", callback=_device, help="Move cases to cpu, cuda, mps or xpu.")
+dtype = click.option("--dtype", callback=_dtype, help="Cast cases, as a variant: NAME@bfloat16.")
+full = click.option("--full", is_flag=True, help="Store every value, whatever the size budget.")
+bitwise = click.option("--bitwise", is_flag=True, help="Fail on any different bit.")
+timeout = click.option(
+    "--timeout",
+    type=click.FloatRange(min=0),
+    metavar="SECONDS",
+    help="The limit for one case; 0 for none.  [default: 900]",
+)
+
+
+def echo_json(document: Any) -> None:
+    click.echo(json.dumps(document, indent=1, allow_nan=False))
+
+
+def echo_lines(lines: Iterable[str]) -> None:
+    click.echo("\n".join(lines))
+
+
+def repeated(**options: str | None) -> list[str]:
+    """The options that were given, to repeat in a suggested command."""
+    return [f"--{name}={value}" for name, value in options.items() if value]
+
+
+def progress(items: Sequence[T], label: str) -> Iterator[T]:
+    """With a bar on a terminal, which is wiped when done."""
+    if not sys.stderr.isatty():
+        yield from items
+        return
+    from reprodb.report.text import safe
+
+    with click.progressbar(
+        items,
+        label=label,
+        file=sys.stderr,
+        show_pos=True,
+        width=20,
+        item_show_func=lambda item: safe(getattr(item, "label", "") or "")[:30],
+    ) as bar:
+        yield from bar
+    click.echo("\x1b[A\x1b[2K", err=True, nl=False)

@@ -1,0 +1,71 @@
+"""reprodb record"""
+
+from __future__ import annotations
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.runner import Worker
+
+
+@click.command("record")
+@click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@click.option("--accept", is_flag=True, help="Make the results the new baseline, even if changed.")
+@click.option("--here", is_flag=True, help="With --accept: for this environment alone.")
+@options.full
+@options.golden
+@options.python
+@options.device
+@options.dtype
+@options.timeout
+@options.verbose
+@options.as_json
+def command(
+    targets: tuple[str, ...],
+    accept: bool,
+    here: bool,
+    full: bool,
+    golden: str | None,
+    python: str | None,
+    device: str | None,
+    dtype: str | None,
+    timeout: float | None,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Store golden fingerprints of cases for this environment.
+
+    A TARGET is cases.py, cases.py:function, package.module:function or a recorded case's name.
+    With none, all configured and recorded cases are recorded. Results that disagree with the
+    baseline are refused (exit code 1) until you --accept them.
+
+    \b
+    Example:
+      reprodb record cases.py:classifier
+    """
+    if here and not accept:
+        raise click.UsageError("--here needs --accept.")
+    project = config.load(golden)
+    with Worker(
+        project.root, python, timeout=project.timeout if timeout is None else timeout
+    ) as worker:
+        from reprodb.report import terminal
+        from reprodb.workflows import jobs
+        from reprodb.workflows.outcome import Report
+        from reprodb.workflows.recording import record_case
+        from reprodb.workflows.trial import Context
+
+        context = Context(project, worker, device, full)
+        plan = jobs.plan(context, targets, dtype, recording=True)
+        outcomes = [
+            record_case(context, job, accept=accept, here=here)
+            for job in options.progress(plan.jobs, "Recording")
+        ]
+    report = Report([*outcomes, *plan.failures], plan.left)
+    if as_json:
+        options.echo_json(report.to_json())
+    else:
+        flags = options.repeated(golden=golden, python=python, device=device, dtype=dtype)
+        click.echo(terminal.render(report, flags, verbose))
+    raise SystemExit(report.exit_code)

@@ -1,0 +1,87 @@
+"""How much rounding each tensor of one record carries, and whether its witness can be believed."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from typing import NamedTuple
+
+from reprodb import dtypes, environments
+from reprodb.records import Fingerprint, Measurement, Record
+
+# Tolerances on the norm of the difference, for a tensor that has no usable witness.
+_FALLBACK = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+# Flipping the last bit of half the numbers is about three times the error of rounding them.
+_JITTER_PER_ROUNDING = 3
+# A gap to the witness this many times the jitter's effect is not rounding.
+_JITTERS_TO_DISTRUST = 10
+
+
+class Noise(NamedTuple):
+    scale: float  # the norm that errors are a fraction of
+    floor: float  # the distance to expect between this tensor and the truth
+    peak: float  # the same for the worst element
+    witnessed: bool
+    far: bool  # from its witness, by more than rounding explains
+
+
+def fallback_tolerance(dtype: str) -> float:
+    return _FALLBACK.get(dtypes.real(dtype), dtypes.epsilon(dtype))
+
+
+def coarser(one: str, other: str) -> str:
+    return min(one, other, key=dtypes.mantissa_bits)
+
+
+class NoiseModel:
+    def __init__(self, record: Record) -> None:
+        self.record = record
+        self.facts = record.measurement or Measurement()
+        self.precision = self.facts.precision
+        if self.precision == "float32" and environments.may_use_tf32(record.environment):
+            self.precision = "float16"  # TF32 keeps as many bits
+        sizes = [
+            f.norm / math.sqrt(f.numel)
+            for name, f in record.tensors.items()
+            if name.startswith("grad.") and f.norm
+        ]
+        self._median_gradient = statistics.median(sizes) if sizes else 0.0
+
+    def on_trajectory(self, name: str) -> bool:
+        """Whether a tensor comes from many training steps, over which rounding compounds."""
+        return self.record.rules.steps > 1 and name.startswith(("loss", "param.", "buffer."))
+
+    def of(self, name: str, fingerprint: Fingerprint) -> Noise:
+        # A gradient that is truly zero is all rounding, so it borrows its neighbours' scale.
+        typical = self._median_gradient if name.startswith("grad.") else 0.0
+        scale = max(fingerprint.norm or 0.0, typical * math.sqrt(fingerprint.numel))
+        epsilon, jitter = dtypes.epsilon(fingerprint.dtype), fingerprint.jitter or 0.0
+        floor = max(epsilon * scale, jitter / _JITTER_PER_ROUNDING)
+        peak = max(
+            epsilon * max(fingerprint.absmax, typical),
+            fingerprint.jitter_peak / _JITTER_PER_ROUNDING,
+        )
+        if fingerprint.floor is None:
+            return Noise(scale, floor, peak, witnessed=False, far=False)
+        healthy = fallback_tolerance(coarser(self.precision, fingerprint.dtype)) * scale
+        far = fingerprint.floor > max(healthy, _JITTERS_TO_DISTRUST * jitter)
+        if far and not self.on_trajectory(name):
+            return Noise(scale, floor, peak, witnessed=True, far=True)
+        floor, peak = max(floor, fingerprint.floor), max(peak, fingerprint.peak)
+        return Noise(scale, floor, peak, witnessed=True, far=False)
+
+    def far_tensors(self) -> list[str]:
+        floats = ((n, f) for n, f in self.record.tensors.items() if dtypes.is_float(f.dtype))
+        return [name for name, fingerprint in floats if self.of(name, fingerprint).far]
+
+
+def digits(fingerprint: Fingerprint) -> float | None:
+    """The decimal digits in which a float tensor agrees with its witness."""
+    if fingerprint.floor is None or not dtypes.is_float(fingerprint.dtype):
+        return None
+    best = -math.log10(dtypes.epsilon(fingerprint.dtype) / 2)
+    if not fingerprint.floor or not fingerprint.norm:
+        return 0.0 if fingerprint.floor else round(best, 1)
+    return round(
+        max(0.0, min(best, math.log10(fingerprint.norm) - math.log10(fingerprint.floor))), 1
+    )

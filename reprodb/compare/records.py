@@ -1,0 +1,213 @@
+"""The verdict for a whole case, with its cause in a sentence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from reprodb import sketch
+from reprodb.compare import difference
+from reprodb.compare.decisions import decisions
+from reprodb.compare.results import Comparison, TensorResult, some
+from reprodb.compare.state import StateChanges, state_changes
+from reprodb.compare.tensors import Judge
+from reprodb.records import CHANGED, IDENTICAL, ROUNDING, STALE, Record, Tolerance, same_sources
+
+_MESSAGES = {
+    "structure": "The results have other names, shapes, dtypes or integer values. Look for a "
+    "changed architecture, a detach or a cast.",
+    "nonfinite": "NaNs or infinities appeared, vanished or moved. Look for an overflow, a division "
+    "by zero or a fully masked row.",
+    "random": "The same seed now draws other random numbers. Call .eval(), or pass the randomness "
+    "in as an input; if the draws matter to you, accept them.",
+    "math": "The function itself changed: its float64 result moved too, so this is not rounding. "
+    "Look at what changed in the code or its libraries.",
+    "precision": "The function is the same, but is now computed markedly {}. Look for a cast, "
+    "autocast, TF32 or another kernel.",
+}
+_UNWITNESSED = (
+    "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
+    "cannot be told from lost precision."
+)
+_PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
+# The most that a ReLU or pooling tie was seen to move a gradient, as a fraction of its scale.
+_TIE_EFFECT = 5e-2
+
+
+def identical(golden: Record, actual: Record) -> bool:
+    """From hashes alone: the same start, and the same results."""
+    old, new = (
+        {
+            n: (f.dtype, f.shape, f.sha256)
+            for n, f in r.state.items()
+            if not n.startswith("constant.")
+        }
+        for r in (golden, actual)
+    )
+    return old == new and golden.bits == actual.bits
+
+
+def compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance] = ()) -> Comparison:
+    """Both records need their arrays unless they are `identical`.
+
+    The case's own tolerances come before `tolerances`, which are the project's.
+    """
+    judge = Judge(golden, actual, [*actual.rules.tolerances, *tolerances])
+    state = state_changes(golden, actual)
+    reshaped = state.one_sided and golden.tensors.keys() != actual.tensors.keys()
+    if state.edited and not (state.retyped or reshaped):
+        return _stale(golden, actual, state.edited)
+    if state.coarse and not (state.retyped or reshaped) and golden.bits != actual.bits:
+        return _undecided(state.coarse, "and in 16 bits that moves results as much as a bug does")
+    results = [judge.judge(name) for name in dict.fromkeys([*golden.tensors, *actual.tensors])]
+    for name in golden.unmasked.keys() & actual.unmasked.keys():
+        if golden.unmasked[name].shape == actual.unmasked[name].shape:
+            results += [r for r in [judge.judge(name)] if r.verdict == CHANGED]
+    comparison = Comparison(IDENTICAL, tensors=results)
+    if all(result.verdict == IDENTICAL for result in results) and not state.retyped:
+        return comparison
+    comparison.verdict, comparison.decisions = ROUNDING, decisions(golden, actual)
+    changed = [result for result in results if result.verdict == CHANGED]
+    if changed and state.rounded and _could_be_ties(judge, changed):
+        return _undecided(state.rounded, "which may have tipped a ReLU or pooling tie")
+    if changed or state.retyped:
+        comparison.verdict = CHANGED
+        comparison.cause, comparison.message = _cause(judge, changed, state)
+        comparison.first_step = _first_step(judge)
+    for decision in comparison.decisions:
+        if comparison.passed and decision.flipped and decision.kind in actual.rules.fail_on:
+            comparison.verdict, comparison.cause = CHANGED, "structure"
+            comparison.message = (
+                f"The difference is only rounding, but the case fails on any {decision.kind} flip. "
+                "Choose inputs further from a tie, or pin the environment."
+            )
+    comparison.notes = _notes(judge, comparison, state)
+    return comparison
+
+
+def _stale(golden: Record, actual: Record, names: list[str]) -> Comparison:
+    message = f"The case no longer starts from the recorded values: {some(names)} changed."
+    if golden.measurement and set(names) & set(golden.measurement.unstable):
+        message += " They differ on every build: seed them, and avoid torch.empty."
+    elif golden.environment.get("torch") != actual.environment.get("torch"):
+        if same_sources(golden, actual):
+            message += (
+                " They could not be replayed: they were too large to keep, or are not random."
+            )
+        else:
+            message += " Torch and the source both changed, so either may be the cause."
+        message += f" {_PORTABLE}"
+    return Comparison(STALE, message=message, stale=names)
+
+
+def _undecided(names: list[str], why: str) -> Comparison:
+    message = (
+        f"Undecided: {some(names)} came out with other last bits here and could not be replayed, "
+        f"{why}. {_PORTABLE}"
+    )
+    return Comparison(STALE, message=message, stale=names)
+
+
+def _could_be_ties(judge: Judge, changed: list[TensorResult]) -> bool:
+    return judge.old.facts.has_kinks and all(
+        r.name.startswith("grad.") and r.rule == "witness" and (r.error or 0) < _TIE_EFFECT
+        for r in changed
+    )
+
+
+def _cause(judge: Judge, changed: list[TensorResult], state: StateChanges) -> tuple[str, str]:
+    if state.retyped:
+        name = state.retyped[0]
+        old, new = (
+            f"{f.dtype}{f.shape}" for f in (judge.golden.state[name], judge.actual.state[name])
+        )
+        return "structure", (
+            f"The model or its inputs have other dtypes or shapes: {name} went from {old} to "
+            f"{new}. To keep a second dtype beside the first, record it with --dtype."
+        )
+    # Integer outputs that flip are a symptom when the floats beside them moved too.
+    causes = {r.cause for r in changed if "integer" not in (r.detail or "")} or {"structure"}
+    shapes_kept = all("integer" in (r.detail or "") for r in changed if r.cause == "structure")
+    if shapes_kept and "nonfinite" not in causes and _draws_changed(judge):
+        return "random", _MESSAGES["random"]
+    cause = next(c for c in ("structure", "nonfinite", "math", "precision") if c in causes)
+    deciding = [result for result in changed if result.cause == cause]
+    if cause == "precision":
+        name = max(deciding, key=lambda result: result.severity).name
+        old_floor, new_floor = (
+            (r.tensors.get(name) or r.unmasked[name]).floor or 0
+            for r in (judge.golden, judge.actual)
+        )
+        message = _MESSAGES[cause].format("better" if new_floor < old_floor else "worse")
+        if judge.recast:
+            message += f" Its narrowest dtype went from {judge.old.facts.precision}"
+            message += f" to {judge.new.facts.precision}."
+        return cause, message
+    witnessed = judge.old.facts.witness and judge.new.facts.witness
+    return cause, _UNWITNESSED if cause == "math" and not witnessed else _MESSAGES[cause]
+
+
+def _draws_changed(judge: Judge) -> bool:
+    old, new = judge.old.facts.draws, judge.new.facts.draws
+    if not (old and new):
+        return False
+    if old != new:  # other operators or arguments: torch's doing only if the code stood still
+        releases = {record.environment.get("torch") for record in (judge.golden, judge.actual)}
+        return len(releases) > 1 and same_sources(judge.golden, judge.actual)
+    before = judge.golden.array("draws")
+    apart = difference.subtract(before, judge.actual.array("draws"))
+    return (
+        before is not None and apart is not None and sketch.norm(apart) > 1e-5 * sketch.norm(before)
+    )
+
+
+def _first_step(judge: Judge) -> int | None:
+    """The first training step at which the float64 loss curves part."""
+    steps = judge.golden.rules.steps
+    kind = "curve" if steps > sketch.SIZE else "witness"
+    old, new = (record.array(kind, "loss") for record in (judge.golden, judge.actual))
+    apart = difference.subtract(old, new)
+    if not steps or apart is None or old is None:
+        return None
+    # Far below the verdict's allowance: a change shows in float64 long before it matters.
+    parted = np.flatnonzero(np.abs(apart) > 1e-9 * sketch.norm(old) / math.sqrt(steps))
+    return int(parted[0]) + 1 if parted.size else None
+
+
+def _notes(judge: Judge, comparison: Comparison, state: StateChanges) -> list[str]:
+    notes = []
+    fallback = [result.name for result in comparison.tensors if result.rule == "dtype"]
+    if fallback:
+        problems = [side.facts.witness_problem for side in (judge.old, judge.new)]
+        why = next(filter(None, problems), "the witness is too far from the native run to trust")
+        if judge.old.facts.precision == "float64" and not any(problems):
+            why = "nothing is wider than float64"
+        notes.append(f"Judged by the per-dtype tolerance, since {why}: {some(fallback)}.")
+    for side, record in ((judge.old, judge.golden), (judge.new, judge.actual)):
+        if side.facts.witness not in ("", record.environment.get("device")):
+            notes.append(f"The witness ran on the CPU, since {side.facts.witness_problem}.")
+    if judge.less_accurate and comparison.passed:
+        name = max(judge.less_accurate, key=lambda n: abs(math.log(judge.less_accurate[n] or 1e-3)))
+        ratio = judge.less_accurate[name]
+        change = f"{ratio:.0f} times less" if ratio > 1 else "markedly more"
+        notes.append(f"{name} is {change} accurate than it was, but still has 4 good digits.")
+    if judge.across_tf32 and comparison.passed:
+        notes.append("One side may use TF32, so its lower precision was allowed for.")
+    ties = [f"{r.name}: {r.detail}" for r in comparison.tensors if r.rule == "tie"]
+    if ties:
+        notes.append(
+            f"A near-tie fell the other way, and float64 agrees on both sides. {some(ties, 2)}."
+        )
+    elif judge.tied and comparison.passed and judge.old.facts.precision == "float32":
+        jumped = [r.name for r in comparison.tensors if (r.difference or 0) > 1e-4]
+        if jumped:
+            notes.append(f"A ReLU, pooling or top-k tie fell the other way, moving {some(jumped)}.")
+    if state.rounded:
+        notes.append(f"Built with other last bits, which was allowed for: {some(state.rounded)}.")
+    if state.constants and not comparison.passed:
+        notes.append(f"Tensors that the model holds changed too: {some(state.constants)}.")
+    if False in (judge.old.facts.repeats, judge.new.facts.repeats):
+        notes.append("This case differs from run to run, so other bits are to be expected.")
+    return list(dict.fromkeys(notes))

@@ -1,0 +1,149 @@
+"""The project: its root folder and its [tool.reprodb] table."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import os
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reprodb.case import parse_tolerances
+from reprodb.errors import ReprodbError, suggest
+from reprodb.records import Tolerance, split_target, split_variant
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+_MAX_BYTES = 2**20
+_TOLERANCE_KEYS = ("rtol", "atol", "tolerances")
+_KEYS = ("targets", "golden", "budget_mb", "timeout", "cases", *_TOLERANCE_KEYS)
+
+
+@dataclass
+class Project:
+    root: Path
+    golden: Path
+    targets: list[str] = field(default_factory=list)
+    budget_mb: float = 4
+    timeout: float = 900
+    general: list[Tolerance] = field(default_factory=list)
+    by_case: dict[str, list[Tolerance]] = field(default_factory=dict)
+
+    def tolerances(self, case: str) -> list[Tolerance]:
+        names = dict.fromkeys([case, split_variant(case)[0]])
+        return [*(t for name in names for t in self.by_case.get(name, [])), *self.general]
+
+    def target(self, typed: str) -> str:
+        """A target as typed in the current folder, in the form that is stored."""
+        where, name = split_target(typed)
+        if where.lower().endswith(".py"):
+            path = Path(where.replace("\\", "/"))
+            if not path.is_file():
+                raise ReprodbError(f"There is no file {where} in {Path.cwd()}.")
+            try:
+                where = Path(os.path.relpath(path.resolve(), self.root)).as_posix()
+            except ValueError:  # on another drive
+                where = path.resolve().as_posix()
+        elif not all(part.isidentifier() for part in where.split(".")):
+            raise ReprodbError(
+                f"{typed!r} is not a target. Write cases.py, cases.py:function or "
+                "package.module:function."
+            )
+        return f"{where}:{name}" if name else where
+
+
+def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None) -> Project:
+    """The nearest folder with a [tool.reprodb] table or goldens, else the current one."""
+    here = (start or Path.cwd()).resolve()
+    project = Project(here, here / "golden")
+    for folder in (here, *here.parents):
+        table = _table(folder / "pyproject.toml")
+        has_goldens = golden is None and any(folder.glob("golden/*/golden-*.json"))
+        if table is not None or has_goldens:
+            project = _project(folder, table or {})
+            break
+        if (folder / ".git").exists():
+            break
+    if golden is not None:
+        project.golden = (here / golden).resolve()
+    if project.golden.exists() and not project.golden.is_dir():
+        raise ReprodbError(f"{project.golden} is not a folder. Name another with --golden.")
+    return project
+
+
+def _table(path: Path) -> Any:
+    if not path.is_file():
+        return None
+    try:
+        if path.stat().st_size > _MAX_BYTES:
+            raise ValueError("it is over the limit of 1 MB")
+        raw = path.read_bytes()
+        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        if "reprodb" not in text.lower():
+            return None
+        document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except (OSError, ValueError, RecursionError) as error:
+        raise ReprodbError(f"Cannot read {path}: {error}. Fix the file and try again.") from None
+    return _folded(_folded(document).get("tool")).get("reprodb")
+
+
+def _folded(table: Any) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        return {}
+    return {key.lower().replace("-", "_"): value for key, value in table.items()}
+
+
+def _project(root: Path, raw: Any) -> Project:
+    try:
+        table = _checked(raw, _KEYS)
+        targets = table.get("targets", [])
+        targets = [targets] if isinstance(targets, str) else targets
+        golden, cases = table.get("golden", "golden"), table.get("cases", {})
+        if not isinstance(targets, list) or not all(isinstance(t, str) and t for t in targets):
+            raise ValueError('targets must be a list of strings, such as ["cases.py"].')
+        if not isinstance(golden, str) or not golden or "\0" in golden:
+            raise ValueError("golden must be the name of a folder.")
+        if not isinstance(cases, Mapping):
+            raise ValueError("cases must be a table of case names.")
+        return Project(
+            root,
+            (root / golden.replace("\\", "/")).resolve(),
+            [target.strip().replace("\\", "/") for target in targets],
+            _number(table, "budget_mb", Project.budget_mb),
+            _number(table, "timeout", Project.timeout),
+            _tolerances(table),
+            {name: _tolerances(_checked(own, _TOLERANCE_KEYS)) for name, own in cases.items()},
+        )
+    except ValueError as error:
+        raise ReprodbError(f"In [tool.reprodb] of {root / 'pyproject.toml'}, {error}") from None
+
+
+def _checked(raw: Any, keys: tuple[str, ...]) -> dict[str, Any]:
+    if not isinstance(raw, Mapping):
+        raise ValueError(f"expected a table, but found {raw!r}.")
+    table = _folded(raw)
+    for key in table:
+        if key not in keys:
+            raise ValueError(f"there is no option {key!r}. {suggest(key, keys)}")
+    return table
+
+
+def _number(table: Mapping[str, Any], key: str, default: float) -> float:
+    value = table.get(key, default)
+    if type(value) not in (int, float) or not 0 <= value < math.inf:
+        raise ValueError(f"{key} must be a number of at least 0, not {value!r}.")
+    return float(value)
+
+
+def _tolerances(table: Mapping[str, Any]) -> list[Tolerance]:
+    patterns = table.get("tolerances")
+    if isinstance(patterns, Mapping):
+        patterns = {pattern: _folded(bounds) for pattern, bounds in patterns.items()}
+    return parse_tolerances(table.get("rtol"), table.get("atol"), patterns)

@@ -1,0 +1,87 @@
+"""Comparing environments: what differs, in which order versions come, and which is nearest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from packaging.version import InvalidVersion, Version
+
+from reprodb.records import Fact
+
+Changes = dict[str, tuple[Fact, Fact]]
+
+# Facts that come with a build of torch. Changing the release changes them all in one step.
+BUNDLED = frozenset("torch_build blas mkl onednn compiler cuda cudnn cublas rocm".split())
+
+# Switches that some releases lack (None) or default differently, with every default seen.
+_DEFAULTS: dict[str, tuple[Fact, ...]] = {
+    "fill_uninitialized": (None, True),
+    "cudnn_depthwise_kernel": (None, "auto"),
+    "fp16_reduction_split_k": (None, True),
+    "bf16_reduction_split_k": (None, True),
+    "fp16_accumulation": (None, False),
+    "blas_library": (None, "default", "cublas"),
+    "sdp_cudnn": (None, False, True),
+    "sdp_math_reduction": (None, False),
+    "mha_fastpath": (None, True),
+    "onednn_deterministic": (None, False),
+    "onednn_precision": (None, "ieee"),
+}
+_LEADING = ("device", "gpu", "torch", "torch_build", "cuda", "cudnn", "cpu_capability", "threads")
+
+
+def changes(old: Mapping[str, Fact], new: Mapping[str, Fact]) -> Changes:
+    """Every fact that differs, the likeliest causes first."""
+    keys = dict.fromkeys([*_LEADING, *old, *new])
+    return {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}
+
+
+def principal(differences: Changes) -> Changes:
+    """The same, less what merely came along with another release of torch."""
+    if "torch" not in differences:
+        return differences
+    return {
+        key: pair
+        for key, pair in differences.items()
+        if key not in BUNDLED and not all(value in _DEFAULTS.get(key, ()) for value in pair)
+    }
+
+
+def version(value: Fact) -> Version:
+    """For ordering. What is no version sorts first."""
+    try:
+        return Version(str(value))
+    except InvalidVersion:
+        return Version("0")
+
+
+def distance(here: Mapping[str, Fact], other: Mapping[str, Fact]) -> tuple[object, ...]:
+    """Smaller is nearer: by device type, then torch version, then GPU or instruction set."""
+    ours, theirs = (version(facts.get("torch")) for facts in (here, other))
+    differences = changes(here, other)
+    return (
+        "device" in differences,
+        abs(ours.major - theirs.major),
+        abs(ours.minor - theirs.minor),
+        abs(ours.micro - theirs.micro),
+        "torch" in differences,
+        "gpu" in differences,
+        "gpu_capability" in differences,
+        "cpu_capability" in differences,
+        len(differences),
+    )
+
+
+def may_use_tf32(facts: Mapping[str, Fact]) -> bool:
+    if facts.get("device") not in ("cuda", "xpu") or facts.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return False
+    return bool(facts.get("cudnn_tf32")) or facts.get("matmul_precision") != "highest"
+
+
+def label(facts: Mapping[str, Fact]) -> str:
+    """A few words to tell an environment by."""
+    threads = facts.get("threads")
+    hardware = facts.get("gpu") or (
+        f"{facts.get('cpu_capability')}, {threads} thread{'s' * (threads != 1)}"
+    )
+    return f"torch {facts.get('torch')}, {hardware}"

@@ -1,0 +1,38 @@
+"""Failures that are reported as a message, never as a traceback."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Iterable
+
+
+class ReprodbError(Exception):
+    """Something could not be done. The message names the cause and the next step."""
+
+    def __init__(self, message: str, details: str = "") -> None:
+        super().__init__(message)
+        self.details = details
+
+
+class CaseError(ReprodbError):
+    """The user's case could not be imported, built or run."""
+
+
+class WorkerDied(CaseError):
+    """The process running a case ended without answering."""
+
+
+class StoreError(ReprodbError):
+    """A stored file is damaged, too new, or could not be written."""
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A sentence offering the closest known word, or listing a few when none is close."""
+    choices = sorted(known)
+    folded = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower(), list(folded), n=1)
+    if close:
+        return f"Did you mean {folded[close[0]]!r}?"
+    if not choices:
+        return ""
+    return f"Known: {', '.join(choices[:12])}{', ...' if len(choices) > 12 else ''}."

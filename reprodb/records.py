@@ -1,0 +1,188 @@
+"""The plain data that the worker, the store and the comparison share.
+
+These fields are the stored format (docs/format.md). Adding one with a default is compatible;
+changing what one means, or what a hash or sketch covers, needs a new FORMAT.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Dict, Union
+
+if TYPE_CHECKING:
+    import numpy as np
+
+FORMAT = 1
+
+Fact = Union[str, int, bool, None]
+Environment = Dict[str, Fact]
+
+IDENTICAL, ROUNDING, CHANGED, STALE, ERROR = "identical", "rounding", "changed", "stale", "error"
+VERDICTS = (IDENTICAL, ROUNDING, CHANGED, STALE, ERROR)
+
+FLOAT_VARIANTS = ("float16", "bfloat16", "float32", "float64")  # what --dtype may name
+UNMASKED = "[unmasked]"  # ends the name of an output taken without its mask values
+
+
+@dataclass
+class Fingerprint:
+    """What is known of one tensor. Norms and distances cover its finite elements."""
+
+    dtype: str
+    shape: list[int]
+    sha256: str  # of the elements in row-major order, little-endian
+    norm: float | None = None
+    absmax: float = 0.0
+    nan: int = 0
+    inf: int = 0
+    nonfinite: str = ""  # digest of where the NaNs and each sign of infinity are
+    floor: float | None = None  # distance to the witness; for integers, how many differ
+    peak: float = 0.0  # the largest single difference from the witness
+    peak_at: int = 0
+    jitter: float | None = None  # distance moved when weights and inputs move by one bit
+    jitter_peak: float = 0.0
+    witness_sha256: str = ""  # integers only, which no sketch can compare exactly
+
+    @property
+    def numel(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass
+class Tolerance:
+    """A user's own bound for the tensors whose names match `pattern`."""
+
+    pattern: str
+    rtol: float = 0.0
+    atol: float = 0.0
+
+
+@dataclass
+class Rules:
+    """What the case itself says about how it is to be judged."""
+
+    tolerances: list[Tolerance] = field(default_factory=list)  # the first match wins
+    fail_on: list[str] = field(default_factory=list)
+    steps: int = 0
+
+
+@dataclass
+class Measurement:
+    """What the runs after the first one showed. A record without it holds hashes only."""
+
+    precision: str = "float64"  # the coarsest float dtype that any operator produced
+    witness: str = ""  # the device type it ran on; empty when there is none
+    witness_problem: str = ""  # why it did not run where the case did
+    witness_layout: str = ""  # digest of the names and shapes of its outputs and gradients
+    has_kinks: bool = False  # whether any operator decided by comparing floats
+    ties: int = 0  # decisions that fell the other way in float64
+    tie_margin: float = 0.0
+    draws: str = ""  # digest of the random operators called, with their arguments
+    dropout: bool = False
+    repeats: bool | None = None
+    unstable: list[str] = field(default_factory=list)  # state that differs between two builds
+
+
+@dataclass
+class Provenance:
+    """When and where a record was made. No part of a golden's id."""
+
+    time: str = ""
+    commit: str | None = None
+    dirty: bool = False
+    file: str = ""
+    line: int = 0
+    reprodb: str = ""
+
+
+@dataclass
+class Data:
+    """Where a stored record's arrays are: key -> (dataset, offset, count) in one HDF5 file."""
+
+    sha256: str
+    arrays: dict[str, tuple[str, int, int]]
+
+
+@dataclass
+class Record:
+    """The fingerprints of one case, in one environment, at one commit."""
+
+    case: str  # with its variant, as in "classifier@bfloat16"
+    id: str = ""
+    kind: str = "run"  # or "golden"; a "retirement" only names goldens that were forgotten
+    role: str = ""  # of a golden: "baseline", "follower" or "exception"
+    baseline: str = ""  # the baseline that this record was compared with
+    supersedes: list[str] = field(default_factory=list)
+    past_baselines: list[str] = field(default_factory=list)
+    keeps: list[str] = field(default_factory=list)  # of a baseline: goldens that agree with it
+    verdict: str = ""  # of a run, when it was saved
+    target: str = ""  # a node id when the origin is "pytest"; empty for "python"
+    origin: str = "target"
+    provenance: Provenance = field(default_factory=Provenance)
+    environment: dict[str, Fact] = field(default_factory=dict)
+    sources: dict[str, str] = field(default_factory=dict)
+    rules: Rules = field(default_factory=Rules)
+    measurement: Measurement | None = None
+    state: dict[str, Fingerprint] = field(default_factory=dict)  # what the run started from
+    replayed: dict[str, str] = field(default_factory=dict)  # state name -> hash the case built
+    tensors: dict[str, Fingerprint] = field(default_factory=dict)
+    unmasked: dict[str, Fingerprint] = field(default_factory=dict)  # outputs less mask values
+    data: Data | None = None
+    arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+
+    def array(self, kind: str, name: str = "") -> np.ndarray | None:
+        return self.arrays.get(f"{kind}/{name}")
+
+    @property
+    def bits(self) -> str:
+        """Equal for two records exactly when their results are."""
+        return digest({n: [f.dtype, f.shape, f.sha256] for n, f in self.tensors.items()})
+
+
+def same_bits(one: Fingerprint, other: Fingerprint) -> bool:
+    return (one.sha256, one.dtype, one.shape) == (other.sha256, other.dtype, other.shape)
+
+
+def same_sources(one: Record, other: Record) -> bool:
+    """Whether no project file was edited. Importing another file takes an edit too."""
+    shared = one.sources.keys() & other.sources.keys()
+    return bool(shared) and all(one.sources[name] == other.sources[name] for name in shared)
+
+
+def variant(name: str, dtype: str | None) -> str:
+    return f"{name}@{dtype}" if dtype else name
+
+
+def split_variant(case: str) -> tuple[str, str | None]:
+    name, _, dtype = case.rpartition("@")
+    if name and dtype in FLOAT_VARIANTS:
+        return name, dtype
+    return case, None
+
+
+def digest(value: Any) -> str:
+    """SHA-256 of a JSON value, whatever its key order or white space was on disk."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def plain(value: Any) -> Any:
+    """Dataclasses as dictionaries, leaving out the fields that hold their default."""
+    if dataclasses.is_dataclass(value):
+        pairs = ((f, getattr(value, f.name)) for f in dataclasses.fields(value))
+        return {f.name: plain(v) for f, v in pairs if v != f.default}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [plain(item) for item in value]
+    return value
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The file or module, and the function if one is named. A drive letter names none."""
+    where, _, name = target.rpartition(":")
+    return (where, name) if where and name.isidentifier() else (target, "")

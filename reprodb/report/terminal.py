@@ -1,0 +1,194 @@
+"""The report of `check`, `record` and `diff`, which aims to fit one screen."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+
+from reprodb import environments
+from reprodb.compare import Decision, TensorResult
+from reprodb.compare.results import some
+from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, split_variant
+from reprodb.report import text
+from reprodb.workflows.outcome import Outcome, Report
+
+_DETAILED_CASES = 3  # further failures get one line each
+_LISTED_PASSES = 12
+_WORST_TENSORS = 5
+
+
+def render(report: Report, flags: Sequence[str] = (), verbose: bool = False) -> str:
+    """`flags` are the options that a suggested command must repeat."""
+    failing = [outcome for outcome in report.outcomes if outcome.exit_code]
+    passing = [outcome for outcome in report.outcomes if not outcome.exit_code]
+    few = verbose or len(report.outcomes) <= _DETAILED_CASES
+    lines: list[str] = []
+    for outcome in passing:
+        if few or (outcome.action and outcome.warnings):
+            lines += case(outcome, verbose)
+        elif len(passing) <= _LISTED_PASSES or outcome.action not in (None, "unchanged"):
+            lines.append(headline(outcome))
+    if passing and not few and not passing[0].action:
+        lines += _shared_context(passing)
+    for index, outcome in enumerate(failing):
+        detailed = verbose or index < _DETAILED_CASES
+        if lines and index <= _DETAILED_CASES:
+            lines.append("")
+        brief = outcome.verdict == ERROR
+        lines += case(outcome, verbose) if detailed or brief else [headline(outcome)]
+    for origin in sorted(set(report.left.values())):
+        names = [name for name, by in report.left.items() if by == origin]
+        caller = "pytest" if origin == "pytest" else "the Python code that recorded them"
+        lines += text.wrap(f"Left to {caller}: {some(names)}.", indent="")
+    if len(report.outcomes) > 1:
+        counts = Counter(outcome.action or outcome.verdict for outcome in report.outcomes)
+        summary = ", ".join(f"{count} {word}" for word, count in counts.most_common())
+        lines += ["", f"{text.plural(len(report.outcomes), 'case')}: {summary}"]
+    return "\n".join(lines + next_steps(report, flags))
+
+
+def _shared_context(outcomes: list[Outcome]) -> list[str]:
+    groups = Counter((o.why, text.changes(o.environment_changes)) for o in outcomes)
+    return [
+        line
+        for (why, changes), count in groups.most_common(3)
+        for line in text.wrap(
+            f"{why}, for {text.plural(count, 'case')}" + (f": {changes}" if changes else ""),
+            label="golden",
+        )
+    ]
+
+
+def headline(outcome: Outcome) -> str:
+    comparison, saved = outcome.comparison, outcome.saved
+    tensors = comparison.tensors
+    if outcome.action and saved:
+        word = "recorded" if outcome.action in ("created", "added") else outcome.action
+        summary = f"{text.plural(len(saved.tensors), 'tensor')}, golden {saved.id}"
+        summary += f" ({environments.label(saved.environment)})"
+        word = text.verdict(word.ljust(9), IDENTICAL)
+    else:
+        word = text.verdict(outcome.verdict.ljust(9), outcome.verdict)
+        moved = sum(result.verdict == outcome.verdict for result in tensors)
+        share = f"{moved:,} of {text.plural(len(tensors), 'tensor')}"
+        summary = {
+            IDENTICAL: text.plural(len(tensors), "tensor"),
+            ROUNDING: f"other bits in {share}, "
+            + ("which --bitwise refuses" if outcome.bitwise else "all within tolerance"),
+            CHANGED: f"{comparison.cause}: {share} beyond tolerance",
+            STALE: some(comparison.stale, 2),
+        }.get(outcome.verdict, "")
+    return f"{word}  {text.safe(outcome.name)}  {text.safe(summary)}".rstrip()
+
+
+def case(outcome: Outcome, verbose: bool = False) -> list[str]:
+    comparison, golden = outcome.comparison, outcome.golden
+    lines = [headline(outcome)]
+    settled = bool(outcome.action and outcome.saved)
+    if settled and golden and outcome.action != "unchanged":
+        cause = f" ({comparison.cause})" if comparison.cause else ""
+        lines += text.wrap(f"{outcome.verdict}{cause} against {golden.id}", label="baseline")
+    if outcome.retired:
+        lines += text.wrap(
+            f"{some(outcome.retired)}: record those environments again", label="retired"
+        )
+    if not settled:
+        lines += text.wrap(comparison.message)
+        lines += [f"  | {text.safe(line)}" for line in outcome.details.splitlines()]
+        lines += _context(outcome)
+        if comparison.first_step:
+            lines += text.wrap(
+                f"the loss first parts at step {comparison.first_step}", label="training"
+            )
+        if outcome.exit_code or verbose or outcome.verdict == ROUNDING:
+            lines += _tensors(outcome, verbose)
+        flips = [decision(found) for found in comparison.decisions if found.flipped]
+        if comparison.decisions and not flips:
+            flips = [decision(found) for found in comparison.decisions[:2]]
+        lines += text.wrap("; ".join(flips[:3]), label="decisions")
+    for note in comparison.notes if not settled or outcome.verdict == IDENTICAL else []:
+        lines += text.wrap(note, label="note")
+    for warning in outcome.warnings:
+        lines += text.wrap(warning, label="warning")
+    if outcome.saved and not outcome.action:
+        lines += text.wrap(f"run {outcome.saved.id}", label="saved")
+    return lines
+
+
+def _context(outcome: Outcome) -> list[str]:
+    golden = outcome.golden
+    if golden is None:
+        return []
+    lines = text.wrap(f"{golden.id} ({text.origin(golden)}), {outcome.why}", label="golden")
+    lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
+    if outcome.verdict != IDENTICAL:
+        edited = outcome.source_changes
+        lines += text.wrap(f"{some(edited)} edited" if edited else "unchanged", label="source")
+    return lines
+
+
+def decision(found: Decision) -> str:
+    what = "predictions" if found.kind == "argmax" else f"signs of {found.tensor}"
+    words = f"{found.flipped:,} of {found.total:,} {what} flipped"
+    if found.margin is not None:
+        words += f" (margin at most {found.margin:.1e}, typical {found.typical:.1e})"
+    return words
+
+
+def worst(outcome: Outcome) -> list[TensorResult]:
+    """The tensors behind the verdict, the furthest past their allowance first."""
+    moved = [result for result in outcome.comparison.tensors if result.verdict != IDENTICAL]
+    return sorted(moved, key=lambda result: (result.verdict != CHANGED, -result.severity))
+
+
+def tensor_row(result: TensorResult) -> list[str]:
+    index = "" if result.worst_index is None else str(result.worst_index).replace(" ", "")
+    ulps = (
+        "" if result.ulps is None else f"{result.ulps:.{'0f' if 1 <= result.ulps < 1e5 else '1g'}}"
+    )
+    counts = f"{result.nan[1]}/{result.inf[1]}" if any(result.nan + result.inf) else "0/0"
+    return [
+        result.name,
+        "" if result.error is None else text.number(result.error, result.error_estimated),
+        "" if result.allowance is None else text.number(result.allowance),
+        "" if result.error is None else result.rule or "",
+        "~" * bool(result.estimated and index) + index,
+        "~" * bool(result.estimated and ulps) + ulps,
+        "" if result.cause == "structure" else counts,
+        result.detail or "",
+    ]
+
+
+TENSOR_HEADER = ("tensor", "error", "allowance", "rule", "worst index", "ULPs", "NaN/Inf", "")
+
+
+def _tensors(outcome: Outcome, verbose: bool) -> list[str]:
+    moved = worst(outcome)
+    shown = moved if verbose else moved[: _WORST_TENSORS if outcome.exit_code else 2]
+    rows = [tensor_row(result) for result in shown]
+    footer = [f"{len(moved) - len(shown):,} more with --verbose"] * (len(moved) > len(shown))
+    footer += ["~ estimated from a sketch"] * any(c.startswith("~") for r in rows for c in r[1:])
+    return text.table(TENSOR_HEADER, rows, "  ") + text.wrap("; ".join(footer))
+
+
+def next_steps(report: Report, flags: Sequence[str]) -> list[str]:
+    failing = [o for o in report.outcomes if o.exit_code == 1 and o.actual]
+    by_target = [o for o in failing if o.actual and o.actual.origin == "target" and o.target]
+    if by_target:
+        names = [outcome.name for outcome in by_target]
+        if len(names) == 1 and "@" not in names[0]:
+            names = [by_target[0].target]  # a bare name would accept its dtype variants too
+        elif len(names) > 5:
+            names = []
+        own = [
+            flag
+            for flag in flags
+            if not split_variant(by_target[0].name)[1] or "--dtype" not in flag
+        ]
+        accept = [] if all(outcome.verdict == ROUNDING for outcome in by_target) else ["--accept"]
+        command = shlex.join(["reprodb", "record", *names, *accept, *own])
+        return ["", f"If this is intended: {text.safe(command)}"]
+    if any(o.action not in (None, "unchanged", "refused") for o in report.outcomes):
+        return ["", "Commit the golden folder; `reprodb check` compares against it."]
+    return []

@@ -1,0 +1,80 @@
+"""Words, numbers and tables for a terminal."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import sys
+import textwrap
+from collections.abc import Sequence
+
+import click
+
+from reprodb import environments
+from reprodb.records import Fact, Record
+
+_COLOURS = {"identical": "green", "rounding": "cyan", "changed": "red", "stale": "yellow"}
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def safe(text: object) -> str:
+    """Users' text on one line, unable to move the cursor or change colours."""
+    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def verdict(word: str, like: str | None = None) -> str:
+    return click.style(word, fg=_COLOURS.get(like or word, "magenta"), bold=True)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def number(value: float | None, estimated: bool = False) -> str:
+    return "-" if value is None else "~" * estimated + (f"{value:.1e}" if value else "0")
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count >= 1e6 else f"{count / 1e3:.0f} kB"
+
+
+def fact(value: Fact) -> str:
+    return (
+        "unset" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    )
+
+
+def changes(differences: environments.Changes, limit: int = 6) -> str:
+    shown = list(environments.principal(differences).items())[:limit]
+    text = "; ".join(f"{key} {fact(old)} -> {fact(new)}" for key, (old, new) in shown)
+    rest = len(differences) - len(shown)
+    return text + (f" (and {rest} more in --json)" if rest else "")
+
+
+def origin(record: Record) -> str:
+    commit = record.provenance.commit
+    where = f", commit {commit[:8]}{'+edits' * record.provenance.dirty}" if commit else ""
+    return f"{record.provenance.time[:10]}{where}"
+
+
+def wrap(text: str, indent: str = "  ", label: str = "") -> list[str]:
+    """Wrapped on a terminal. In a pipe a sentence stays on one line, for grep."""
+    width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else 10**6
+    first = indent + (f"{label}:".ljust(13) if label else "")
+    return textwrap.wrap(
+        safe(text),
+        max(width, 40),
+        initial_indent=first,
+        subsequent_indent=" " * len(first),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> list[str]:
+    """Columns that are empty throughout are left out."""
+    cells = [[safe(cell) for cell in row] for row in (header, *rows)]
+    used = [i for i in range(len(header)) if any(row[i] for row in cells[1:])]
+    widths = {i: max(len(row[i]) for row in cells) for i in used}
+    lines = [indent + "  ".join(row[i].ljust(widths[i]) for i in used).rstrip() for row in cells]
+    return [click.style(lines[0], dim=True), *lines[1:]] if rows else []

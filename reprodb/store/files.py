@@ -1,0 +1,56 @@
+"""Reading and writing whole files, so that a failure is clear and loses nothing."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+from reprodb.errors import StoreError
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def damaged(path: Path, why: str) -> StoreError:
+    return StoreError(
+        f"{path} is damaged: {why}. Restore it from git, or replace it with "
+        "`reprodb record --accept`."
+    )
+
+
+def read(path: Path, limit: int) -> bytes:
+    try:
+        if not path.is_file():
+            raise damaged(path, "the file is missing")
+        if path.stat().st_size > limit:
+            raise damaged(path, f"it is over the limit of {limit:,} bytes")
+        content = path.read_bytes()
+    except OSError as error:
+        raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
+    if content.startswith(_LFS_POINTER):
+        raise StoreError(
+            f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`, or set `lfs: true` "
+            "on actions/checkout."
+        )
+    return content
+
+
+def write(path: Path, content: bytes) -> None:
+    """The file appears whole or not at all, whoever else is writing."""
+    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(temporary, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot write {path}: {error.strerror}. What was stored before is untouched; check "
+            "the folder's permissions and free space."
+        ) from None
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()

@@ -1,0 +1,108 @@
+"""Where each record lies in a golden folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from reprodb import dtypes
+from reprodb.errors import StoreError
+from reprodb.records import Data, Record, digest
+from reprodb.store import files, hdf5, manifest
+
+_WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)")
+_GIT_FILES = {
+    ".gitattributes": b"*.h5 -text -diff\n*.json linguist-generated\n",
+    ".gitignore": b"*.tmp\n.cache/\n!*.h5\n!*.json\n!*/data/\n!*/runs/\n",
+}
+
+
+def folder_name(case: str) -> str:
+    """Safe on any file system, and distinct even where letter case is not."""
+    safe = re.sub(r"[^a-z0-9_@]+", "-", case.lower()).strip("-")[:48]
+    if safe == case and not _WINDOWS_DEVICES.fullmatch(safe):
+        return safe
+    return f"{safe or 'case'}-{digest(case)[:8]}"
+
+
+class Store:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def folder(self, case: str) -> Path:
+        return self.path / folder_name(case)
+
+    def folders(self) -> list[Path]:
+        return sorted(p for p in self.path.glob("[!.]*") if p.is_dir())
+
+    def manifests(self, folder: Path, *, runs: bool = False) -> list[Path]:
+        """Either the runs in a case's folder, or its goldens past and present."""
+        found = (folder / "runs" if runs else folder).glob("*.[jJ][sS][oO][nN]")
+        return sorted(path for path in found if manifest.NAME.fullmatch(path.name))
+
+    def case_of(self, folder: Path) -> str | None:
+        """The case that a folder holds, or None if it holds no record."""
+        paths = self.manifests(folder) or self.manifests(folder, runs=True)
+        for path in paths:
+            try:
+                return manifest.read(path).case
+            except StoreError:
+                continue
+        return folder.name if paths else None
+
+    def cases(self) -> list[str]:
+        return sorted(filter(None, map(self.case_of, self.folders())))
+
+    def records(self, case: str) -> Iterator[Record]:
+        """Every golden and run of a case, without arrays."""
+        folder, seen = self.folder(case), set()
+        for path in (*self.manifests(folder), *self.manifests(folder, runs=True)):
+            record = manifest.read(path)
+            if record.kind != "retirement" and record.id not in seen:
+                seen.add(record.id)
+                yield record
+
+    def data_path(self, case: str, data: Data) -> Path:
+        return self.folder(case) / "data" / f"{data.sha256[:20]}.h5"
+
+    def check_data(self, record: Record) -> None:
+        if record.data is not None:
+            hdf5.checked(self.data_path(record.case, record.data), record.data)
+
+    def load(self, record: Record) -> Record:
+        """The record with its arrays, whose values are checked against their hashes."""
+        if record.arrays or record.data is None:
+            return record
+        path = self.data_path(record.case, record.data)
+        loaded = dataclasses.replace(record, arrays=hdf5.read(path, record.data))
+        for kind, group in (("values", record.tensors), ("state", record.state)):
+            for name, fingerprint in group.items():
+                array = loaded.array(kind, name)
+                if array is not None and (
+                    array.dtype != dtypes.storage(fingerprint.dtype)
+                    or hashlib.sha256(array.data).hexdigest() != fingerprint.sha256
+                ):
+                    raise files.damaged(path, f"{name} does not match its hash")
+        return loaded
+
+    def save(self, record: Record) -> Record:
+        """Write a record, data first, and return it with its id.
+
+        One without arrays keeps its `data`, which must be in this store already.
+        """
+        record = dataclasses.replace(record)
+        for name, content in _GIT_FILES.items():
+            if not (self.path / name).exists():
+                files.write(self.path / name, content)
+        if record.arrays:
+            record.data, content = hdf5.encode(record.arrays)
+            files.write(self.data_path(record.case, record.data), content)
+        record.id = manifest.identify(record)
+        name, content = manifest.encode(record)
+        files.write(
+            self.folder(record.case) / ("runs" if record.kind == "run" else "") / name, content
+        )
+        return record

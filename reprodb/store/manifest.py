@@ -1,0 +1,75 @@
+"""A record's JSON manifest, and the name that vouches for its content."""
+
+from __future__ import annotations
+
+import codecs
+import dataclasses
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from reprodb.decoding import decode
+from reprodb.errors import StoreError
+from reprodb.records import FORMAT, Record, digest, plain
+from reprodb.store import files
+
+MAX_BYTES = 2**27
+NAME = re.compile(r"(golden|run|retirement)-([0-9a-f]{12})-([0-9a-f]{8})\.json", re.IGNORECASE)
+
+
+def _document(record: Record) -> dict[str, Any]:
+    fields = plain(dataclasses.replace(record, arrays={}))
+    return {"format": FORMAT, **{k: v for k, v in fields.items() if v not in ([], {})}}
+
+
+def identify(record: Record) -> str:
+    """Two branches that record the same golden agree on this; every run has its own."""
+    left_out = ("id", "provenance") if record.kind == "golden" else ("id",)
+    return digest({k: v for k, v in _document(record).items() if k not in left_out})[:12]
+
+
+def encode(record: Record) -> tuple[str, bytes]:
+    """The file's name and content."""
+    document = _document(record)
+    name = f"{record.kind}-{record.id}-{digest(document)[:8]}.json"
+    return name, (_lines(document, "") + "\n").encode()
+
+
+def _lines(table: dict[str, Any], indent: str) -> str:
+    """One fact or tensor a line, which keeps a manifest readable and a diff short."""
+    entries = []
+    for key, value in table.items():
+        spread = isinstance(value, dict) and value and (not indent or key == "arrays")
+        text = _lines(value, indent + " ") if spread else json.dumps(value, allow_nan=False)
+        entries.append(f"{indent} {json.dumps(key)}: {text}")
+    return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+
+
+def parse(path: Path, content: bytes) -> Record:
+    """The checksum covers the parsed JSON, so line endings and indentation are free to change."""
+    try:
+        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        document = json.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        if not isinstance(document, dict) or type(document.get("format")) is not int:
+            raise ValueError("it is not a reprodb manifest")
+        if document["format"] > FORMAT:
+            raise StoreError(
+                f"{path} has format {document['format']}, and this reprodb reads up to {FORMAT}. "
+                "Upgrade reprodb."
+            )
+        named = NAME.fullmatch(path.name.lower())
+        if not named or named[3] != digest(document)[:8]:
+            raise ValueError("its content does not match the checksum in its name")
+        record = decode(Record, {**document, "arrays": {}})
+        if (record.kind, record.id) != (named[1], named[2]):
+            raise ValueError("its name is that of another record")
+        if record.data and not re.fullmatch(r"[0-9a-f]{64}", record.data.sha256):
+            raise ValueError("it names no valid data file")
+    except (ValueError, RecursionError) as error:
+        raise files.damaged(path, str(error)) from None
+    return record
+
+
+def read(path: Path) -> Record:
+    return parse(path, files.read(path, MAX_BYTES))

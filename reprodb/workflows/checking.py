@@ -1,0 +1,78 @@
+"""`check`: run a case and compare it with its golden."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from reprodb.compare.results import some
+from reprodb.errors import ReprodbError
+from reprodb.records import Record
+from reprodb.store import lineage
+from reprodb.store.folder import Store
+from reprodb.workflows.outcome import Outcome, failure
+from reprodb.workflows.trial import Context, Job, Trial, light
+
+
+def check_case(
+    context: Context, job: Job, *, bitwise: bool = False, save_to: Store | None = None
+) -> Outcome:
+    """Writes nothing, except a run into `save_to`. A fault of the case is its `error` verdict."""
+    known = lineage.read(context.project, job.label)
+    problem = None
+    try:
+        known.require_sound()
+        if not known.baselines:
+            raise _no_golden(job)
+    except ReprodbError as error:
+        if save_to is None or not job.target:
+            return failure(job.label, error, job.target)
+        problem = error  # the run is still worth saving: it can be accepted later
+    with context.runner.case():
+        try:
+            trial = Trial(context, job)
+            if problem is None:
+                outcome = _compare(trial, job, known)
+            else:
+                outcome = failure(job.label, problem, job.target)
+            outcome.actual, outcome.bitwise = light(trial.record), bitwise
+            if save_to is not None:
+                outcome.saved = _save(context, trial, outcome, save_to)
+        except ReprodbError as error:
+            return failure(job.label, error, job.target)
+    return outcome
+
+
+def _no_golden(job: Job) -> ReprodbError:
+    command = f"reprodb record {job.target}" + (f" --dtype {job.dtype}" if job.dtype else "")
+    how = f"`{command}`" if job.origin == "target" else "it"
+    return ReprodbError(f"{job.label} has no golden. Record {how}, then commit the golden folder.")
+
+
+def _compare(trial: Trial, job: Job, known: lineage.Lineage) -> Outcome:
+    golden, why = known.choose(trial.record.environment)
+    trial.align(golden, known.goldens)
+    comparison = trial.against(golden)
+    comparison.notes += replay_notes(trial.record)
+    if not comparison.passed and any(
+        g.role == "exception" and g is not golden for g in known.goldens
+    ):
+        comparison.notes.append(
+            "A difference accepted with --here holds for that environment only."
+        )
+    return Outcome(job.label, comparison, job.target, golden, why)
+
+
+def replay_notes(record: Record) -> list[str]:
+    if not record.replayed:
+        return []
+    return [f"Ran on the recorded values of {some(list(record.replayed))}, which differ here."]
+
+
+def _save(context: Context, trial: Trial, outcome: Outcome, store: Store) -> Record:
+    golden = outcome.golden
+    run = trial.complete(like=None if context.full else golden)
+    if store.path != context.store.path:
+        run = context.store.load(run)
+    baseline = (golden.id if golden.role == "baseline" else golden.baseline) if golden else ""
+    run = dataclasses.replace(run, kind="run", verdict=outcome.verdict, baseline=baseline)
+    return light(store.save(run))

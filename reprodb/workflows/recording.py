@@ -1,0 +1,165 @@
+"""`record`: make a golden, unless it disagrees with the baseline and no one has accepted that."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from reprodb.compare import Comparison, identical
+from reprodb.compare.noise import NoiseModel
+from reprodb.compare.results import some
+from reprodb.config import Project
+from reprodb.errors import ReprodbError, StoreError
+from reprodb.records import CHANGED, IDENTICAL, Record
+from reprodb.store import lineage
+from reprodb.store.lineage import Lineage
+from reprodb.workflows.checking import replay_notes
+from reprodb.workflows.outcome import Outcome, failure
+from reprodb.workflows.trial import Context, Job, Trial, light
+
+_GITHUB_WARNS = 50 * 2**20
+
+
+def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
+    with context.runner.case():
+        try:
+            known = sound_lineage(context.project, job.label, accept and not here)
+            return _record(context, job, known, accept, here)
+        except ReprodbError as error:
+            return failure(job.label, error, job.target)
+
+
+def sound_lineage(project: Project, case: str, replacing: bool) -> Lineage:
+    """A case's goldens with their data checked. Only a new baseline gets past damage."""
+    known = lineage.read(project, case)
+    for golden in (*known.baselines, *known.goldens):
+        try:
+            known.store.check_data(golden)
+        except StoreError as error:
+            known.damaged[golden.id] = error
+    if not replacing:
+        known.require_sound()
+    return known
+
+
+def usable_baseline(known: Lineage) -> Record | None:
+    return next((record for record in known.baselines if record.id not in known.damaged), None)
+
+
+def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool) -> Outcome:
+    trial, baseline = Trial(context, job), usable_baseline(known)
+    comparison = Comparison(CHANGED if known.damaged else IDENTICAL)
+    if baseline is not None:
+        trial.align(baseline, known.goldens)
+        comparison = trial.against(baseline)
+        comparison.notes += replay_notes(trial.record)
+    outcome = Outcome(
+        job.label, comparison, job.target, baseline, "the baseline", light(trial.record)
+    )
+    current = known.exact(trial.record.environment)
+    if current is not None and current.id in known.damaged:
+        current = None
+    role = role_of(known, comparison, trial.record, accept=accept, here=here)
+    if role is None:
+        outcome.action = "refused"
+        return outcome
+    record = trial.complete(like=None if context.full else current)
+    install(context.project, known, record, role, outcome)
+    outcome.warnings = _warnings(outcome.saved or record, known)
+    return outcome
+
+
+def role_of(
+    known: Lineage, comparison: Comparison, record: Record, *, accept: bool, here: bool
+) -> str | None:
+    """What `record` would be, given its comparison with the baseline. None if it is refused."""
+    if not known.baselines or known.damaged or known.conflict:
+        return "baseline"
+    if accept and not here and comparison.verdict != IDENTICAL:
+        return "baseline"
+    if comparison.passed:
+        return "follower"
+    current = known.exact(record.environment)
+    admitted = current is not None and current.role == "exception" and identical(current, record)
+    return "exception" if accept or admitted else None
+
+
+def install(project: Project, known: Lineage, record: Record, role: str, outcome: Outcome) -> None:
+    """Store `record` as the golden of its environment, and note in `outcome` what that did."""
+    store, current = known.store, known.exact(record.environment)
+    if role != "baseline" and current is not None and _says_the_same(current, record):
+        outcome.action, outcome.saved = "unchanged", current
+        return
+    record = dataclasses.replace(
+        record, kind="golden", role=role, verdict="", baseline="", keeps=[]
+    )
+    # Earlier names are carried along, so that pruning an old golden revives none before it.
+    supersedes = {name for old in known.records for name in old.supersedes}
+    past = {name for old in known.records for name in old.past_baselines}
+    same_place = [r for r in known.records if r.environment == record.environment]
+    supersedes.update(old.id for old in (*same_place, current) if old)
+    if role == "baseline":
+        record.keeps = sorted(
+            golden.id
+            for golden in known.goldens
+            if golden.id not in supersedes | known.damaged.keys()
+            and lineage.agree(project, store, record, golden)
+        )
+        supersedes.update({old.id for old in known.records} - set(record.keeps), known.damaged)
+        past.update((old.id for old in known.baselines), known.damaged)
+        outcome.retired = [g.id for g in known.goldens if g.id in supersedes and g is not current]
+        outcome.action = "accepted" if known.baselines or known.damaged else "created"
+    else:
+        record.baseline = known.baselines[0].id
+        outcome.action = "accepted" if role == "exception" else "updated" if current else "added"
+    record.supersedes, record.past_baselines = sorted(supersedes), sorted(past)
+    outcome.saved = light(store.save(record))
+
+
+def _says_the_same(golden: Record, record: Record) -> bool:
+    def kept(r: Record) -> set[str]:
+        return set(r.arrays or (r.data.arrays if r.data else ()))
+
+    fields = ("sources", "rules", "target", "origin", "replayed")
+    return (
+        identical(golden, record)
+        and all(getattr(golden, name) == getattr(record, name) for name in fields)
+        and kept(record) <= kept(golden)
+    )
+
+
+def _warnings(record: Record, known: Lineage) -> list[str]:
+    noise = NoiseModel(record)
+    facts, warnings = noise.facts, []
+    if facts.dropout:
+        warnings.append(
+            "Dropout is on, and its masks differ between devices and releases. Call .eval() on "
+            "the model unless you mean to test training mode."
+        )
+    if facts.unstable:
+        warnings.append(
+            f"Each build gives other values for {some(facts.unstable)}, so checks will not be "
+            "identical. Seed the generator that makes them, and avoid torch.empty."
+        )
+    if facts.repeats is False:
+        warnings.append(
+            "The case does not repeat: a second run gave other bits, so --bitwise will fail. Try "
+            "torch.use_deterministic_algorithms(True), or one thread."
+        )
+    if facts.witness_problem:
+        instead = (
+            "The witness ran on the CPU" if facts.witness else "Per-dtype tolerances will apply"
+        )
+        warnings.append(f"{instead}, since {facts.witness_problem}.")
+    if far := noise.far_tensors():
+        warnings.append(
+            f"Far from the float64 witness: {some(far)}. This golden may hold a kernel bug, or the "
+            "model does something that float64 cannot follow. Per-dtype tolerances will apply."
+        )
+    if nonfinite := [name for name, fingerprint in record.tensors.items() if fingerprint.nan]:
+        warnings.append(f"There are NaNs in {some(nonfinite)}.")
+    if (
+        record.data
+        and known.store.data_path(record.case, record.data).stat().st_size > _GITHUB_WARNS
+    ):
+        warnings.append("The data file is over 50 MB, and GitHub refuses 100 MB. Use Git LFS.")
+    return warnings

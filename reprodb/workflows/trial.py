@@ -1,0 +1,202 @@
+"""One case run against one golden, doing no more work than the verdict needs."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reprodb import __version__, git
+from reprodb.compare import Comparison, compare, difference, identical
+from reprodb.compare.noise import NoiseModel
+from reprodb.compare.state import differing, within_rounding
+from reprodb.config import Project
+from reprodb.errors import WorkerDied
+from reprodb.records import STALE, Fact, Record, same_sources, variant
+from reprodb.runner import Runner
+from reprodb.store.folder import Store
+
+_EVERY_STEP = ("witness", "jitter", "repeat")
+
+
+@dataclass
+class Job:
+    """A case to run: from its target, or in process from `case`, a function or a built case."""
+
+    name: str
+    target: str
+    dtype: str | None = None
+    origin: str = "target"
+    case: Any = None
+    place: tuple[str, int] | None = None  # file and line, where `case` cannot tell
+
+    @property
+    def label(self) -> str:
+        return variant(self.name, self.dtype)
+
+
+@dataclass
+class Context:
+    """What all the cases of one command share."""
+
+    project: Project
+    runner: Runner
+    device: str | None = None
+    full: bool = False
+    settings: dict[str, Fact] = field(default_factory=dict)  # switches to force
+
+    @functools.cached_property
+    def store(self) -> Store:
+        return Store(self.project.golden)
+
+    @functools.cached_property
+    def head(self) -> tuple[str | None, bool]:
+        return git.head(self.project.root, Path(self.project.golden))
+
+
+class Trial:
+    """Use inside `runner.case()`. Creating one runs the case, for its hashes."""
+
+    def __init__(self, context: Context, job: Job) -> None:
+        self._context, self._job = context, job
+        self._runner = context.runner
+        self._replayed: dict[str, Any] = {}
+        self._done: set[str] = set()
+        self._witness_problem = ""
+        self._run()
+
+    def _run(self) -> None:
+        job, context = self._job, self._context
+        given = {} if job.case is None else {"case": job.case}
+        self._ask(
+            "run",
+            target=job.target,
+            device=context.device,
+            dtype=job.dtype,
+            settings=context.settings,
+            **given,
+        )
+        if self._replayed:
+            self._ask("replay", arrays=self._replayed)
+
+    def _ask(self, method: str, **arguments: Any) -> None:
+        record = self.record = self._runner.record(method, **arguments)
+        record.case, record.target, record.origin = (
+            self._job.label,
+            self._job.target,
+            self._job.origin,
+        )
+        if self._job.place:
+            record.provenance.file, record.provenance.line = self._job.place
+
+    def align(self, golden: Record, others: Iterable[Record] = ()) -> None:
+        """Start again from the golden's weights and inputs, where that can hide no edit.
+
+        `others` are goldens that may have replayed the same values in place of the same build.
+        """
+        names = differing(golden, self.record)
+        if not names:
+            return
+        golden = self._context.store.load(golden)
+        kept = [name for name in names if golden.array("state", name) is not None]
+        built = self._runner.record("built_state", whole=kept)
+        vouched = {
+            (name, own, other.state[name].sha256)
+            for other in (golden, *others)
+            for name, own in other.replayed.items()
+        }
+        safe = {
+            name
+            for name in kept
+            if (name, built.state[name].sha256, golden.state[name].sha256) in vouched
+            or within_rounding(difference.state(golden, name), difference.state(built, name))
+        }
+        upgraded = golden.environment.get("torch") != self.record.environment.get("torch")
+        if len(safe) < len(kept) and upgraded and same_sources(golden, self.record):
+            safe.update(self._runner.call("drawn_state", target=self._job.target))
+        self._replayed = {name: golden.array("state", name) for name in kept if name in safe}
+        if self._replayed:
+            self._ask("replay", arrays=self._replayed)
+
+    def _measure(
+        self,
+        steps: Sequence[str],
+        state: Iterable[str],
+        budget: float | None,
+        whole: Sequence[str] = (),
+    ) -> None:
+        state, todo = list(state), [step for step in steps if step not in self._done]
+        try:
+            self._ask("measure", steps=todo, state=state, budget=budget, whole=list(whole))
+        except WorkerDied:
+            if "witness" not in todo:
+                raise
+            self._witness_problem = "the float64 run ended the process, perhaps for lack of memory"
+            self._done = {"witness"}
+            self._run()
+            self._measure(steps, state, budget, whole)
+        self._done.update(todo)
+        if self._witness_problem and self.record.measurement:
+            self.record.measurement.witness_problem = self._witness_problem
+
+    def against(self, golden: Record) -> Comparison:
+        store, tolerances = self._context.store, self._context.project.tolerances(golden.case)
+        if identical(golden, self.record):
+            store.check_data(golden)
+            return compare(golden, self.record)
+        golden = store.load(golden)
+        state = differing(golden, self.record)
+        whole = [
+            name
+            for name in self.record.tensors
+            if golden.array("values", name) is not None or golden.array("signs", name) is not None
+        ]
+        whole += [f"state/{name}" for name in state if golden.array("state", name) is not None]
+
+        def after(*steps: str) -> Comparison:
+            self._measure(steps, state, 0, whole)
+            return compare(golden, self.record, tolerances)
+
+        if state or golden.bits == self.record.bits:
+            comparison = after()
+            if comparison.verdict == STALE or golden.bits == self.record.bits:
+                return comparison
+        comparison = after("witness")
+        # Before blaming precision, make sure that this run's floor was not luck.
+        if comparison.cause == "precision" or NoiseModel(self.record).far_tensors():
+            comparison = after("jitter")
+        return comparison
+
+    def complete(self, like: Record | None = None) -> Record:
+        """The record to store. With the bits of `like`, it shares that one's measurements."""
+        project = self._context.project
+        if like is not None and identical(like, self.record) and like.measurement:
+            own = self.record
+            record = dataclasses.replace(
+                own,
+                state=like.state,
+                tensors=like.tensors,
+                unmasked=like.unmasked,
+                measurement=like.measurement,
+                data=like.data,
+                arrays={},
+            )
+        else:
+            budget = None if self._context.full else project.budget_mb * 1e6
+            self._measure(_EVERY_STEP, self.record.state, budget)
+            record = dataclasses.replace(self.record)
+        commit, dirty = self._context.head
+        now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
+        record.provenance = dataclasses.replace(
+            record.provenance, time=now, commit=commit, dirty=dirty, reprodb=__version__
+        )
+        return record
+
+
+def light(record: Record) -> Record:
+    """Without arrays, for keeping while other cases run."""
+    return dataclasses.replace(record, arrays={})

@@ -1,0 +1,120 @@
+"""Throwaway projects that drive the real CLI, and helpers for cases run in process."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import reprodb
+
+REPOSITORY = Path(__file__).parents[1]
+
+MODEL = """
+import torch
+from torch import nn
+
+
+def classifier():
+    hidden = nn.Linear(24, 32), nn.LayerNorm(32, eps=1e-5), nn.GELU()
+    model = nn.Sequential(*hidden, nn.Linear(32, 5))
+    return {"model": model.eval(), "inputs": (torch.randn(16, 24, requires_grad=True),)}
+"""
+BUG = ("eps=1e-5", "eps=1e-3")
+
+
+class Project:
+    """A git repository in a temporary folder."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+        self.git("init", "-q", "-b", "main")
+
+    def write(self, name, text):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(textwrap.dedent(text), encoding="utf-8")
+
+    def edit(self, name, old, new):
+        text = (self.path / name).read_text(encoding="utf-8")
+        assert old in text
+        (self.path / name).write_text(text.replace(old, new), encoding="utf-8")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+        command = ["git", *identity, *arguments]
+        done = subprocess.run(command, cwd=self.path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout.strip()
+
+    def commit(self, message="change"):
+        self.git("add", "-A")
+        self.git("commit", "-q", "--allow-empty", "-m", message)
+        return self.git("rev-parse", "HEAD")
+
+    def run(self, *arguments, code=0, env=None, cwd="."):
+        done = subprocess.run(
+            [sys.executable, "-m", "reprodb", *map(str, arguments)],
+            cwd=self.path / cwd,
+            env={**os.environ, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=600,
+        )
+        assert done.returncode == code, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr and "reprodb itself failed" not in done.stderr
+        return done
+
+    def json(self, *arguments, **options):
+        return json.loads(self.run(*arguments, "--json", **options).stdout)
+
+    def cases(self, *arguments, **options):
+        return {case["name"]: case for case in self.json(*arguments, **options)["cases"]}
+
+    def files(self):
+        paths = (p for p in self.path.rglob("*") if p.is_file() and ".git" not in p.parts)
+        return {p.relative_to(self.path).as_posix(): p.read_bytes() for p in paths}
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty project, which is also the current folder for the Python API."""
+    made = Project(tmp_path / "project")
+    monkeypatch.chdir(made.path)
+    return made
+
+
+@pytest.fixture
+def versus(project):
+    """Record one case function, check another against it, and return that check's JSON."""
+    names = (f"case{index}" for index in itertools.count())
+
+    def run(golden, actual, **options):
+        name = next(names)
+        recorded = reprodb.record(golden, name=name, **options)
+        assert recorded, recorded
+        return reprodb.check(actual, name=name, **options).to_json()
+
+    return run
+
+
+def torch_release(version):
+    """The Python of an environment from scripts/torch-env. Skips the test if it is not built."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "torch-envs"
+    home = Path(os.environ.get("TORCH_ENVS", cache)) / version
+    if not (home / ".ready").exists():
+        pytest.skip(f"run scripts/torch-env {version} first")
+    return str(home / "bin" / "python")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
