@@ -75,14 +75,12 @@ def _float8_table(dtype: str) -> np.ndarray:
     import numpy as np
 
     code = np.arange(256)
-    table: np.ndarray
     if dtype == "float8_e8m0fnu":
-        table = np.where(code == 255, np.nan, 2.0 ** (code - 127))
-        return table
+        return np.where(code == 255, np.nan, 2.0 ** (code - 127))
     bits = mantissa_bits(dtype)
     exponent, fraction = (code & 127) >> bits, (code & (2**bits - 1)) / 2**bits
     bias = 2 ** (6 - bits) - (0 if dtype.endswith("uz") else 1)
-    table = (fraction + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - bias)
+    table: np.ndarray = (fraction + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - bias)
     if dtype.endswith("uz"):
         table[128] = np.nan
     elif dtype == "float8_e4m3fn":

@@ -57,7 +57,7 @@ def _read(switch: _Switch) -> Any:
 def _fp32(path: str) -> str | None:
     """A precision in the style of torch 2.9, which leaves the older getters raising."""
     value = _read(_attribute(f"backends.{path}.fp32_precision"))
-    return "ieee" if value == "none" else value  # type: ignore[no-any-return]
+    return "ieee" if value == "none" else value
 
 
 def _matmul_precision() -> str:

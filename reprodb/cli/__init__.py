@@ -18,12 +18,21 @@ from reprodb.errors import ReprodbError, suggest
 COMMANDS = {
     "record": "Store golden fingerprints of cases.",
     "check": "Run cases and compare them with their goldens.",
+    "explain": "Find where a result first differs, and what restores its bits.",
+    "probe": "Test a case for batch, back-end and run-to-run effects.",
+    "breaks": "Say which environment changes broke the bits.",
+    "bisect": "Find the first torch release or commit that changes a case.",
+    "report": "Write the history as one HTML page.",
+    "init": "Set up a project with an example case and a workflow.",
+    "accept": "Make the records of a CI run golden.",
+    "pull": "Fetch the runs that CI saved on the history branch.",
     "list": "List the recorded cases.",
     "show": "Show a record's environment and tensors.",
     "diff": "Compare two stored records.",
     "env": "Show the facts about this machine that can move results.",
     "verify": "Check stored files for damage.",
     "forget": "Retire or rename a case.",
+    "prune": "Drop old runs.",
 }
 
 

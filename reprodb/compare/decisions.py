@@ -22,7 +22,8 @@ def decisions(golden: Record, actual: Record) -> list[Decision]:
             found.append(_decision("argmax", name, old != new, golden.array("margin", name)))
             continue
         count = golden.tensors[name].numel
-        flipped = np.unpackbits(old ^ new)[: 2 * count].reshape(2, count).any(axis=0)
+        sides_moved = np.unpackbits(old ^ new).astype(bool)
+        flipped = sides_moved[:count] | sides_moved[count : 2 * count]
         sides = [difference.result(record, name) for record in (golden, actual)]
         sizes = [np.abs(side.floats()) for side in sides if side.values is not None]
         found.append(_decision("sign", name, flipped, np.maximum.reduce(sizes) if sizes else None))

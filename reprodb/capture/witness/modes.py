@@ -19,6 +19,9 @@ from reprodb.capture.witness.tape import Tape
 class OperatorMode(TorchDispatchMode):
     """Hands each primitive ATen call to `handle`."""
 
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or the first call imports torch._dynamo, which takes a second

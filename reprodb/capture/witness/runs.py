@@ -59,7 +59,7 @@ def jittered(subject: Subject, observer: Observer, trial: int) -> dict[str, torc
 
 @functools.lru_cache(maxsize=4)
 def _pattern(trial: int) -> np.ndarray:
-    return sketch.stream(f"reprodb jitter {trial}", _PATTERN_SIZE) & 1
+    return np.asarray(sketch.stream(f"reprodb jitter {trial}", _PATTERN_SIZE) & 1)
 
 
 def _jitter(tensor: torch.Tensor, precision: str, trial: int) -> torch.Tensor:

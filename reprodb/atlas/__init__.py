@@ -1,0 +1,1 @@
+"""A built-in suite of small cases with portable inputs."""
