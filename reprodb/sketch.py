@@ -31,7 +31,7 @@ def matrix_shape(count: int) -> tuple[int, int]:
 def signs(side: str, count: int) -> np.ndarray:
     """The count x 16 matrix for `side`, which is "rows" or "columns"."""
     bits = np.unpackbits(stream(f"reprodb {side}", 2 * count))
-    return np.where(bits.reshape(count, SIDE), 1.0, -1.0)
+    return np.asarray(bits.reshape(count, SIDE) * 2.0 - 1.0)
 
 
 def of(values: np.ndarray) -> np.ndarray:

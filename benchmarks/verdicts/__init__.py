@@ -1,0 +1,1 @@
+"""Counts false alarms and missed bugs. Run it with `python -m benchmarks.verdicts`."""

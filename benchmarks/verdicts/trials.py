@@ -1,0 +1,125 @@
+"""Running one model in one precision through every change, in real workers."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from benchmarks.verdicts import rivals
+from benchmarks.verdicts.bugs import BUGS
+from benchmarks.verdicts.models import MODELS
+from benchmarks.verdicts.rewrites import REWRITES
+from reprodb.config import Project
+from reprodb.errors import CaseError
+from reprodb.records import Fact
+from reprodb.report.terminal import worst
+from reprodb.runner import Worker
+from reprodb.workflows.outcome import Outcome
+from reprodb.workflows.recording import record_case
+from reprodb.workflows.trial import Context, Job, Trial
+
+ROOT = Path(__file__).parents[2]
+
+
+class Change(NamedTuple):
+    edit: str = "none"
+    settings: dict[str, Fact] | None = None  # switched inside a worker
+    process: str = "plain"  # or a release of torch, or a key of _PROCESSES
+
+
+_PROCESSES: dict[str, dict[str, Fact]] = {
+    "plain": {},
+    "threads": {"threads": 2},
+    "avx2": {"cpu_capability": "AVX2", "ONEDNN_MAX_CPU_ISA": "AVX2"},
+    "scalar": {"cpu_capability": "DEFAULT", "MKL_CBWR": "COMPATIBLE"},
+}
+CHANGES = {
+    **{name: Change(process=name) for name in ("threads", "avx2", "scalar")},
+    **{f"torch {release}": Change(process=release) for release in ("2.5.1", "2.14.1")},
+    "math attention": Change(settings={"sdp_flash": False}),
+    "no oneDNN": Change(settings={"onednn_enabled": False}),
+    **{name: Change(name) for name in (*REWRITES, *BUGS)},
+    "scale on a new CPU": Change("scale", process="scalar"),
+    "epsilon in a new release": Change("epsilon", process="2.14.1"),
+}
+
+
+def applies(model: str, precision: str, change: Change) -> bool:
+    """Other releases lack transformers, and compiling is too slow to do everywhere."""
+    if MODELS[model].pretrained and (change.process[0].isdigit() or change.edit == "compile"):
+        return False
+    return change.edit != "compile" or precision in ("float32", "bfloat16")
+
+
+class Bench(contextlib.ExitStack):
+    def __init__(self) -> None:
+        super().__init__()
+        self._project = Project(ROOT, Path(self.enter_context(tempfile.TemporaryDirectory())))
+        self._workers: dict[str, Worker] = {}
+
+    def _context(self, change: Change) -> Context:
+        if change.process not in self._workers:
+            python = None
+            if change.process not in _PROCESSES:
+                command = [ROOT / "scripts" / "torch-env", change.process]
+                python = subprocess.check_output(command, text=True).strip()
+            settings = {"threads": 1, **_PROCESSES.get(change.process, {})}
+            self._workers[change.process] = self.enter_context(
+                Worker(ROOT, python, settings=settings)
+            )
+        return Context(self._project, self._workers[change.process], settings=change.settings or {})
+
+    def run(self, model: str, precision: str, labels: Collection[str]) -> Iterator[dict[str, Any]]:
+        def job(edit: str, dtype: str | None = None) -> Job:
+            target = f"benchmarks.verdicts.cells:{model}__{precision}__{edit}"
+            return Job(f"{model}_{precision}", target, dtype)
+
+        plain = self._context(Change())
+        recorded = record_case(plain, job("none"))
+        golden = recorded.saved
+        if golden is None:
+            raise SystemExit(f"{model} in {precision}: {recorded.comparison.message}")
+        references = []
+        for dtype in (None, "float64"):
+            with plain.runner.case():
+                Trial(plain, job("none", dtype))
+                references.append(_values(plain))
+        for label in labels:
+            change = CHANGES[label]
+            row = {
+                "model": model,
+                "precision": precision,
+                "change": label,
+                "bug": change.edit in BUGS,
+            }
+            context = self._context(change)
+            with context.runner.case():
+                try:
+                    trial = Trial(context, job(change.edit))
+                except CaseError as error:
+                    yield {**row, "skipped": str(error).removeprefix("The case raised ")[:120]}
+                    continue
+                trial.align(golden)
+                comparison = trial.against(golden)
+                # The rivals see the replayed inputs too, which spares them some false alarms.
+                passed = rivals.verdicts(references[0], _values(context), references[1], precision)
+            top = next(iter(worst(Outcome("", comparison))), None)
+            yield {
+                **row,
+                "verdict": comparison.verdict,
+                "cause": comparison.cause,
+                "passed": {"reprodb": comparison.passed, **passed},
+                "worst": top and [top.name, top.rule, top.severity, top.difference],
+                "fallback": sum(result.rule == "dtype" for result in comparison.tensors),
+                "warnings": recorded.warnings,
+            }
+
+
+def _values(context: Context) -> dict[str, Any]:
+    return rivals.tensors(
+        context.runner.record("measure", steps=[], state=[], budget=None, whole=[])
+    )
