@@ -23,7 +23,11 @@ class WorkerDied(CaseError):
 
 
 class StoreError(ReprodbError):
-    """A stored file is damaged, too new, or could not be written."""
+    """A stored file is damaged, or could not be written."""
+
+
+class NewerFormat(ReprodbError):
+    """A record needs a later reprodb. Unlike damage, this must not be recorded over."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

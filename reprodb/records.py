@@ -25,6 +25,7 @@ IDENTICAL, ROUNDING, CHANGED, STALE, ERROR = "identical", "rounding", "changed",
 VERDICTS = (IDENTICAL, ROUNDING, CHANGED, STALE, ERROR)
 
 FLOAT_VARIANTS = ("float16", "bfloat16", "float32", "float64")  # what --dtype may name
+FEW_ELEMENTS = 4  # in so small a tensor, rounding errors may all be small by luck
 UNMASKED = "[unmasked]"  # ends the name of an output taken without its mask values
 
 

@@ -30,8 +30,15 @@ def matrix_shape(count: int) -> tuple[int, int]:
 @functools.lru_cache(maxsize=32)
 def signs(side: str, count: int) -> np.ndarray:
     """The count x 16 matrix for `side`, which is "rows" or "columns"."""
-    bits = np.unpackbits(stream(f"reprodb {side}", 2 * count))
-    return np.asarray(bits.reshape(count, SIDE) * 2.0 - 1.0)
+    # No two of the first 32,768 rows are equal or opposite, so a lone fault can be located.
+    words = np.resize(_patterns(side), count)
+    flips = stream(f"reprodb {side} flips", count)[:, None] & 1
+    return np.asarray((((words[:, None] >> np.arange(SIDE)) & 1) ^ flips) * 2.0 - 1.0)
+
+
+@functools.lru_cache(maxsize=2)
+def _patterns(side: str) -> np.ndarray:
+    return np.argsort(stream(f"reprodb {side}", 4 * 2**15).view("<u4"), kind="stable")
 
 
 def of(values: np.ndarray) -> np.ndarray:

@@ -15,9 +15,9 @@ from reprodb.capture.subject import Subject
 from reprodb.capture.witness import runs
 from reprodb.capture.witness.call import is_real
 from reprodb.capture.witness.modes import Observer
-from reprodb.records import UNMASKED, Fingerprint, Measurement, Record, digest
+from reprodb.records import FEW_ELEMENTS, UNMASKED, Fingerprint, Measurement, Record, digest
 
-_JITTER_TRIALS = 2
+_JITTER_TRIALS, _SCALAR_JITTER_TRIALS, _SMALL_CASE = 2, 6, 10**6
 # A race may show in one run of several, so a quick case is repeated more often.
 _MAX_REPEATS, _REPEAT_SECONDS = 8, 0.25
 _MASK_BELOW, _VALUES_WITHIN = -8192, 1024
@@ -155,7 +155,10 @@ class Measurer:
         if self._observer is None:
             return
         baseline = self._with_unmasked(self._observed)
-        for trial in range(_JITTER_TRIALS):
+        sizes = [f.numel for f in self.record.tensors.values() if dtypes.is_float(f.dtype)]
+        small = sum(sizes) + sum(f.numel for f in self.record.state.values()) < _SMALL_CASE
+        scalars = small and min(sizes, default=0) <= FEW_ELEMENTS
+        for trial in range(_SCALAR_JITTER_TRIALS if scalars else _JITTER_TRIALS):
             try:
                 results = self._with_unmasked(runs.jittered(self.subject, self._observer, trial))
             except Exception:  # the model may insist on its inputs, as symmetric or normalised

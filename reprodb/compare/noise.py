@@ -7,7 +7,7 @@ import statistics
 from typing import NamedTuple
 
 from reprodb import dtypes, environments
-from reprodb.records import Fingerprint, Measurement, Record
+from reprodb.records import FEW_ELEMENTS, Fingerprint, Measurement, Record
 
 # Tolerances on the norm of the difference, for a tensor that has no usable witness.
 _FALLBACK = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -20,13 +20,14 @@ _JITTERS_TO_DISTRUST = 10
 class Noise(NamedTuple):
     scale: float  # the norm that errors are a fraction of
     floor: float  # the distance to expect between this tensor and the truth
+    measured: float  # the same, without the least that its dtype and scale imply
     peak: float  # the same for the worst element
     witnessed: bool
     far: bool  # from its witness, by more than rounding explains
 
 
 def fallback_tolerance(dtype: str) -> float:
-    return _FALLBACK.get(dtypes.real(dtype), dtypes.epsilon(dtype))
+    return _FALLBACK.get(dtypes.real(dtype), 0.1)  # float8
 
 
 def coarser(one: str, other: str) -> str:
@@ -55,20 +56,21 @@ class NoiseModel:
         # A gradient that is truly zero is all rounding, so it borrows its neighbours' scale.
         typical = self._median_gradient if name.startswith("grad.") else 0.0
         scale = max(fingerprint.norm or 0.0, typical * math.sqrt(fingerprint.numel))
-        epsilon, jitter = dtypes.epsilon(fingerprint.dtype), fingerprint.jitter or 0.0
-        floor = max(epsilon * scale, jitter / _JITTER_PER_ROUNDING)
-        peak = max(
-            epsilon * max(fingerprint.absmax, typical),
-            fingerprint.jitter_peak / _JITTER_PER_ROUNDING,
-        )
-        if fingerprint.floor is None:
-            return Noise(scale, floor, peak, witnessed=False, far=False)
-        healthy = fallback_tolerance(coarser(self.precision, fingerprint.dtype)) * scale
-        far = fingerprint.floor > max(healthy, _JITTERS_TO_DISTRUST * jitter)
-        if far and not self.on_trajectory(name):
-            return Noise(scale, floor, peak, witnessed=True, far=True)
-        floor, peak = max(floor, fingerprint.floor), max(peak, fingerprint.peak)
-        return Noise(scale, floor, peak, witnessed=True, far=False)
+        # One rounding, at least. A witness rounds to float8 where the model does, so not that.
+        rounding = min(dtypes.epsilon(fingerprint.dtype), dtypes.epsilon("bfloat16")) / 2
+        # A few numbers can all be lucky at once, so their jitter counts in full.
+        share = 1 if fingerprint.numel <= FEW_ELEMENTS else 1 / _JITTER_PER_ROUNDING
+        jitter = fingerprint.jitter or 0.0
+        measured, peak, far = share * jitter, share * fingerprint.jitter_peak, False
+        if fingerprint.floor is not None:
+            healthy = fallback_tolerance(coarser(self.precision, fingerprint.dtype)) * scale
+            far = fingerprint.floor > max(healthy, _JITTERS_TO_DISTRUST * jitter)
+            far = far and not self.on_trajectory(name)
+            if not far:
+                measured, peak = max(measured, fingerprint.floor), max(peak, fingerprint.peak)
+        peak = max(peak, rounding * max(fingerprint.absmax, typical))
+        floor = max(measured, rounding * scale)
+        return Noise(scale, floor, measured, peak, fingerprint.floor is not None, far)
 
     def far_tensors(self) -> list[str]:
         floats = ((n, f) for n, f in self.record.tensors.items() if dtypes.is_float(f.dtype))

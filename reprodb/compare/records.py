@@ -31,6 +31,7 @@ _UNWITNESSED = (
     "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
     "cannot be told from lost precision."
 )
+_WITNESSED = ("witness", "floor", "peak")
 _PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
 # The most that a ReLU or pooling tie was seen to move a gradient, as a fraction of its scale.
 _TIE_EFFECT = 5e-2
@@ -193,6 +194,14 @@ def _notes(judge: Judge, comparison: Comparison, state: StateChanges) -> list[st
         ratio = judge.less_accurate[name]
         change = f"{ratio:.0f} times less" if ratio > 1 else "markedly more"
         notes.append(f"{name} is {change} accurate than it was, but still has 4 good digits.")
+    if judge.nudged and comparison.passed and not (state.rounded or state.constants):
+        moved = set(judge.nudged)
+        nudged = [r.name for r in comparison.tensors if r.name in moved and r.rule in _WITNESSED]
+        if nudged:
+            notes.append(
+                f"The float64 result of {some(nudged, 2)} moved too, though by less than float32 "
+                "rounding. A rounded constant does that, and so does a change that nearly cancels."
+            )
     if judge.across_tf32 and comparison.passed:
         notes.append("One side may use TF32, so its lower precision was allowed for.")
     ties = [f"{r.name}: {r.detail}" for r in comparison.tensors if r.rule == "tie"]

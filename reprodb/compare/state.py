@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from reprodb import dtypes
+from reprodb import dtypes, sketch
 from reprodb.compare import difference
 from reprodb.compare.difference import Stored
 from reprodb.records import Record, same_bits
 
-# Seeded randn differs between instruction sets by a few roundings of a typical value.
-_ROUNDINGS = 16
+# Seeded randn differs between instruction sets by 1.5 epsilons overall, and 28 at worst.
+_OVERALL, _AT_WORST = 4, 64
 _EPSILON = dtypes.epsilon("float32")
 
 
@@ -66,8 +66,8 @@ def within_rounding(golden: Stored, actual: Stored) -> bool:
     if golden.values is None or actual.values is None:
         apart = difference.between(golden, actual)
         # Rounding to 16 bits turns a rare float32 difference into a whole step.
-        allowed = max(4 * _EPSILON, dtypes.epsilon(old.dtype) / 16)
-        # The typical element is the smaller of the mean and 1, so that a mask cannot inflate it.
+        allowed = max(_OVERALL * _EPSILON, dtypes.epsilon(old.dtype) / 16)
+        # Capped at a typical element of 8, so that mask values cannot inflate it.
         scale = min(old.norm or 0.0, golden.count**0.5 * 8)
         return apart is not None and apart.worst_at is None and apart.norm <= allowed * scale
     before, after = golden.floats(), actual.floats()
@@ -83,8 +83,11 @@ def within_rounding(golden: Stored, actual: Stored) -> bool:
         sizes, gaps = np.abs(before[moved]), np.abs(after[moved] - before[moved])
     ordinary = np.abs(before[np.abs(before) < 8192])
     typical = float(np.median(ordinary)) if ordinary.size else 0.0
-    allowed_gaps = _ROUNDINGS * epsilon * np.maximum(sizes, typical)
+    steps = epsilon * np.maximum(sizes, typical)
+    allowed_gaps = _AT_WORST * steps
     if dtypes.epsilon(old.dtype) <= _EPSILON:
-        return bool((gaps <= allowed_gaps).all())
+        if not (gaps <= allowed_gaps).all():
+            return False
+        return sketch.norm(gaps / steps) <= max(_AT_WORST, _OVERALL * before.size**0.5)
     rare = moved.sum() <= 1 + before.size // 100
     return bool(rare and (gaps <= allowed_gaps + dtypes.epsilon(old.dtype) * sizes).all())

@@ -27,9 +27,10 @@ from reprodb.records import (
 
 WITNESS_FLOORS = 4  # how far the witness may move, in floors scaled to float32
 WITNESS_CAP = 4e-4  # and never further than this fraction of the tensor's scale
+NOTICEABLE = 1e-3  # of that allowance; float64 rounding itself stays far below
 SPARSE_PEAKS = 32  # the same when only a few elements moved, in peaks scaled to float32
 FLOOR_RATIO = 10  # how many times the floor may grow or shrink
-PEAK_RATIO = 30
+PEAK_RATIO = 12  # and the error of the worst element
 # Kernels for another layout or instruction set can be tens of times less accurate. That passes,
 # with a note, while the error stays under this line and this ratio and no narrower dtype appears.
 HARMLESS_ERROR, HARMLESS_RATIO = 1e-4, 200
@@ -59,6 +60,7 @@ class Judge:
         devices = {record.environment.get("device") for record in (golden, actual)}
         tf32 = any(environments.may_use_tf32(record.environment) for record in (golden, actual))
         self.across_tf32 = len(devices) > 1 and tf32
+        self.nudged: list[str] = []  # whose witness moved by more than float64 rounding
         self.less_accurate: dict[str, float] = {}  # passed under the harmless line: the ratio
 
     def judge(self, name: str) -> TensorResult:
@@ -92,7 +94,7 @@ class Judge:
             _fraction(test.allowance, scale),
         )
         result.error_estimated = test.estimated
-        if failed and test.cause == "precision" and result.worst_index is None:
+        if failed and test.cause == "precision" and result.estimated:
             worse = max(old, new, key=lambda fingerprint: fingerprint.peak)
             result.worst_index = difference.index(worse, worse.peak_at) if worse.peak else None
         return _decided(result, test.rule, test.cause if failed else None)
@@ -143,6 +145,8 @@ class Judge:
         before, after = self.old.of(name, old), self.new.of(name, new)
         moved, estimated = (apart.norm, apart.estimated) if apart else (math.inf, True)
         witness = self._witness_test(name, old, before)
+        if witness is not None and witness.error > witness.allowance * NOTICEABLE:
+            self.nudged.append(name)
         if witness is None:
             blame = "precision" if self.recast else "math"
         else:
@@ -191,9 +195,10 @@ class Judge:
         return min(1.0, _FLOAT32 / dtypes.epsilon(coarser(self.old.precision, old.dtype)))
 
     def witness_allowance(self, old: Fingerprint, noise: Noise) -> float:
-        floor = max(noise.floor * self._to_float32(old), _FLOAT32 * noise.scale)
-        # With nothing to take a scale from, allow what float64 leaves of numbers near 1.
-        return min(WITNESS_FLOORS * floor, WITNESS_CAP * noise.scale) or 1e-14 * old.numel**0.5
+        floor = max(noise.measured * self._to_float32(old), _FLOAT32 * (old.norm or 0.0))
+        allowance = min(WITNESS_FLOORS * floor, WITNESS_CAP * noise.scale)
+        # Where the native result is exactly zero, float64 may still leave a trace.
+        return max(allowance, 1e-12 * (noise.scale or math.sqrt(old.numel)))
 
     def _precision_tests(
         self, name: str, old: Fingerprint, new: Fingerprint, before: Noise, after: Noise

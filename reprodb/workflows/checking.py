@@ -17,9 +17,9 @@ def check_case(
     context: Context, job: Job, *, bitwise: bool = False, save_to: Store | None = None
 ) -> Outcome:
     """Writes nothing, except a run into `save_to`. A fault of the case is its `error` verdict."""
-    known = lineage.read(context.project, job.label)
     problem = None
     try:
+        known = lineage.read(context.project, job.label)
         known.require_sound()
         if not known.baselines:
             raise _no_golden(job)

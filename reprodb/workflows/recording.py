@@ -108,6 +108,11 @@ def install(project: Project, known: Lineage, record: Record, role: str, outcome
         past.update((old.id for old in known.baselines), known.damaged)
         outcome.retired = [g.id for g in known.goldens if g.id in supersedes and g is not current]
         outcome.action = "accepted" if known.baselines or known.damaged else "created"
+    elif current is not None and current is known.baselines[0] and identical(current, record):
+        # The same results from edited code: it takes over, and whatever stood still stands.
+        record.role, outcome.action = "baseline", "updated"
+        record.keeps = sorted(golden.id for golden in known.goldens if golden is not current)
+        past.update(old.id for old in known.baselines)
     else:
         record.baseline = known.baselines[0].id
         outcome.action = "accepted" if role == "exception" else "updated" if current else "added"

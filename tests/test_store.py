@@ -1,0 +1,161 @@
+"""Stored files: the documented format, damage, and what other tools do to text."""
+
+import errno
+import hashlib
+import io
+import json
+import os
+import random
+import re
+
+import h5py
+import numpy as np
+import pytest
+import torch
+from conftest import REPOSITORY
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import reprodb
+from reprodb import config, sketch
+from reprodb.capture import statistics
+from reprodb.errors import StoreError
+from reprodb.records import Data
+from reprodb.store import hdf5
+from reprodb.store.folder import folder_name
+from reprodb.workflows.upkeep import verify
+
+quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
+
+
+def classifier():
+    return nn.Linear(20, 30), torch.randn(16, 20)
+
+
+@pytest.fixture
+def stored(project):
+    assert reprodb.record(classifier)
+    return next(project.path.rglob("golden-*.json")), next(project.path.rglob("*.h5"))
+
+
+def test_the_documented_reader_works_with_h5py_alone(stored):
+    (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/format.md").read_text(), re.S)
+    namespace = {}
+    exec(code, namespace)
+    torch.manual_seed(0)
+    model, x = classifier()
+    assert np.array_equal(namespace["output"], model(x).detach().numpy())
+
+
+def test_no_flipped_byte_passes_as_other_content(stored):
+    generator = random.Random(0)
+    for path in stored:
+        sound = path.read_bytes()
+        for _ in range(25):
+            damaged = bytearray(sound)
+            damaged[generator.randrange(len(sound))] ^= 1 << generator.randrange(8)
+            path.write_bytes(damaged)
+            result = reprodb.check(classifier)
+            if result.verdict != "error":  # white space, or a digit beyond float64
+                assert json.loads(damaged) == json.loads(sound)
+            else:
+                assert path.name in result.to_json()["message"] and verify(config.load()).problems
+        path.write_bytes(sound)
+
+
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        (b"", "damaged"),
+        (b"[" * 10**5, "damaged"),
+        (b"version https://git-lfs.github", "git lfs pull"),
+    ],
+)
+def test_damage_is_an_error_that_accepting_repairs(stored, which, content, advice):
+    stored[which].write_bytes(content)
+    for action in (reprodb.check, reprodb.record):
+        assert advice in action(classifier).to_json()["message"]
+    assert reprodb.record(classifier, accept=True)
+    assert reprodb.check(classifier).verdict == "identical"
+
+
+def test_a_newer_format_asks_for_an_upgrade_and_is_never_replaced(stored):
+    stored[0].write_text(stored[0].read_text().replace('"format": 1', '"format": 2'))
+    assert "Upgrade reprodb" in reprodb.check(classifier).to_json()["message"]
+    assert reprodb.record(classifier, accept=True).verdict == "error"
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: text.encode("utf-16"),
+        lambda text: json.dumps(json.loads(text), indent=4, sort_keys=True).encode(),
+    ],
+)
+def test_a_manifest_survives_editors_and_formatters(stored, resave):
+    stored[0].write_bytes(resave(stored[0].read_text()))
+    assert reprodb.check(classifier).verdict == "identical"
+
+
+def test_a_failed_write_names_the_file_and_loses_nothing(stored, project, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    files = project.files()
+    monkeypatch.setattr(os, "fsync", full)
+    result = reprodb.record((torch.sin, torch.ones(3)), name="classifier", accept=True)
+    assert result.verdict == "error" and "No space left" in result.to_json()["message"]
+    assert project.files() == files
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [
+        lambda file: file.__setitem__("float32", h5py.ExternalLink("other.h5", "/x")),
+        lambda file: file.create_dataset("float32", (4,), "f4", external=[("other.bin", 0, 16)]),
+        lambda file: file.create_dataset("float32", (2**40,), "f4"),
+        lambda file: file.create_dataset("float32", (2,), "f4"),
+        lambda file: file.create_group("float32"),
+    ],
+)
+def test_only_plain_datasets_of_the_stated_size_are_read(tmp_path, fill):
+    buffer = io.BytesIO()
+    with h5py.File(buffer, "w") as file:
+        fill(file)
+    (tmp_path / "a.h5").write_bytes(buffer.getvalue())
+    data = Data(hashlib.sha256(buffer.getvalue()).hexdigest(), {"x": ("float32", 0, 4)})
+    with pytest.raises(StoreError, match="damaged"):
+        hdf5.read(tmp_path / "a.h5", data)
+
+
+@quick
+@given(st.text(min_size=1), st.text(min_size=1))
+def test_case_folders_are_portable_and_distinct(one, other):
+    assert re.fullmatch(r"[a-z0-9_@-]{1,60}", folder_name(one))
+    for different in {other, one.swapcase(), one + "."} - {one}:
+        assert folder_name(one) != folder_name(different)
+
+
+@quick
+@given(st.integers(0, 300_000), st.integers(0, 99))
+def test_both_sides_compute_the_same_sketch_and_it_keeps_distances(count, seed):
+    values = np.random.RandomState(seed).standard_normal(count)
+    values[::997] = np.nan
+    theirs, ours = statistics.summarise(torch.from_numpy(values)), sketch.of(values)
+    np.testing.assert_allclose(theirs.sketch, ours, atol=1e-9)
+    assert theirs.nan == np.isnan(values).sum()
+    assert theirs.norm == pytest.approx(np.linalg.norm(np.nan_to_num(values)))
+    assert 0.6 * theirs.norm <= sketch.norm(ours) <= 1.4 * theirs.norm
+
+
+@quick
+@given(st.integers(2**18, 2**20), st.floats(0, 0.999))
+def test_a_lone_fault_is_located_and_an_offset_is_not_taken_for_one(count, where):
+    values = np.zeros(count)
+    values[int(where * count)] = 1e-3
+    assert sketch.is_sparse(sketch.of(values), count)
+    assert sketch.locate(sketch.of(values), count) == int(where * count)
+    assert not sketch.is_sparse(sketch.of(np.full(count, 1e-8)), count)
