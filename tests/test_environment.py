@@ -103,7 +103,7 @@ def test_new_style_precision_settings_are_read_and_restored():
 
 def test_versions_are_ordered_as_versions():
     ordered = ["2.9.1", "2.10.0.dev20250101", "2.10.0", "2.10.1"]
-    assert sorted(ordered[::-1], key=environments.version) == ordered
+    assert sorted(set(ordered), key=environments.version) == ordered
 
 
 def test_a_missing_device_is_a_clear_error(project):

@@ -29,7 +29,8 @@ def convnet_bfloat16():
 
 
 def compiled():
-    return torch.compile(nn.Sequential(nn.Linear(9, 9), nn.GELU()), backend="aot_eager"), _data(5, 9)
+    model = nn.Sequential(nn.Linear(9, 9), nn.GELU())
+    return torch.compile(model, backend="aot_eager"), _data(5, 9)
 
 
 def new_initialiser():

@@ -31,7 +31,8 @@ def tables(rows: list[Row]) -> str:
     for label, group in groups.items():
         harmless, bugs = ([row for row in group if row["bug"] == kind] for kind in (False, True))
         cells = [
-            f"{sum(not r['passed'][rule] for r in harmless)} / {sum(r['passed'][rule] for r in bugs)}"
+            f"{sum(not r['passed'][rule] for r in harmless)} / "
+            f"{sum(r['passed'][rule] for r in bugs)}"
             for rule in rules
         ]
         lines.append(f"| {label} | {len(harmless)} / {len(bugs)} | " + " | ".join(cells) + " |")

@@ -104,10 +104,11 @@ def _search(pattern: str, text: str | None) -> str | None:
 def _host() -> Environment:
     build = torch.__config__.show()
     release, _, flavour = str(torch.__version__).partition("+")
+    release, post, number = release.partition(".post")  # a packager's rebuild, not a release
     capability = torch.backends.cpu.get_cpu_capability()
     return {
         "torch": release,
-        "torch_build": flavour or None,
+        "torch_build": f"{flavour}{post}{number}".lstrip(".") or None,
         "blas": _search(r"BLAS_INFO=(\w+)", build),
         "mkl": _search(r"Math Kernel Library Version (\S+)", build),
         "onednn": _search(r"(?:MKL-DNN|oneDNN) v(\S+)", build),
