@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Callable, Sequence
@@ -24,6 +25,8 @@ class Case:
     model: Callable[..., Any]
     inputs: Any = ()
     loss: Callable[[Any], Any] | None = None
+    if sys.version_info >= (3, 10):
+        _: dataclasses.KW_ONLY
     rtol: float | None = None
     atol: float | None = None
     tolerances: Mapping[str, Mapping[str, float]] | None = None
@@ -49,10 +52,13 @@ def as_case(value: Any) -> Case:
     if not isinstance(value, Case):
         raise CaseError(
             f'The case returned {type(value).__name__}. Return {{"model": ..., "inputs": ...}}, '
-            "or start the function's name with an underscore if it is not a case."
+            "or (model, inputs). If it is not a case, start its name with an underscore."
         )
     if not callable(value.model):
-        raise CaseError(f"The model is a {type(value.model).__name__}, which cannot be called.")
+        raise CaseError(
+            f"The model is a {type(value.model).__name__}, which cannot be called. A pair is "
+            "(model, inputs), in that order."
+        )
     if value.loss is not None and not callable(value.loss):
         raise CaseError('"loss" must be a function from the model\'s output to a scalar.')
     if type(value.steps) is not int or value.steps < 0 or type(value.class_dim) is not int:
@@ -69,11 +75,13 @@ def rules_of(case: Case) -> Rules:
     for decision in fail_on:
         if decision not in _DECISIONS:
             raise CaseError(f'"fail_on" names {decision!r}. {suggest(str(decision), _DECISIONS)}')
+    if not isinstance(case.predictions, (str, type(None))):
+        raise CaseError('"predictions" must be the name of an output, such as "output.logits".')
     try:
         tolerances = parse_tolerances(case.rtol, case.atol, case.tolerances)
     except ValueError as error:
         raise CaseError(f"In the case, {error}") from None
-    return Rules(tolerances, sorted(fail_on), case.steps)
+    return Rules(tolerances, sorted(fail_on), case.steps, case.predictions, case.class_dim)
 
 
 def parse_tolerances(rtol: Any, atol: Any, by_pattern: Any) -> list[Tolerance]:
@@ -83,7 +91,10 @@ def parse_tolerances(rtol: Any, atol: Any, by_pattern: Any) -> list[Tolerance]:
     tolerances = []
     for pattern, bounds in (by_pattern or {}).items():
         if not isinstance(bounds, Mapping) or not bounds or set(bounds) - {"rtol", "atol"}:
-            raise ValueError(f"the tolerance for {pattern!r} must give rtol, atol or both.")
+            raise ValueError(
+                f"the tolerance for {pattern!r} must give rtol, atol or both. In TOML, "
+                'quote a pattern that has dots: "grad.weight" = {rtol = 1e-3}.'
+            )
         tolerances.append(_tolerance(str(pattern), bounds.get("rtol"), bounds.get("atol")))
     tolerances.sort(key=lambda tolerance: -len(tolerance.pattern.replace("*", "")))
     if rtol is not None or atol is not None:

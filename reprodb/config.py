@@ -64,7 +64,7 @@ def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None
     project = Project(here, here / "golden")
     for folder in (here, *here.parents):
         table = _table(folder / "pyproject.toml")
-        has_goldens = golden is None and any(folder.glob("golden/*/golden-*.json"))
+        has_goldens = any(folder.glob("golden/*/golden-*.json"))
         if table is not None or has_goldens:
             project = _project(folder, table or {})
             break

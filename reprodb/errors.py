@@ -23,16 +23,16 @@ class WorkerDied(CaseError):
 
 
 class StoreError(ReprodbError):
-    """A stored file is damaged, or could not be written."""
+    """A stored file is damaged, or could not be read or written."""
 
 
-class NewerFormat(ReprodbError):
-    """A record needs a later reprodb. Unlike damage, this must not be recorded over."""
+class Unreadable(StoreError):
+    """A record may be sound, but cannot be read here. Unlike damage, it is never recorded over."""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the closest known word, or listing a few when none is close."""
-    choices = sorted(known)
+    choices = sorted(set(known))
     folded = {choice.lower(): choice for choice in choices}
     close = difflib.get_close_matches(word.lower(), list(folded), n=1)
     if close:

@@ -7,6 +7,7 @@ changing what one means, or what a hash or sketch covers, needs a new FORMAT.
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
 import hashlib
 import json
 import math
@@ -61,6 +62,9 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
 
+    def matches(self, name: str) -> bool:
+        return name == self.pattern or fnmatch.fnmatchcase(name, self.pattern)
+
 
 @dataclass
 class Rules:
@@ -69,6 +73,8 @@ class Rules:
     tolerances: list[Tolerance] = field(default_factory=list)  # the first match wins
     fail_on: list[str] = field(default_factory=list)
     steps: int = 0
+    predictions: str | None = None
+    class_dim: int = -1
 
 
 @dataclass
@@ -116,7 +122,7 @@ class Record:
     id: str = ""
     kind: str = "run"  # or "golden"; a "retirement" only names goldens that were forgotten
     role: str = ""  # of a golden: "baseline", "follower" or "exception"
-    baseline: str = ""  # the baseline that this record was compared with
+    baseline: str = ""  # the acceptance that this record was compared with, or carries on
     supersedes: list[str] = field(default_factory=list)
     past_baselines: list[str] = field(default_factory=list)
     keeps: list[str] = field(default_factory=list)  # of a baseline: goldens that agree with it
@@ -137,6 +143,11 @@ class Record:
 
     def array(self, kind: str, name: str = "") -> np.ndarray | None:
         return self.arrays.get(f"{kind}/{name}")
+
+    @property
+    def acceptance(self) -> str:
+        """The id under which its baseline was accepted, which a refresh does not change."""
+        return self.baseline or self.id
 
     @property
     def bits(self) -> str:

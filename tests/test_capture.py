@@ -297,3 +297,31 @@ def test_portable_fill_has_fixed_bits():
     raw = hashlib.shake_128(b"reprodb fill x").digest(4)
     expected = np.float32(int.from_bytes(raw, "little", signed=True) * (3**0.5 / 2**31))
     assert reprodb.portable_fill(torch.empty(4), key="x")[0] == expected
+
+
+def test_a_module_edited_since_its_import_is_an_error(project):
+    project.write("edited_model.py", "def double(x): return x * 2\n")
+    project.write(
+        "edited_cases.py",
+        "import torch, edited_model\ndef f(): return edited_model.double, torch.ones(3)\n",
+    )
+    assert reprodb.record("edited_cases.py:f")
+    project.edit("edited_model.py", "2", "300")
+    assert "Reload the module" in reprodb.check("edited_cases.py:f").to_json()["message"]
+
+
+def test_a_tolerance_that_matches_nothing_is_pointed_out(project):
+    case = reprodb.Case(torch.sin, torch.ones(3), tolerances={"outptu": {"rtol": 0}})
+    for action in (reprodb.record, reprodb.check):
+        assert "Did you mean 'output'" in action(case, name="a").to_json()["warnings"][0]
+
+
+def test_failing_on_flips_that_the_golden_cannot_count_is_no_pass(project):
+    def case(factor, **more):
+        return reprodb.Case(lambda x: (x, x * factor / factor), torch.arange(1.0, 99) / 7, **more)
+
+    strict = {"predictions": "output.1", "fail_on": "argmax"}
+    reprodb.record(case(1), name="a")
+    assert reprodb.check(case(3, **strict), name="a").verdict == "error"
+    reprodb.record(case(1, **strict), name="a")
+    assert reprodb.check(case(3, **strict), name="a").verdict == "rounding"

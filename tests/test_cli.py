@@ -236,3 +236,14 @@ def test_another_instruction_set_is_rounding_which_bitwise_refuses(project):
     case = project.cases("check", "--bitwise", code=1, env=scalar)["classifier"]
     assert case["verdict"] == "rounding" and "input.0" in case["replayed"]
     assert list(case["environment_changes"]) == ["cpu_capability"]
+
+
+def test_a_package_that_changes_settings_on_import_does_so_for_its_own_cases(project, tmp_path):
+    site = tmp_path / "site-packages"
+    site.mkdir()
+    (site / "wide.py").write_text("import torch\ntorch.set_default_dtype(torch.float64)\n")
+    project.write("one.py", "import torch, wide\ndef a(): return torch.sin, torch.ones(3)\n")
+    project.write("two.py", "import torch\ndef b(): return torch.sin, torch.ones(3)\n")
+    env = {"PYTHONPATH": os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])}
+    cases = project.cases("record", "one.py", "two.py", env=env)
+    assert [c["environment"]["default_dtype"] for c in cases.values()] == ["float64", "float32"]

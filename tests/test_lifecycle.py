@@ -7,6 +7,7 @@ import torch
 
 import reprodb
 from reprodb import config, environments
+from reprodb.capture import environment
 from reprodb.store import lineage
 from reprodb.workflows import upkeep
 
@@ -171,7 +172,8 @@ def test_renaming_moves_every_record_with_its_standing(do, project):
     upkeep.forget(config.load(), "case", "renamed")
     known = lineage.read(config.load(), "renamed")
     assert sorted(golden.role for golden in known.goldens) == ["baseline", "exception"]
-    assert known.store.cases() == ["renamed"] and upkeep.verify(config.load()).records == 4
+    assert len(list(known.store.records("renamed"))) == 4 and not standing().goldens
+    assert not upkeep.verify(config.load()).problems
     assert reprodb.check((lambda x: x.sin() * 2, X), name="renamed").verdict == "identical"
 
 
@@ -185,3 +187,50 @@ def test_provenance_is_recorded_but_is_no_part_of_the_environment(do, project):
     assert str(project.path) not in json.dumps(manifest)
     project.commit()
     assert do("check")["environment_changes"] == {}
+
+
+def test_accepting_rounding_leaves_the_baseline_and_exceptions_alone(do):
+    baseline = do("record")["saved"]
+    do("record", 2.0, "b", accept=True, here=True)
+    assert do("record", 1 + 2e-7, accept=True)["retired"] == []
+    assert [record.id for record in standing().baselines] == [baseline]
+
+
+@pytest.mark.parametrize("here", [False, True])
+def test_a_refreshed_baseline_yields_to_what_another_branch_accepted(do, project, here):
+    def refresh():
+        case = reprodb.Case(lambda x: x.sin() * 1.0, X, rtol=1e-6)
+        assert reprodb.record(case, name="case").to_json()["action"] == "updated"
+
+    do("record")
+    merge(project, refresh, lambda: do("record", 2.0, "b", accept=True, here=here))
+    assert do("check", 2.0, "b")["verdict"] == "identical"
+    assert do("check")["verdict"] == ("identical" if here else "changed")
+
+
+def test_an_exception_outlives_a_new_python(do, monkeypatch):
+    do("record")
+    do("record", 2.0, "b", accept=True, here=True)
+    monkeypatch.setitem(environment._host(), "python", "3.99.0")
+    assert do("check", 2.0, "b")["verdict"] == "identical"
+    assert do("check", 2.0)["verdict"] == "changed"
+
+
+def test_a_rename_survives_a_merge_and_can_be_undone(do, project):
+    do("record")
+    merge(project, lambda: upkeep.forget(config.load(), "case", "new"), lambda: None)
+    upkeep.forget(config.load(), "new", "case")
+    assert do("check")["verdict"] == "identical" and not upkeep.verify(config.load()).problems
+
+
+def test_a_new_release_does_not_excuse_another_distribution(project, monkeypatch):
+    def case(seed, std):
+        return lambda: (torch.sin, std * torch.randn(500, generator=torch.manual_seed(seed)))
+
+    reprodb.record(case(0, 1.0), name="a")
+    monkeypatch.setitem(environment._host(), "torch", "2.99.0")
+    assert reprodb.check(case(1, 2.0), name="a").verdict == "stale"
+    assert reprodb.record(case(1, 1.0), name="a").to_json()["replayed"] == ["input.0"]
+    monkeypatch.undo()
+    monkeypatch.chdir(project.path)
+    assert reprodb.check(case(1, 1.0), name="a").verdict == "stale"

@@ -65,26 +65,23 @@ def test_no_flipped_byte_passes_as_other_content(stored):
 
 
 @pytest.mark.parametrize("which", [0, 1])
-@pytest.mark.parametrize(
-    ("content", "advice"),
-    [
-        (b"", "damaged"),
-        (b"[" * 10**5, "damaged"),
-        (b"version https://git-lfs.github", "git lfs pull"),
-    ],
-)
-def test_damage_is_an_error_that_accepting_repairs(stored, which, content, advice):
+@pytest.mark.parametrize("content", [b"", b"[" * 10**5], ids=["empty", "deep"])
+def test_damage_is_an_error_that_accepting_repairs(stored, which, content):
     stored[which].write_bytes(content)
     for action in (reprodb.check, reprodb.record):
-        assert advice in action(classifier).to_json()["message"]
+        assert "damaged" in action(classifier).to_json()["message"]
     assert reprodb.record(classifier, accept=True)
     assert reprodb.check(classifier).verdict == "identical"
 
 
-def test_a_newer_format_asks_for_an_upgrade_and_is_never_replaced(stored):
-    stored[0].write_text(stored[0].read_text().replace('"format": 1', '"format": 2'))
-    assert "Upgrade reprodb" in reprodb.check(classifier).to_json()["message"]
-    assert reprodb.record(classifier, accept=True).verdict == "error"
+@pytest.mark.parametrize(
+    ("which", "content", "advice"),
+    [(0, b'{"format": 2}', "Upgrade reprodb"), (1, b"version https://git-lfs", "git lfs pull")],
+)
+def test_what_cannot_be_read_here_is_never_recorded_over(stored, which, content, advice):
+    stored[which].write_bytes(content)
+    for result in (reprodb.check(classifier), reprodb.record(classifier, accept=True)):
+        assert result.verdict == "error" and advice in result.to_json()["message"]
 
 
 @pytest.mark.parametrize(

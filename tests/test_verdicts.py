@@ -492,3 +492,76 @@ def test_an_unused_buffer_may_come_and_go(versus):
         return x
 
     assert versus(starting(with_buffer), starting(same))["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(
+    ("table", "before", "after", "use", "dtype"),
+    [
+        (lambda low: torch.linspace(0, 1, 9).clamp(min=low), 1e-6, 1e-9, torch.log, "float32"),
+        (lambda beta: torch.tensor([beta]), 0.999, 0.999005, lambda b: 1 / (1 - b), "float32"),
+        (lambda blue: torch.tensor([0.485, 0.456, blue]), 0.406, 0.408, torch.neg, "bfloat16"),
+    ],
+)
+def test_replay_hides_no_small_edit_of_a_table(versus, table, before, after, use, dtype):
+    result = versus(*(lambda v=v: (use, table(v)) for v in (before, after)), dtype=dtype)
+    assert not result["passed"] and result["replayed"] == []
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_witness_takes_the_transformer_fast_path(versus, dtype):
+    def make(eps):
+        def build():
+            layer = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True, layer_norm_eps=eps)
+            model = nn.TransformerEncoder(layer, 2).eval().requires_grad_(False)
+            padding = torch.arange(9) >= torch.tensor([[9], [5]])
+            return model, {"src": torch.randn(2, 9, 16), "src_key_padding_mask": padding}
+
+        return build
+
+    result = versus(make(1e-5), make(1e-3), dtype=dtype)
+    assert outcome(result) == ("changed", "math") and tensor(result, "output")["rule"] == "witness"
+
+
+def test_inputs_and_attributes_that_the_run_writes_to_are_results(versus):
+    def make(rate):
+        def build():
+            average = torch.zeros(9)
+
+            def model(x, cache):
+                average.lerp_(x, rate), cache.lerp_(x, rate)
+                return x.sin()
+
+            return model, (torch.randn(9), torch.ones(9))
+
+        return build
+
+    changed = [t["name"] for t in versus(make(0.1), make(0.5))["tensors"] if t["cause"] == "math"]
+    assert changed == ["input.1", "constant.average"]
+    assert versus(*(lambda i=i: (nn.ReLU(i), torch.randn(9)) for i in (True, False)))["passed"]
+
+
+@pytest.mark.parametrize(
+    ("after", "dtype"),
+    [
+        (lambda z: (z / (z.abs().amax(-1, True) / 127)).to(torch.int8) * 0.01, torch.float32),
+        (lambda z: torch.distributions.Beta(z.float().exp(), 2.0).rsample(), torch.bfloat16),
+        (lambda z: z * torch.cdist(z, z).mean(), torch.float32),
+    ],
+)
+def test_quantisers_samplers_and_roots_of_zero(versus, after, dtype):
+    def make(change):
+        return net(lambda x: after(change(x)).to(x.dtype), dtype)
+
+    assert versus(make(lambda x: x), make(lambda x: x * 1.1 / 1.1))["passed"]
+
+
+def test_a_parameter_whose_gradient_is_truly_zero_is_always_a_result_of_training(project):
+    def build():
+        model = nn.Linear(3, 3)
+        sgd = lambda parameters: torch.optim.SGD(parameters, 0.1)  # noqa: E731
+        loss = lambda y: (y - model.bias).sum()  # noqa: E731
+        return reprodb.Case(model, torch.ones(3), loss, optimizer=sgd, steps=2)
+
+    reprodb.record(build)
+    assert tensor(reprodb.check(build).to_json(), "param.bias")["verdict"] == "identical"

@@ -59,7 +59,10 @@ def best_device() -> torch.device:
 
 
 def require_device(name: str) -> torch.device:
-    device = torch.device(name)
+    try:
+        device = torch.device(name)
+    except RuntimeError:
+        raise ReprodbError(f"{name!r} is not a device. Use cpu, cuda, mps or xpu.") from None
     count = _attempt(lambda: getattr(torch, device.type).device_count()) or 1
     if device.type != "cpu" and not (_available(device.type) and (device.index or 0) < count):
         raise ReprodbError(

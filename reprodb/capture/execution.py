@@ -30,7 +30,7 @@ def execute(
     """Run once, inside `watching`, and return the results by name.
 
     State named in `guarded` is copied first and restored after. The results include the
-    parameters and buffers named in `updated` or, without it, those that the run changed.
+    state named in `updated` or, without it, those that the run changed.
     """
     before = instance.state()
     saved = {
@@ -44,15 +44,18 @@ def execute(
             run = _train if instance.case.steps else _step
             results = run(instance, backward)
         moved = {name for name in saved if _moved(before[name], saved[name])}
+        # Whether one parameter moves can be luck, where its gradient is truly zero.
+        if instance.case.steps or any(name.startswith("param.") for name in moved):
+            moved |= {n for n, t in before.items() if n.startswith("param.") and t.requires_grad}
         for name, tensor in instance.state().items():
-            if not name.startswith(("param.", "buffer.")):
-                continue
+            if name not in before and not name.startswith(("param.", "buffer.")):
+                continue  # an activation that a module keeps for inspection
             if updated is not None:
                 wanted = name in updated
             elif before.get(name) is tensor:
                 wanted = name in moved
             else:
-                wanted = name not in saved or _moved(tensor, saved[name])
+                wanted = _moved(tensor, saved[name]) if name in saved else name not in before
             if wanted:
                 results[name] = tensor
         results = tensors.dense(results)
@@ -98,7 +101,7 @@ def _step(instance: Instance, backward: Backward) -> dict[str, torch.Tensor]:
         roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}
         seeds = [default_weights(name, tensor) for name, tensor in roots.items()]
     else:
-        results["loss"] = loss = _scalar(instance.case.loss(output))
+        results["loss"] = loss = _loss(instance.case.loss, output)
         roots = {"loss": loss} if loss.requires_grad else {}
         seeds = [torch.ones_like(root) for root in roots.values()]
     leaves = {**instance.inputs(), **instance.holdings.parameters()}
@@ -140,7 +143,16 @@ def _train(instance: Instance, backward: Backward) -> dict[str, torch.Tensor]:
     return {**first, "loss": torch.stack(losses).reshape(-1)}
 
 
-def _scalar(loss: Any) -> torch.Tensor:
+def _loss(function: Callable[[Any], Any], output: Any) -> torch.Tensor:
+    try:
+        loss = function(output)
+    except TypeError as error:
+        if "required positional argument" not in str(error):
+            raise
+        raise CaseError(
+            f"The loss is called with the output alone ({error}). Close over the rest: "
+            "lambda output: criterion(output, target)."
+        ) from None
     if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
         what = (
             f"shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__

@@ -70,7 +70,9 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, nn.Module):
         for path, module in value.named_modules():
             for key, child in vars(module).items():
-                if key not in _MODULE_FIELDS and isinstance(child, (torch.Tensor, list, tuple)):
+                if key not in _MODULE_FIELDS and isinstance(
+                    child, (torch.Tensor, list, tuple, dict)
+                ):
                     yield _join(path, key), child
     elif isinstance(value, types.MethodType):
         yield "", value.__self__

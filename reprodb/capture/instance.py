@@ -13,6 +13,14 @@ from reprodb.capture import tensors
 from reprodb.capture.flatten import flatten
 from reprodb.capture.holdings import Holdings
 from reprodb.case import Case
+from reprodb.errors import CaseError
+
+_ADVICE = {
+    "positional argument": "A tuple or list of inputs is spread over the model's arguments, and a "
+    "mapping over its keywords. To pass one whole, wrap it: (inputs,).",
+    "leaf Variable that requires grad": "If the model writes to its input, pass it a copy: "
+    "lambda x: model(x.clone()).",
+}
 
 
 class Instance(contextlib.ExitStack):
@@ -53,7 +61,13 @@ class Instance(contextlib.ExitStack):
         return found
 
     def forward(self) -> Any:
-        return self.case.model(*self.args, **self.kwargs)
+        try:
+            return self.case.model(*self.args, **self.kwargs)
+        except (TypeError, RuntimeError) as error:
+            for symptom, advice in _ADVICE.items():
+                if symptom in str(error):
+                    raise CaseError(f"The case raised {error!r}. {advice}") from error
+            raise
 
     def set_aside_gradients(self, leaves: Iterable[torch.Tensor]) -> None:
         for leaf in leaves:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import importlib.machinery
 import importlib.util
@@ -10,9 +11,10 @@ import os
 import sys
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, Callable
+from typing import Any, Callable, Iterator
 
 from reprodb.capture import switches
+from reprodb.capture.witness.constants import patched
 from reprodb.errors import CaseError, suggest
 from reprodb.records import split_target
 
@@ -33,6 +35,7 @@ class Loader:
         self.executed_before: set[str] = set()
         self._folders = {os.path.join(self.root, "")}
         self._modules: list[str] = []
+        self.tainted = False  # a package that cannot be imported again changed torch's settings
         if isolated:
             self._bypass_bytecode()
 
@@ -63,7 +66,8 @@ class Loader:
         """The functions that a target names."""
         where, name = split_target(target)
         switches.seed(0)
-        module = self._import(where)
+        with self.watching_imports():
+            module = self._import(where)
         public = {k: v for k, v in vars(module).items() if _is_case(module, k, v)}
         if not name:
             if not public:
@@ -84,9 +88,9 @@ class Loader:
 
     def _import(self, where: str) -> ModuleType:
         _prefer(self.root)
+        if (self.root / "src").is_dir():
+            sys.path.append(str(self.root / "src"))
         if not where.lower().endswith(".py"):
-            if (self.root / "src").is_dir():
-                sys.path.append(str(self.root / "src"))
             return importlib.import_module(where)
         path = (self.root / where).resolve()
         if not path.is_file():
@@ -110,6 +114,23 @@ class Loader:
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         loader.exec_module(module)
         return module
+
+    @contextlib.contextmanager
+    def watching_imports(self) -> Iterator[None]:
+        """Notice an installed package that changes a setting, or draws numbers, as it loads."""
+        loader_class = importlib.machinery.SourceFileLoader
+        execute = loader_class.exec_module
+
+        def exec_module(loader: Any, module: ModuleType) -> None:
+            if self.owns(loader.path):
+                return execute(loader, module)
+            before = switches.read(), switches.draws_so_far()
+            with patched(loader_class, "exec_module", execute):  # one look covers what it imports
+                execute(loader, module)
+            self.tainted |= (switches.read(), switches.draws_so_far()) != before
+
+        with patched(loader_class, "exec_module", exec_module if self.isolated else execute):
+            yield
 
     def _bypass_bytecode(self) -> None:
         """Compile project files from their text, and note each one.

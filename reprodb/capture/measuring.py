@@ -117,6 +117,9 @@ class Measurer:
             del results
             results, _ = runs.witness(self.subject, observer, adopt=False, device=device)
             results = self._with_unmasked(results)
+            self._measure_floors(
+                results
+            )  # of those that adopting made NaN, as sqrt's gradient at 0
         self._keep_witness("witness", results)
         own = [n for n in results if n.startswith(("output", "grad.")) and UNMASKED not in n]
         self.facts.witness_layout = digest({n: list(results[n].shape) for n in own})[:16]
@@ -124,7 +127,7 @@ class Measurer:
     def _measure_floors(self, witness: Mapping[str, torch.Tensor]) -> None:
         for name, fingerprint in self._fingerprints.items():
             native, other = self._native[name], witness.get(name)
-            if other is None or not _comparable(native, other):
+            if fingerprint.floor is not None or other is None or not _comparable(native, other):
                 continue
             if not dtypes.is_float(fingerprint.dtype):
                 differing = tensors.to_numpy(native) != tensors.to_numpy(other)

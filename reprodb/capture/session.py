@@ -85,7 +85,7 @@ class Session:
         if case is None:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
-        build = (lambda: case) if shared else case
+        build = (lambda: case) if shared else self.loader.watching_imports()(case)
         self.subject = Subject(build, device=device, dtype=dtype, settings=settings, shared=shared)
         self._function = case
         return self._first_run({})
@@ -163,7 +163,7 @@ class Session:
         """Drop the case, and undo what it did to this process."""
         self.subject = self._measurer = self._function = None
         self._record = Record("")
-        if self._clean is not None and not self._clean.restore():
+        if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
             self.spoiled = True
         self._clean = None
         if self.loader.isolated:

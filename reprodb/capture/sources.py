@@ -15,9 +15,11 @@ import sys
 from typing import Iterable, Iterator
 
 from reprodb.capture.loading import Loader
+from reprodb.errors import CaseError
 from reprodb.records import Environment
 
 _RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
+_AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
 
 
 def used_by(
@@ -31,6 +33,10 @@ def used_by(
     packages: Environment = {}
     files, names = [*loader.executed, file], list(modules)
     seen: set[str] = set()
+    namespaces = (
+        [] if loader.isolated else [getattr(m, "__dict__", {}) for m in sys.modules.copy().values()]
+    )
+    specs = {str(space.get("__file__")): space.get("__spec__") for space in namespaces}
     while files or names:
         item = files.pop() if files else names.pop()
         if item in seen or not item:
@@ -41,6 +47,7 @@ def used_by(
                 with open(item, "rb") as stream:
                     text = stream.read().replace(b"\r\n", b"\n").lstrip(b"\xef\xbb\xbf")
                 sources[loader.label(item)] = hashlib.sha256(text).hexdigest()[:16]
+                _require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
                 for level, name in _imports(text, function if item == file else ""):
                     if level:
                         files += _relative(item, level, name)
@@ -55,6 +62,17 @@ def used_by(
         elif top in sys.modules and top not in _RECORDED_ELSEWHERE and _version(top):
             packages[f"package.{top}"] = _version(top)
     return dict(sorted(sources.items())), dict(sorted(packages.items()))
+
+
+def _require_loaded(loader: Loader, file: str, digest: str, spec: object) -> None:
+    """In a notebook, a module goes on running the code that it was imported with."""
+    earlier_spec, earlier = _AS_IMPORTED.get(file, (None, digest))
+    if spec is not None and spec is earlier_spec and digest != earlier:
+        raise CaseError(
+            f"{loader.label(file)} was edited after this process imported it, so the old code "
+            "would run. Reload the module, or start Python again."
+        )
+    _AS_IMPORTED[file] = spec, digest
 
 
 def _top(name: str) -> str:

@@ -206,6 +206,11 @@ def seed(value: int) -> None:
     torch.manual_seed(value)
 
 
+def draws_so_far() -> bytes:
+    """Changes whenever torch or numpy draws from its global generator."""
+    return bytes(torch.get_rng_state().numpy()) + bytes(repr(np.random.get_state()[2]), "ascii")
+
+
 class Snapshot:
     """The process-wide state that a case can change."""
 

@@ -50,7 +50,7 @@ class NoiseModel:
 
     def on_trajectory(self, name: str) -> bool:
         """Whether a tensor comes from many training steps, over which rounding compounds."""
-        return self.record.rules.steps > 1 and name.startswith(("loss", "param.", "buffer."))
+        return self.record.rules.steps > 1 and not name.startswith(("output", "grad."))
 
     def of(self, name: str, fingerprint: Fingerprint) -> Noise:
         # A gradient that is truly zero is all rounding, so it borrows its neighbours' scale.

@@ -13,7 +13,16 @@ from reprodb.compare.decisions import decisions
 from reprodb.compare.results import Comparison, TensorResult, some
 from reprodb.compare.state import StateChanges, state_changes
 from reprodb.compare.tensors import Judge
-from reprodb.records import CHANGED, IDENTICAL, ROUNDING, STALE, Record, Tolerance, same_sources
+from reprodb.records import (
+    CHANGED,
+    ERROR,
+    IDENTICAL,
+    ROUNDING,
+    STALE,
+    Record,
+    Tolerance,
+    same_sources,
+)
 
 _MESSAGES = {
     "structure": "The results have other names, shapes, dtypes or integer values. Look for a "
@@ -84,6 +93,13 @@ def compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance] = ()
                 f"The difference is only rounding, but the case fails on any {decision.kind} flip. "
                 "Choose inputs further from a tie, or pin the environment."
             )
+    uncounted = set(actual.rules.fail_on) - {decision.kind for decision in comparison.decisions}
+    if comparison.passed and uncounted:
+        comparison.verdict = ERROR
+        comparison.message = (
+            f"The case fails on {min(uncounted)} flips, but the golden holds nothing to count them "
+            "by. Check that the case has such outputs or gradients, and record it again."
+        )
     comparison.notes = _notes(judge, comparison, state)
     return comparison
 
@@ -95,7 +111,8 @@ def _stale(golden: Record, actual: Record, names: list[str]) -> Comparison:
     elif golden.environment.get("torch") != actual.environment.get("torch"):
         if same_sources(golden, actual):
             message += (
-                " They could not be replayed: they were too large to keep, or are not random."
+                " They were not replayed: they are too large to keep, are not random draws of "
+                "the same distribution, or another package changed along with torch."
             )
         else:
             message += " Torch and the source both changed, so either may be the cause."
@@ -213,8 +230,16 @@ def _notes(judge: Judge, comparison: Comparison, state: StateChanges) -> list[st
         jumped = [r.name for r in comparison.tensors if (r.difference or 0) > 1e-4]
         if jumped:
             notes.append(f"A ReLU, pooling or top-k tie fell the other way, moving {some(jumped)}.")
+    gone, new = (
+        sorted(record.tensors[r.name].sha256 for r in comparison.tensors if r.detail == detail)
+        for record, detail in ((judge.golden, "vanished"), (judge.actual, "appeared"))
+    )
+    if gone and gone == new:
+        notes.append("The tensors that appeared have the bits of those that vanished: a rename.")
+    if judge.new.facts.dropout != judge.old.facts.dropout:
+        notes.append(f"Dropout is now {'on' if judge.new.facts.dropout else 'off'}: check .eval().")
     if state.rounded:
-        notes.append(f"Built with other last bits, which was allowed for: {some(state.rounded)}.")
+        notes.append(f"These were built with other last bits: {some(state.rounded)}.")
     if state.constants and not comparison.passed:
         notes.append(f"Tensors that the model holds changed too: {some(state.constants)}.")
     if False in (judge.old.facts.repeats, judge.new.facts.repeats):

@@ -58,7 +58,7 @@ def state_changes(golden: Record, actual: Record) -> StateChanges:
     return found
 
 
-def within_rounding(golden: Stored, actual: Stored) -> bool:
+def within_rounding(golden: Stored, actual: Stored, slack: float = 1) -> bool:
     """Whether two builds differ only as float32 arithmetic on another machine would make them."""
     old, new = golden.fingerprint, actual.fingerprint
     if not dtypes.is_float(old.dtype) or old.nonfinite != new.nonfinite:
@@ -83,7 +83,7 @@ def within_rounding(golden: Stored, actual: Stored) -> bool:
         sizes, gaps = np.abs(before[moved]), np.abs(after[moved] - before[moved])
     ordinary = np.abs(before[np.abs(before) < 8192])
     typical = float(np.median(ordinary)) if ordinary.size else 0.0
-    steps = epsilon * np.maximum(sizes, typical)
+    steps = slack * epsilon * np.maximum(sizes, typical)
     allowed_gaps = _AT_WORST * steps
     if dtypes.epsilon(old.dtype) <= _EPSILON:
         if not (gaps <= allowed_gaps).all():

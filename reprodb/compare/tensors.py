@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 import math
 import sys
 from collections.abc import Sequence
@@ -104,6 +103,8 @@ class Judge:
     ) -> TensorResult:
         if not old or not new:
             result.detail = "vanished" if old else "appeared"
+            if result.name.startswith(("input", "constant.")):  # as when `inplace` is switched
+                return _decided(result, "exact", None)
         elif old.dtype != new.dtype:
             result.detail = f"dtype {old.dtype} -> {new.dtype}"
             return _decided(result, "exact", "structure")
@@ -153,7 +154,7 @@ class Judge:
             blame = "math" if witness.failed else "precision"
         plain = name.removesuffix(UNMASKED)
         for own in self._tolerances:
-            if own.pattern == plain or fnmatch.fnmatchcase(plain, own.pattern):
+            if own.matches(plain):
                 return [_Test("tolerance", blame, moved, _allowance(own, old), estimated)]
         if witness is not None and self.old.on_trajectory(name):
             return [witness]

@@ -16,6 +16,7 @@ from reprodb.workflows.outcome import Outcome, Report
 _DETAILED_CASES = 3  # further failures get one line each
 _LISTED_PASSES = 12
 _WORST_TENSORS = 5
+_NAMED_IN_COMMAND = 8
 
 
 def render(report: Report, flags: Sequence[str] = (), verbose: bool = False) -> str:
@@ -176,19 +177,18 @@ def next_steps(report: Report, flags: Sequence[str]) -> list[str]:
     failing = [o for o in report.outcomes if o.exit_code == 1 and o.actual]
     by_target = [o for o in failing if o.actual and o.actual.origin == "target" and o.target]
     if by_target:
-        names = [outcome.name for outcome in by_target]
-        if len(names) == 1 and "@" not in names[0]:
-            names = [by_target[0].target]  # a bare name would accept its dtype variants too
-        elif len(names) > 5:
-            names = []
-        own = [
-            flag
-            for flag in flags
-            if not split_variant(by_target[0].name)[1] or "--dtype" not in flag
-        ]
+        # A bare name would cover the case's dtype variants too.
+        names = [o.name if split_variant(o.name)[1] else o.target for o in by_target]
+        if len(names) <= _NAMED_IN_COMMAND:
+            flags = [flag for flag in flags if not flag.startswith("--dtype")]
+        else:
+            names = []  # those that pass are left as they are
         accept = [] if all(outcome.verdict == ROUNDING for outcome in by_target) else ["--accept"]
-        command = shlex.join(["reprodb", "record", *names, *accept, *own])
-        return ["", f"If this is intended: {text.safe(command)}"]
+        command = shlex.join(["reprodb", "record", *names, *accept, *flags])
+        lines = ["", f"If this is intended: {text.safe(command)}"]
+        if accept and all(o.environment_changes and not o.source_changes for o in by_target):
+            lines.append("Add --here to admit it for this environment alone.")
+        return lines
     if any(o.action not in (None, "unchanged", "refused") for o in report.outcomes):
         return ["", "Commit the golden folder; `reprodb check` compares against it."]
     return []

@@ -7,7 +7,7 @@ import os
 import uuid
 from pathlib import Path
 
-from reprodb.errors import StoreError
+from reprodb.errors import StoreError, Unreadable
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -27,9 +27,9 @@ def read(path: Path, limit: int) -> bytes:
             raise damaged(path, f"it is over the limit of {limit:,} bytes")
         content = path.read_bytes()
     except OSError as error:
-        raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
+        raise Unreadable(f"Cannot read {path}: {error.strerror}.") from None
     if content.startswith(_LFS_POINTER):
-        raise StoreError(
+        raise Unreadable(
             f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`, or set `lfs: true` "
             "on actions/checkout."
         )

@@ -16,6 +16,9 @@ from reprodb.records import Fact, Record, digest
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
+# Hosted runners change these from day to day, which must not void a difference accepted --here.
+_INCIDENTAL = frozenset(["cpu", "driver", "libc", "numpy", "python"])
+
 
 @dataclass
 class Lineage:
@@ -40,7 +43,12 @@ class Lineage:
         """The golden for an environment, and why. Results have no say in it."""
         if exact := self.exact(environment):
             return exact, "same environment"
-        general = [golden for golden in self.goldens if golden.role != "exception"]
+        general = [
+            golden
+            for golden in self.goldens
+            if golden.role != "exception"
+            or environments.changes(golden.environment, environment).keys() <= _INCIDENTAL
+        ]
         nearest = min(
             general or self.baselines,
             key=lambda g: (environments.distance(environment, g.environment), g.id),
@@ -72,10 +80,14 @@ def read(project: Project, case: str) -> Lineage:
     superseded = {name for record in lineage.records for name in record.supersedes}
     past = {name for record in lineage.records for name in record.past_baselines}
     lineage.damaged = {k: v for k, v in lineage.damaged.items() if k not in superseded & past}
-    lineage.baselines = [r for r in lineage.records if r.role == "baseline" and r.id not in past]
+    accepted: dict[str, Record] = {}
+    for record in sorted(lineage.records, key=lambda r: r.id in superseded):
+        if record.role == "baseline" and record.acceptance not in past:
+            accepted.setdefault(record.acceptance, record)
+    lineage.baselines = list(accepted.values())
     standing = [r for r in lineage.records if r.kind == "golden" and r.id not in superseded]
     if not lineage.baselines:
-        lost = {record.baseline for record in standing} - past - set(by_id)
+        lost = {record.acceptance for record in standing} - past - set(by_id)
         for name in lost:
             message = (
                 f"The baseline {name} of {case} is missing from {store.folder(case)}. Restore it "
@@ -102,12 +114,12 @@ def _settle(project: Project, lineage: Lineage, standing: list[Record]) -> None:
                 f"Two branches accepted different baselines for {lineage.case}: {both}. "
                 "Run `reprodb record --accept` to settle it on the merged code."
             )
-    current = {record.id for record in lineage.baselines}
+    current = {record.acceptance for record in lineage.baselines}
     kept = {name for record in lineage.baselines for name in record.keeps}
     places = set()
     for golden in standing:
         # One that was recorded on another branch has not met this baseline yet.
-        vetted = {golden.id, golden.baseline} & current or golden.id in kept
+        vetted = golden.acceptance in current or golden.id in kept
         place = digest({k: v for k, v in golden.environment.items() if v is not None})
         if place not in places and (vetted or agree(project, store, baseline, golden)):
             places.add(place)

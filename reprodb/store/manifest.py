@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.decoding import decode
-from reprodb.errors import NewerFormat
+from reprodb.errors import Unreadable
 from reprodb.records import FORMAT, Record, digest, plain
 from reprodb.store import files
 
@@ -54,7 +54,7 @@ def parse(path: Path, content: bytes) -> Record:
         if not isinstance(document, dict) or type(document.get("format")) is not int:
             raise ValueError("it is not a reprodb manifest")
         if document["format"] > FORMAT:
-            raise NewerFormat(
+            raise Unreadable(
                 f"{path} has format {document['format']}, and this reprodb reads up to {FORMAT}. "
                 "Upgrade reprodb."
             )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.compare.results import some
-from reprodb.errors import ReprodbError
+from reprodb.config import Project
+from reprodb.errors import ReprodbError, suggest
 from reprodb.records import Record
 from reprodb.store import lineage
 from reprodb.store.folder import Store
@@ -34,6 +35,7 @@ def check_case(
                 outcome = _compare(trial, job, known)
             else:
                 outcome = failure(job.label, problem, job.target)
+            outcome.warnings = unused_tolerances(context.project, trial.record)
             outcome.actual, outcome.bitwise = light(trial.record), bitwise
             if save_to is not None:
                 outcome.saved = _save(context, trial, outcome, save_to)
@@ -44,8 +46,8 @@ def check_case(
 
 def _no_golden(job: Job) -> ReprodbError:
     command = f"reprodb record {job.target}" + (f" --dtype {job.dtype}" if job.dtype else "")
-    how = f"`{command}`" if job.origin == "target" else "it"
-    return ReprodbError(f"{job.label} has no golden. Record {how}, then commit the golden folder.")
+    how = f"Run `{command}`" if job.origin == "target" else "Record it"
+    return ReprodbError(f"{job.label} has no golden. {how}, then commit the golden folder.")
 
 
 def _compare(trial: Trial, job: Job, known: lineage.Lineage) -> Outcome:
@@ -62,6 +64,17 @@ def _compare(trial: Trial, job: Job, known: lineage.Lineage) -> Outcome:
     return Outcome(job.label, comparison, job.target, golden, why)
 
 
+def unused_tolerances(project: Project, record: Record) -> list[str]:
+    """A project-wide pattern may be meant for other cases, but a case's own is a slip."""
+    own = [t for t in project.tolerances(record.case) if t not in project.general]
+    return [
+        f"The tolerance for {tolerance.pattern!r} matches no tensor. "
+        + suggest(tolerance.pattern, record.tensors)
+        for tolerance in (*record.rules.tolerances, *own)
+        if not any(map(tolerance.matches, record.tensors))
+    ]
+
+
 def replay_notes(record: Record) -> list[str]:
     if not record.replayed:
         return []
@@ -73,6 +86,6 @@ def _save(context: Context, trial: Trial, outcome: Outcome, store: Store) -> Rec
     run = trial.complete(like=None if context.full else golden)
     if store.path != context.store.path:
         run = context.store.load(run)
-    baseline = (golden.id if golden.role == "baseline" else golden.baseline) if golden else ""
+    baseline = golden.acceptance if golden else ""
     run = dataclasses.replace(run, kind="run", verdict=outcome.verdict, baseline=baseline)
     return light(store.save(run))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import functools
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from reprodb.config import Project
 from reprodb.errors import CaseError, ReprodbError, suggest
 from reprodb.records import split_target, split_variant
 from reprodb.store import lineage
@@ -45,7 +48,7 @@ def discover(context: Context, targets: Iterable[str]) -> Plan:
         for function in functions:
             name, first = function["name"], seen.setdefault(function["name"], function)
             if first is function:
-                plan.jobs.append(Job(name, function["target"]))
+                plan.jobs.append(Job(name, function["target"], named=bool(split_target(target)[1])))
             elif first["file"] != function["file"]:
                 plan.jobs = [job for job in plan.jobs if job.name != name]
                 plan.failures.append(
@@ -73,52 +76,102 @@ def _recorded(context: Context) -> list[Job]:
     return jobs
 
 
-def _is_target(word: str) -> bool:
-    return "::" not in word and (":" in word or word.lower().endswith(".py"))
+class _Catalogue:
+    """The recorded and the configured cases, from which each word of a command selects."""
+
+    def __init__(self, context: Context, dtype: str | None, recording: bool) -> None:
+        self._context, self._dtype, self._recording = context, dtype, recording
+        self.recorded: dict[str, list[Job]] = {}
+        for job in _recorded(context):
+            self.recorded.setdefault(job.name, []).append(job)
+
+    @functools.cached_property
+    def _configured(self) -> Plan:
+        return discover(self._context, self._context.project.targets)
+
+    def _variants(self, job: Job) -> list[Job]:
+        kinds = [self._dtype] if self._dtype else [v.dtype for v in self.recorded.get(job.name, [])]
+        return [dataclasses.replace(job, dtype=kind) for kind in kinds or [None]]
+
+    def everything(self) -> Plan:
+        failures = self._configured.failures
+        failed = {word for outcome in failures for word in (outcome.name, outcome.target)}
+        known = {name: variants[0] for name, variants in self.recorded.items()}
+        known.update((job.name, job) for job in self._configured.jobs)
+        sound = [j for j in known.values() if not {j.name, split_target(j.target)[0]} & failed]
+        return Plan([each for job in sound for each in self._variants(job)], list(failures))
+
+    def from_targets(self, targets: Iterable[str]) -> Plan:
+        """Recording a target makes the variant asked for; checking it covers those recorded."""
+        found = discover(self._context, map(self._context.project.target, targets))
+        if self._recording:
+            found.jobs = [dataclasses.replace(job, dtype=self._dtype) for job in found.jobs]
+        else:
+            found.jobs = [each for job in found.jobs for each in self._variants(job)]
+        return found
+
+    def is_target(self, word: str) -> bool:
+        if split_variant(word)[0] in self.recorded or "::" in word:
+            return False
+        return ":" in word or word.lower().endswith(".py") or (self._recording and "." in word)
+
+    def named(self, word: str) -> Plan:
+        known, (name, dtype) = self.everything(), split_variant(word)
+        exact = [job for job in known.jobs if job.name == name]
+        if exact and dtype:
+            return Plan([dataclasses.replace(exact[0], dtype=dtype, named=True)])
+        if exact:
+            return Plan([dataclasses.replace(job, named=True) for job in exact])
+        alike = [
+            dataclasses.replace(job, named=False)
+            for job in known.jobs
+            if any(
+                fnmatch.fnmatchcase(text.lower(), word.lower()) for text in (job.name, job.label)
+            )
+        ]
+        if alike or known.failures:  # what could not be loaded may be what was meant
+            return Plan(alike, known.failures)
+        if self._recording and word.isidentifier() and (module := self.from_targets([word])).jobs:
+            return module
+        if os.path.isdir(word):
+            raise ReprodbError(f"{word} is a folder. Name a Python file in it that defines cases.")
+        raise ReprodbError(
+            f"There is no case {word!r}. {suggest(word, {job.label for job in known.jobs})} "
+            "`reprodb list` shows what is recorded."
+        )
 
 
 def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording: bool) -> Plan:
     """`words` are targets, or names or patterns of cases; none means all.
 
-    Without `dtype`, a case stands for each variant of it that has a golden.
+    Without `dtype`, a case's name stands for each variant of it that has a golden.
     """
-    project, recorded = context.project, _recorded(context)
-    labels = {label for job in recorded for label in (job.name, job.label)}
-    typed = [w for w in words if w not in labels and (_is_target(w) or (recording and "." in w))]
-    names = [word for word in words if word not in typed]
-    result = discover(context, map(project.target, typed))
-    wanted = [job.name for job in result.jobs]
-    if names or not typed:
-        configured = discover(context, project.targets)
-        candidates = {job.name: job for job in (*recorded, *configured.jobs)}
-        broken = {outcome.name for outcome in configured.failures}
-        broken |= {j.name for j in recorded if split_target(j.target)[0] in broken}
-        for word in names or ["*"]:
-            matches = _matching(word, [*candidates, *labels, *broken])
-            if not matches and names and not broken:
-                if not (recording and word.isidentifier() and _importable(context, word, result)):
-                    raise ReprodbError(
-                        f"There is no case {word!r}. {suggest(word, [*candidates, *labels])} "
-                        "`reprodb list` shows what is recorded."
-                    )
-                matches = [job.name for job in result.jobs]
-            wanted += matches
-        chosen = (
-            {split_variant(label)[0] for label in wanted} - broken - {j.name for j in result.jobs}
-        )
-        result.jobs += [job for name, job in candidates.items() if name in chosen]
-        if not names or set(wanted) & broken or not wanted:
-            result.failures += configured.failures
-    jobs, result.jobs = result.jobs, []
-    for job in jobs:
-        variants = [known for known in recorded if known.name == job.name]
+    project, catalogue = context.project, _Catalogue(context, dtype, recording)
+    if words:
+        parts = [catalogue.from_targets(filter(catalogue.is_target, words))]
+        parts += [catalogue.named(word) for word in words if not catalogue.is_target(word)]
+    else:
+        parts = [catalogue.everything()]
+        parts[0].failures += _unknown_tables(project, parts[0])
+    result = Plan(failures=list({o.name: o for part in parts for o in part.failures}.values()))
+    for job in {job.label: job for part in parts for job in part.jobs}.values():
+        job.named = job.named and bool(words)
+        problem = None
         if job.origin != "target":
             result.left[job.label] = job.origin
-        elif (clash := _moved_or_clashing(context, job, variants)) is not None:
-            result.failures.append(failure(job.name, clash, job.target))
-        else:
-            kinds = _dtypes(job, variants, wanted, dtype, plain=recording and bool(typed))
-            result.jobs += [dataclasses.replace(job, dtype=kind) for kind in kinds]
+            if job.named:
+                problem = ReprodbError(f"Only the {job.origin} code that recorded it can run it.")
+        elif not job.target:
+            problem = ReprodbError(
+                f"{next(iter(lineage.read(project, job.label).damaged.values()), '')} No other "
+                "record says where the case is, so name its target too: FILE.py:FUNCTION."
+            )
+        elif not (
+            problem := _moved_or_clashing(context, job, catalogue.recorded.get(job.name, []))
+        ):
+            result.jobs.append(job)
+        if problem:
+            result.failures.append(failure(job.label, problem, job.target))
     if not (result.jobs or result.failures or result.left):
         raise ReprodbError(
             f"There are no goldens in {project.golden} and no targets under [tool.reprodb]. "
@@ -127,25 +180,13 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
     return result
 
 
-def _matching(word: str, labels: list[str]) -> list[str]:
-    exact = [label for label in labels if label == word]
-    return exact or [label for label in labels if fnmatch.fnmatchcase(label.lower(), word.lower())]
-
-
-def _importable(context: Context, module: str, into: Plan) -> bool:
-    found = discover(context, [module])
-    into.jobs += found.jobs
-    return bool(found.jobs)
-
-
-def _dtypes(
-    job: Job, variants: list[Job], wanted: list[str], dtype: str | None, plain: bool
-) -> list[str | None]:
-    if dtype or plain:
-        return [dtype]
-    if job.name not in wanted:
-        return [known.dtype for known in variants if known.label in wanted]
-    return [known.dtype for known in variants] or [None]
+def _unknown_tables(project: Project, everything: Plan) -> list[Outcome]:
+    """A tolerance under a misspelt name would silently not apply."""
+    names = {job.name for job in everything.jobs}
+    unknown = [name for name in project.by_case if split_variant(name)[0] not in names]
+    message = "[tool.reprodb.cases] names a case that is neither recorded nor a target. "
+    errors = {name: ReprodbError(message + suggest(name, names)) for name in unknown}
+    return [] if everything.failures else [failure(name, error) for name, error in errors.items()]
 
 
 def _moved_or_clashing(context: Context, job: Job, variants: list[Job]) -> ReprodbError | None:

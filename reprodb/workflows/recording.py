@@ -8,11 +8,11 @@ from reprodb.compare import Comparison, identical
 from reprodb.compare.noise import NoiseModel
 from reprodb.compare.results import some
 from reprodb.config import Project
-from reprodb.errors import ReprodbError, StoreError
+from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.records import CHANGED, IDENTICAL, Record
 from reprodb.store import lineage
 from reprodb.store.lineage import Lineage
-from reprodb.workflows.checking import replay_notes
+from reprodb.workflows.checking import replay_notes, unused_tolerances
 from reprodb.workflows.outcome import Outcome, failure
 from reprodb.workflows.trial import Context, Job, Trial, light
 
@@ -36,6 +36,9 @@ def sound_lineage(project: Project, case: str, replacing: bool) -> Lineage:
             known.store.check_data(golden)
         except StoreError as error:
             known.damaged[golden.id] = error
+    for problem in known.damaged.values():
+        if isinstance(problem, Unreadable):
+            raise problem
     if not replacing:
         known.require_sound()
     return known
@@ -58,13 +61,17 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     current = known.exact(trial.record.environment)
     if current is not None and current.id in known.damaged:
         current = None
+    # Accepting a whole suite must not promote a difference that was admitted for here alone.
+    here = here or (not job.named and _admitted(known, trial.record))
     role = role_of(known, comparison, trial.record, accept=accept, here=here)
     if role is None:
         outcome.action = "refused"
         return outcome
-    record = trial.complete(like=None if context.full else current)
+    lacked_witness = current and current.measurement and current.measurement.witness_problem
+    record = trial.complete(like=None if context.full or accept or lacked_witness else current)
     install(context.project, known, record, role, outcome)
     outcome.warnings = _warnings(outcome.saved or record, known)
+    outcome.warnings += unused_tolerances(context.project, record)
     return outcome
 
 
@@ -74,13 +81,18 @@ def role_of(
     """What `record` would be, given its comparison with the baseline. None if it is refused."""
     if not known.baselines or known.damaged or known.conflict:
         return "baseline"
-    if accept and not here and comparison.verdict != IDENTICAL:
-        return "baseline"
-    if comparison.passed:
+    if comparison.passed:  # rounding never moves the baseline, or small steps could carry it away
         return "follower"
-    current = known.exact(record.environment)
-    admitted = current is not None and current.role == "exception" and identical(current, record)
-    return "exception" if accept or admitted else None
+    if accept and not here:
+        return "baseline"
+    return "exception" if accept or _admitted(known, record) else None
+
+
+def _admitted(known: Lineage, record: Record) -> bool:
+    if not known.baselines:
+        return False
+    golden = known.choose(record.environment)[0]
+    return golden.role == "exception" and identical(golden, record)
 
 
 def install(project: Project, known: Lineage, record: Record, role: str, outcome: Outcome) -> None:
@@ -105,16 +117,18 @@ def install(project: Project, known: Lineage, record: Record, role: str, outcome
             and lineage.agree(project, store, record, golden)
         )
         supersedes.update({old.id for old in known.records} - set(record.keeps), known.damaged)
-        past.update((old.id for old in known.baselines), known.damaged)
+        for old in known.records:
+            if old.role == "baseline":
+                past.update((old.id, old.acceptance))
+        past.update(known.damaged)
         outcome.retired = [g.id for g in known.goldens if g.id in supersedes and g is not current]
         outcome.action = "accepted" if known.baselines or known.damaged else "created"
     elif current is not None and current is known.baselines[0] and identical(current, record):
-        # The same results from edited code: it takes over, and whatever stood still stands.
-        record.role, outcome.action = "baseline", "updated"
-        record.keeps = sorted(golden.id for golden in known.goldens if golden is not current)
-        past.update(old.id for old in known.baselines)
+        # The same results from edited code: the baseline is refreshed, and nothing is accepted.
+        record.role, record.baseline, record.keeps = "baseline", current.acceptance, current.keeps
+        outcome.action = "updated"
     else:
-        record.baseline = known.baselines[0].id
+        record.baseline = known.baselines[0].acceptance
         outcome.action = "accepted" if role == "exception" else "updated" if current else "added"
     record.supersedes, record.past_baselines = sorted(supersedes), sorted(past)
     outcome.saved = light(store.save(record))
@@ -158,8 +172,15 @@ def _warnings(record: Record, known: Lineage) -> list[str]:
     if far := noise.far_tensors():
         warnings.append(
             f"Far from the float64 witness: {some(far)}. This golden may hold a kernel bug, or the "
-            "model does something that float64 cannot follow. Per-dtype tolerances will apply."
+            "model does something that float64 cannot follow. Per-dtype tolerances will apply, "
+            "which miss small bugs. Look for code that branches on dtype, or try another release."
         )
+    counted = (
+        {key.partition("/")[0].rstrip("s") for key in record.data.arrays} if record.data else ()
+    )
+    for kind in record.rules.fail_on:
+        if kind not in counted:
+            warnings.append(f"The case fails on {kind} flips, but has no tensor to count them in.")
     if nonfinite := [name for name, fingerprint in record.tensors.items() if fingerprint.nan]:
         warnings.append(f"There are NaNs in {some(nonfinite)}.")
     if (

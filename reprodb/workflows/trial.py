@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from reprodb import __version__, git
-from reprodb.compare import Comparison, compare, difference, identical
+from reprodb.compare import Comparison, compare, identical
 from reprodb.compare.noise import NoiseModel
-from reprodb.compare.state import differing, within_rounding
+from reprodb.compare.replay import replayable
+from reprodb.compare.state import differing
 from reprodb.config import Project
 from reprodb.errors import WorkerDied
-from reprodb.records import STALE, Fact, Record, same_sources, variant
+from reprodb.records import STALE, Fact, Record, variant
 from reprodb.runner import Runner
 from reprodb.store.folder import Store
 
@@ -30,6 +31,7 @@ class Job:
     name: str
     target: str
     dtype: str | None = None
+    named: bool = field(default=True, kw_only=True)  # asked for by name, not as one of many
     origin: str = "target"
     case: Any = None
     place: tuple[str, int] | None = None  # file and line, where `case` cannot tell
@@ -104,21 +106,10 @@ class Trial:
         golden = self._context.store.load(golden)
         kept = [name for name in names if golden.array("state", name) is not None]
         built = self._runner.record("built_state", whole=kept)
-        vouched = {
-            (name, own, other.state[name].sha256)
-            for other in (golden, *others)
-            for name, own in other.replayed.items()
-        }
-        safe = {
-            name
-            for name in kept
-            if (name, built.state[name].sha256, golden.state[name].sha256) in vouched
-            or within_rounding(difference.state(golden, name), difference.state(built, name))
-        }
-        upgraded = golden.environment.get("torch") != self.record.environment.get("torch")
-        if len(safe) < len(kept) and upgraded and same_sources(golden, self.record):
-            safe.update(self._runner.call("drawn_state", target=self._job.target))
-        self._replayed = {name: golden.array("state", name) for name in kept if name in safe}
+        built.environment, built.sources = self.record.environment, self.record.sources
+        drawn = functools.partial(self._runner.call, "drawn_state", target=self._job.target)
+        safe = replayable(golden, built, others, drawn)
+        self._replayed = {name: golden.array("state", name) for name in safe}
         if self._replayed:
             self._ask("replay", arrays=self._replayed)
 
@@ -174,8 +165,8 @@ class Trial:
     def complete(self, like: Record | None = None) -> Record:
         """The record to store. With the bits of `like`, it shares that one's measurements."""
         project = self._context.project
-        if like is not None and identical(like, self.record) and like.measurement:
-            own = self.record
+        own = self.record
+        if like and like.measurement and like.rules == own.rules and identical(like, own):
             record = dataclasses.replace(
                 own,
                 state=like.state,

@@ -44,7 +44,10 @@ def find_record(project: Project, word: str) -> Record:
         raise problem
     if known.baselines:
         return known.baselines[0]
-    return max(store.records(known.case), key=lambda record: record.provenance.time)
+    latest = max(store.records(known.case), key=lambda r: r.provenance.time, default=None)
+    if latest is None:
+        raise ReprodbError(f"{known.case} was renamed. `reprodb list` shows what is recorded.")
+    return latest
 
 
 @dataclass
@@ -96,7 +99,10 @@ def forget(project: Project, word: str, renamed_to: str | None = None) -> list[s
     for known in lineages:
         known.require_sound()
         new = variant(split_target(renamed_to)[1] or renamed_to, split_variant(known.case)[1])
-        if not renamed_to.strip() or store.case_of(store.folder(new)) is not None:
+        # Copies left by an interrupted rename do not count, so that it can be run again.
+        ours = {(record.bits, record.provenance.time) for record in store.records(known.case)}
+        taken = any((r.bits, r.provenance.time) not in ours for r in store.records(new))
+        if not renamed_to.strip() or new == known.case or taken:
             raise ReprodbError(
                 f"Cannot rename to {new!r}: it is taken or empty. Choose another name."
             )
@@ -149,11 +155,15 @@ def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
             ids[old_id] = store.save(renamed).id
         return ids.get(old_id, old_id)
 
+    for path in store.manifests(store.folder(case)):
+        if path.name.startswith("retirement-"):  # from when the case last had this name
+            path.unlink()
     for record in sorted(records.values(), key=lambda record: len(record.supersedes)):
         copied(record.id)
+    _retire(known)  # so that a branch which still records the old name does not revive it
     data = {store.data_path(known.case, record.data) for record in records.values() if record.data}
     for path in (*paths, *data):
         path.unlink()
-    for empty in (folder / "runs", folder / "data", folder):
+    for empty in (folder / "runs", folder / "data"):
         if empty.is_dir() and not any(empty.iterdir()):
             empty.rmdir()

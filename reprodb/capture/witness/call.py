@@ -17,6 +17,10 @@ class Call(NamedTuple):
         """The same for an operator and its in-place form."""
         return str(self.func._schema.name).rpartition(":")[2].rstrip("_")
 
+    @property
+    def in_place(self) -> bool:
+        return str(self.func._schema.name).endswith("_")
+
     def run(self) -> Any:
         return self.func(*self.args, **self.kwargs)
 

@@ -34,7 +34,11 @@ def recording(tape: Tape) -> contextlib.ExitStack:
 
 
 def replaying(tape: Tape) -> contextlib.ExitStack:
-    return _asking(lambda key, dtype: tape.take(key) or dtype)
+    stack = _asking(lambda key, dtype: tape.take(key) or dtype)
+    # nn.TransformerEncoder leaves its fast path under any function mode, and then fills the
+    # padded rows that the native run left as zeros.
+    stack.enter_context(patched(torch.overrides, "has_torch_function", lambda tensors: False))
+    return stack
 
 
 def _asking(native: _NativeDtype) -> contextlib.ExitStack:

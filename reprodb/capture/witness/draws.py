@@ -53,7 +53,8 @@ class Draws:
         result = call.run()
         drawn = result[1] if call.name == "native_dropout" else result
         recorded = self.tape.take((call.name, drawn.shape))
-        if recorded is not None:
+        # Gamma samples vary smoothly with the model's results, whose rounding they would carry.
+        if recorded is not None and call.name not in ("_sample_dirichlet", "_standard_gamma"):
             drawn.copy_(recorded)
             if call.name == "native_dropout" and call.argument("train") is not False:
                 kept = 1 - call.argument("p")
@@ -62,8 +63,7 @@ class Draws:
 
 
 def _has_tensor_parameters(call: Call) -> bool:
-    in_place = str(call.func._schema.name).endswith("_")
-    first_is_a_shape = in_place or call.name.endswith(("_like", "dropout"))
+    first_is_a_shape = call.in_place or call.name.endswith(("_like", "dropout"))
     return any(isinstance(value, torch.Tensor) for value in call.args[first_is_a_shape:])
 
 

@@ -19,6 +19,7 @@ _STEPS = frozenset(
     """bucketize ceil eq floor floor_divide ge gt heaviside le lt ne round searchsorted sgn sign
     signbit trunc _to_copy""".split()
 )
+_ROUNDINGS = frozenset("ceil floor round trunc _to_copy".split())
 _ORDERINGS = frozenset(["topk", "sort"])
 _SELECTIONS = frozenset("argmax argmin kthvalue max median min nanmedian".split())
 _POOLS = {
@@ -90,6 +91,12 @@ def record(tape: Tape, call: Call) -> Any:
 
 def decide_freely(call: Call) -> Any:
     """Run, breaking exact ties by position, where releases and devices each have their way."""
+    if call.name in _ROUNDINGS and call.args[0].dtype == torch.float64:
+        # x / x.max() * 127 lands on either side of 127 in float64 too.
+        values = call.args[0]
+        nearest = (2 * values).round() / 2
+        snapped = torch.where((values - nearest).abs() < 1e-11 * values.abs(), nearest, values)
+        return call.replacing(0, values.copy_(snapped) if call.in_place else snapped).run()
     if call.name not in _ORDERINGS:
         return call.run()
     dim, descending = call.argument("dim"), call.argument("largest") or call.argument("descending")
@@ -145,7 +152,7 @@ class Adopter:
         crossed &= self._close(ours, native, ours)
         self._note(crossed, ours - native)
         values = torch.where(crossed, native, ours)
-        if str(call.func._schema.name).endswith("_"):
+        if call.in_place:
             values = ours.copy_(values)
         return call.replacing(index, values).run()
 
@@ -155,7 +162,7 @@ class Adopter:
             for ours, theirs in zip(call.args, operands)
             if theirs is not None and is_real(ours) and ours.shape == theirs.shape
         ]
-        result = call.run()
+        result = decide_freely(call)
         if result.shape != native.shape:
             return result
         target, native = result, native.to(result)
