@@ -163,7 +163,7 @@ def test_a_parameter_reached_indirectly_still_has_its_gradient_recorded(recorded
         (nn.Embedding(9, 4, sparse=True), lambda: torch.tensor([1, 1]), ["output", "grad.weight"]),
         (lambda x: torch.quantize_per_tensor(x, 0.1, 0, torch.qint8), lambda: torch.randn(9), None),
         (lambda x: torch.nested.nested_tensor([x, x[:2]]), lambda: torch.randn(3), None),
-        (lambda x: x.add_(1), lambda: torch.randn(3), ["output"]),
+        (lambda x: x.add_(1), lambda: torch.randn(3), ["output", "input.0"]),
         (lambda x: x.numpy() * 2, lambda: torch.randn(3), ["output"]),
     ],
 )

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import BUG, MODEL, Project
+from conftest import BUG, MODEL, REPOSITORY, Project
 
 from reprodb.cli import COMMANDS
 
@@ -44,6 +44,13 @@ def test_the_json_interface(changed):
     output = case["tensors"][0]
     assert output["name"] == "output" and output["error"] > output["allowance"]
     assert len(output["worst_index"]) == 2 and output["ulps"] > 1 and not output["estimated"]
+
+
+def test_every_json_key_is_documented(changed):
+    manual = (REPOSITORY / "docs/commands.md").read_text()
+    (case,) = changed.result["cases"]
+    parts = changed.result, case, case["golden"], case["tensors"][0], case["decisions"][0]
+    assert [key for part in parts for key in part if f"`{key}`" not in manual] == []
 
 
 def test_the_report_fits_a_screen_and_is_plain_in_a_pipe(changed):
@@ -171,8 +178,7 @@ def test_a_module_that_can_be_imported_only_once_still_serves_every_case(project
         "cases.py",
         """
         import torch
-        torch.library.define("once::op", "(Tensor x) -> Tensor", lib=torch.__dict__.setdefault(
-            "_once", torch.library.Library("once", "FRAGMENT")))
+        torch.library.define("once::op", "(Tensor x) -> Tensor")
         def one(): return torch.sin, torch.ones(3)
         """,
     )
