@@ -73,7 +73,7 @@ def record(
     """
     if here and not accept:
         raise ReprodbError("here=True needs accept=True.")
-    context, job = prepare(case, name, golden, device, dtype)
+    context, job = prepare(config.load(golden), case, name, device, dtype)
     context.full = full
     return Result(record_case(context, job, accept=accept, here=here))
 
@@ -89,16 +89,15 @@ def check(
     save: bool = False,
 ) -> Result:
     """Compare a case with its golden, as `reprodb check` does: `assert reprodb.check(case)`."""
-    context, job = prepare(case, name, golden, device, dtype)
+    context, job = prepare(config.load(golden), case, name, device, dtype)
     return Result(
         check_case(context, job, bitwise=bitwise, save_to=context.store if save else None)
     )
 
 
 def prepare(
-    case: Any, name: str | None, golden: str | os.PathLike[str] | None, device: Any, dtype: Any
+    project: config.Project, case: Any, name: str | None, device: Any, dtype: Any
 ) -> tuple[Context, Job]:
-    project = config.load(golden)
     dtype = str(dtype).removeprefix("torch.") if dtype else None
     if dtype not in (None, *FLOAT_VARIANTS):
         raise ReprodbError(f"dtype must be one of {', '.join(FLOAT_VARIANTS)}, not {dtype}.")

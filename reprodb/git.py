@@ -1,10 +1,31 @@
-"""Asking git where a project stands."""
+"""Asking git where a project stands, and reading commits without checking them out."""
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
+import re
 import subprocess
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+
+from reprodb.errors import ReprodbError
+
+_SECONDS = 900
+_BATCH_BYTES = 2**26
+_CREDENTIALS = re.compile(r"://[^/\s]*@")
+_LOCATING = ("GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
+_HOSTED = re.compile(
+    r"(?:(?:https?|ssh|git)://)?(?:[^@/]+@)?(?P<host>\w[\w.-]+)(?::\d+)?[:/]"
+    r"(?P<name>[\w.-]+/[\w.-]+?)(?:\.git)?/?"
+)
+
+
+class GitError(ReprodbError):
+    """A git command failed."""
 
 
 def head(root: Path, golden: Path) -> tuple[str | None, bool]:
@@ -22,3 +43,113 @@ def head(root: Path, golden: Path) -> tuple[str | None, bool]:
     lines = done.stdout.decode(errors="replace").splitlines()
     commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid")), None)
     return None if commit == "(initial)" else commit, any(line[0] != "#" for line in lines)
+
+
+def toplevel(folder: Path) -> Path | None:
+    """The root of the work tree that `folder` is in."""
+    found = Repository(folder).ask("rev-parse", "--show-toplevel")
+    return Path(found).resolve() if found else None
+
+
+@dataclass
+class Repository:
+    """Git commands in one folder. `variables` add to the environment; None takes one away."""
+
+    path: Path
+    variables: dict[str, str | None] = field(default_factory=dict, repr=False)
+
+    def run(self, *arguments: str, feed: bytes = b"") -> bytes:
+        merged = {**os.environ, "LC_ALL": "C", **self.variables}
+        try:
+            done = subprocess.run(
+                ["git", *arguments],
+                cwd=self.path,
+                env={name: value for name, value in merged.items() if value is not None},
+                input=feed,
+                capture_output=True,
+                timeout=_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            raise GitError(f"git {arguments[0]} did not finish in {_SECONDS} seconds.") from None
+        except OSError as error:
+            raise GitError(f"Cannot run git: {error.strerror}. Install it.") from None
+        if done.returncode:
+            said = _CREDENTIALS.sub("://", done.stderr.decode(errors="replace"))
+            lines = [line.strip() for line in said.splitlines() if not line.startswith("hint:")]
+            raise GitError(f"git {arguments[0]} failed: {' '.join(lines)[:500].rstrip('. ')}.")
+        return done.stdout
+
+    def text(self, *arguments: str) -> str:
+        return os.fsdecode(self.run(*arguments)).strip()
+
+    def ask(self, *arguments: str) -> str | None:
+        """The answer to a question that may have none."""
+        try:
+            return self.text(*arguments)
+        except GitError:
+            return None
+
+    def files(self, commit: str, folder: str) -> dict[str, str]:
+        """The plain files under a folder of the repository: path within it -> object id."""
+        prefix = "" if folder == "." else f"{folder}/"
+        limit = ["--", f":(literal){prefix}"] if prefix else []
+        found = {}
+        for entry in self.run("ls-tree", "-r", "-z", "--full-tree", commit, *limit).split(b"\0"):
+            facts, _, path = os.fsdecode(entry).partition("\t")
+            if facts.startswith("100"):
+                found[path.removeprefix(prefix)] = facts.split()[2]
+        return found
+
+    def blobs(self, ids: Sequence[str], limit: int) -> Iterator[bytes | None]:
+        """Each object's content, or None for one over `limit` bytes. Holds a few at a time."""
+        listed = self.run("cat-file", "--batch-check=%(objectsize)", feed=_lines(ids)).splitlines()
+        sizes = [int(line) if line.isdigit() else limit + 1 for line in listed]
+        start = 0
+        while start < len(ids):
+            end, total = start + 1, sizes[start]
+            while end < len(ids) and total + sizes[end] <= _BATCH_BYTES:
+                end, total = end + 1, total + sizes[end]
+            wanted = [ids[index] for index in range(start, end) if sizes[index] <= limit]
+            stream = io.BytesIO(self.run("cat-file", "--batch", feed=_lines(wanted)))
+            for size in sizes[start:end]:
+                if size > limit:
+                    yield None
+                else:
+                    stream.readline()
+                    yield stream.read(size + 1)[:-1]
+            start = end
+
+
+def _lines(words: Sequence[str]) -> bytes:
+    return "".join(f"{word}\n" for word in words).encode()
+
+
+@contextlib.contextmanager
+def scratch(url: str, config: Mapping[str, str] | None = None) -> Iterator[Repository]:
+    """An empty repository with `url` as its origin, which fetches file contents only on demand.
+
+    `config` travels in the environment, so a credential in it is on no disk or command line.
+    """
+    settings = {
+        "remote.origin.url": url,
+        "remote.origin.promisor": "true",
+        "remote.origin.partialclonefilter": "blob:none",
+        "gc.auto": "0",
+        "maintenance.auto": "false",
+        **(config or {}),
+    }
+    variables: dict[str, str | None] = dict.fromkeys(_LOCATING)
+    first = int(os.environ.get("GIT_CONFIG_COUNT") or 0)
+    variables.update(GIT_TERMINAL_PROMPT="0", GIT_CONFIG_COUNT=str(first + len(settings)))
+    for index, (key, value) in enumerate(settings.items(), first):
+        variables.update({f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value})
+    with tempfile.TemporaryDirectory(prefix="reprodb-git-", ignore_cleanup_errors=True) as folder:
+        repository = Repository(Path(folder), {**variables, "GIT_DIR": folder})
+        repository.run("init", "--quiet", "--bare", "--template=")
+        yield repository
+
+
+def hosted_at(url: str) -> tuple[str, str] | None:
+    """The host and OWNER/NAME in a remote's address, whether HTTPS or SSH."""
+    found = _HOSTED.fullmatch(url)
+    return (found["host"].lower(), found["name"]) if found else None

@@ -1,0 +1,1 @@
+"""The GitHub Action. action.yml runs boot.py twice: to check, and then to publish."""

@@ -1,0 +1,63 @@
+"""Running the cases for the Action, and saving every run into the records folder."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from reprodb import config, environments, git
+from reprodb.action.inputs import Inputs
+from reprodb.errors import ReprodbError
+from reprodb.records import split_target
+from reprodb.report import entries, terminal
+from reprodb.report.sheet import Sheet
+from reprodb.runner import Worker
+from reprodb.store.folder import Store
+from reprodb.workflows import jobs
+from reprodb.workflows.checking import check_case
+from reprodb.workflows.outcome import Outcome, Report
+from reprodb.workflows.trial import Context
+
+
+def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
+    """Fill in the sheet, and return the JSON report. The current folder is the project's."""
+    project = config.load(inputs.golden or None)
+    with Worker(project.root, timeout=project.timeout) as worker:
+        context = Context(project, worker, inputs.device or None)
+        plan = jobs.plan(context, inputs.cases, None, recording=False)
+        outcomes = [
+            check_case(context, job, bitwise=inputs.bitwise, save_to=Store(records))
+            for job in plan.jobs
+        ]
+    report = Report([*outcomes, *plan.failures], plan.left)
+    print(click.unstyle(terminal.render(report)), flush=True)
+    sheet.left = list(plan.left)
+    if not report.outcomes:
+        raise ReprodbError(
+            "Every case is left to pytest or Python, so the Action has none to check. Run those "
+            "in a step of their own."
+        )
+    top = git.toplevel(project.root) or Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
+    for outcome in report.outcomes:
+        entry = entries.entry(outcome)
+        entry.fails = outcome.verdict in inputs.fail_on
+        file, entry.line = _place(outcome)
+        path = Path(os.path.normpath(project.root / file))
+        if os.path.isfile(path) and path.is_relative_to(top):
+            entry.file = path.relative_to(top).as_posix()
+        sheet.cases.append(entry)
+        if outcome.actual and not sheet.environment:
+            sheet.environment = environments.label(outcome.actual.environment)
+    return report.to_json()
+
+
+def _place(outcome: Outcome) -> tuple[str, int]:
+    """The case's function or, if that never returned, the project's line that raised."""
+    if record := outcome.actual or outcome.golden:
+        return record.provenance.file, record.provenance.line
+    frames = re.findall(r"^(.+?\.py):(\d{1,9}): ", outcome.details, re.MULTILINE)
+    return (frames[-1][0], int(frames[-1][1])) if frames else (split_target(outcome.target)[0], 1)

@@ -1,0 +1,82 @@
+"""reprodb accept"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import tempfile
+from pathlib import Path
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.errors import ReprodbError
+from reprodb.report import terminal
+from reprodb.workflows import accepting, artifacts
+from reprodb.workflows.outcome import Outcome, Report
+
+
+@click.command("accept")
+@click.argument("source")
+@click.argument("cases", nargs=-1, metavar="[CASE]...")
+@click.option("--dry-run", is_flag=True, help="Show what would change, and write nothing.")
+@click.option("--here", is_flag=True, help="Admit differences for their own environments alone.")
+@click.option("--repo", metavar="OWNER/NAME", help="Whose run it is.  [default: origin's]")
+@click.option("--artifact", metavar="PATTERN", help="Which of the run's.  [default: reprodb*]")
+@options.golden
+@options.verbose
+@options.as_json
+def command(
+    source: str,
+    cases: tuple[str, ...],
+    dry_run: bool,
+    here: bool,
+    repo: str | None,
+    artifact: str | None,
+    golden: str | None,
+    verbose: bool,
+    as_json: bool,
+) -> None:
+    """Make the records of a CI run golden. Needs no torch and no GPU.
+
+    SOURCE is the id of a workflow run, or its artifact as a zip or a folder. Results beyond
+    tolerance become the new baseline; others become the goldens of their environments.
+
+    \b
+    Example:
+      reprodb accept 9876543210 --dry-run
+    """
+    project, path = config.load(golden), Path(source)
+    with tempfile.TemporaryDirectory(prefix="reprodb-artifact-") as temporary:
+        if not path.exists() and re.fullmatch(r"[0-9]{1,20}", source):
+            artifacts.fetch(source, project.root, repo, artifact or "reprodb*", Path(temporary))
+        elif repo or artifact:
+            raise click.UsageError("--repo and --artifact go with a run's id.")
+        elif path.is_file():
+            artifacts.unpack(path, Path(temporary))
+        elif not (source and path.is_dir()):
+            raise ReprodbError(f"There is no {source!r}. Give a run's id, a zip or a folder.")
+        runs = artifacts.read(path if path.is_dir() else Path(temporary))
+        if not runs:
+            raise ReprodbError(
+                f"{source} holds no runs. Give the folder that the Action's `records` output "
+                "names; a case that raised an error leaves no run."
+            )
+        report = Report(accepting.accept(project, runs, cases, here=here, dry_run=dry_run))
+    if as_json:
+        options.echo_json({**report.to_json(), "dry_run": dry_run})
+    else:
+        lines = [line for outcome in report.outcomes for line in _described(outcome, verbose)]
+        steps = ["", "Nothing was written."] if dry_run else terminal.next_steps(report, ())
+        options.echo_lines(lines + steps)
+    raise SystemExit(report.exit_code)
+
+
+def _described(outcome: Outcome, verbose: bool) -> list[str]:
+    """What `record` would say and, where the baseline is overruled, what `check` would."""
+    lines = terminal.case(outcome, verbose)
+    if outcome.action == "accepted" and outcome.golden and not outcome.comparison.passed:
+        found = dataclasses.replace(outcome, action=None, saved=None, retired=[], warnings=[])
+        return [*terminal.case(found, verbose), *lines]
+    return lines

@@ -1,0 +1,46 @@
+"""reprodb init"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.report.text import safe
+from reprodb.workflows import scaffold
+
+
+@click.command("init")
+@click.option(
+    "--action",
+    metavar="OWNER/REPO@COMMIT",
+    help="Where the workflow finds the Action.  [default: where reprodb was installed from]",
+)
+@options.as_json
+def command(action: str | None, as_json: bool) -> None:
+    """Write an example case, its configuration, a GitHub workflow and git attributes.
+
+    Files that exist are kept, and pyproject.toml is only ever added to.
+
+    \b
+    Example:
+      reprodb init && reprodb record
+    """
+    made = scaffold.init(config.load(), action)
+    files = {Path(os.path.relpath(path)).as_posix(): what for path, what in made.files.items()}
+    workflow = list(files)[-1]
+    warnings = []
+    if made.action == scaffold.PLACEHOLDER and files[workflow] == "created":
+        warnings.append(
+            f"This copy of reprodb does not know its GitHub repository. In {workflow}, replace "
+            "OWNER/reprodb@000... with that repository and a commit."
+        )
+    if as_json:
+        listed = [{"path": path, "action": what} for path, what in files.items()]
+        options.echo_json({"files": listed, "warnings": warnings})
+        return
+    lines = [f"{what:9} {safe(path)}" for path, what in files.items()]
+    options.echo_lines([*lines, "", *warnings, "Next: `reprodb record`, then commit and push."])

@@ -1,0 +1,208 @@
+"""The job summary and the pull-request comment, for one job or a whole matrix."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
+from reprodb.report.markup import block, code, prose, table
+from reprodb.report.sheet import WORST_FIRST, Entry, Sheet, count_verdicts, worst_verdict
+from reprodb.report.text import plural
+
+_HEADLINES = {
+    IDENTICAL: "the numbers are identical",
+    ROUNDING: "only rounding differs",
+    CHANGED: "the numbers changed",
+    STALE: "weights or inputs are not the recorded ones",
+    ERROR: "could not compare",
+}
+# Rows of a table and cases in detail, tried in turn until the text fits.
+_SIZES = ((200, 20), (60, 8), (30, 3), (10, 1), (3, 0), (0, 0))
+_COLUMNS = 6  # a wider matrix gets a row for each job
+_CASE_NAME = re.compile(r"\w[\w@.]{0,80}")
+
+
+@dataclass
+class Origin:
+    """The run that is reported on. GitHub says this, so it is trusted."""
+
+    run: str = ""
+    url: str = ""
+    commit: str = ""
+
+
+def render(sheets: Sequence[Sheet], origin: Origin, limit: int) -> str:
+    """At most `limit` bytes. Passing cases are the first to go, and the verdict always stays."""
+    for rows, details in _SIZES:
+        lines = _heading(sheets)
+        if rows:
+            lines += _problems(sheets, rows) + _overview(sheets, rows)
+            lines += _details(sheets, details) + _accepted(sheets, rows, details)
+            lines += _next_steps(sheets, origin)
+        text = "\n".join(lines + _footer(sheets, origin))
+        if len(text.encode()) <= limit:
+            break
+    return text
+
+
+def _icon(verdict: str, fails: bool) -> str:
+    return "❌" if fails else "✅" if verdict in (IDENTICAL, ROUNDING) else "⚠️"
+
+
+def _mark(entry: Entry) -> str:
+    return f"{_icon(entry.verdict, entry.fails)} {prose(entry.verdict, 20)}"
+
+
+def _label(sheet: Sheet) -> str:
+    return code(sheet.name or sheet.environment or sheet.job or "job", 80)
+
+
+def _rank(entry: Entry) -> tuple[bool, int]:
+    known = entry.verdict in WORST_FIRST
+    return not entry.fails, WORST_FIRST.index(entry.verdict) if known else len(WORST_FIRST)
+
+
+def _tally(sheets: Sequence[Sheet]) -> str:
+    counts = count_verdicts(sheets)
+    return ", ".join(f"{counts[word]:,} {word}" for word in WORST_FIRST if counts[word])
+
+
+def _heading(sheets: Sequence[Sheet]) -> list[str]:
+    verdict = worst_verdict(sheets)
+    icon = _icon(verdict, any(sheet.fails for sheet in sheets))
+    title = f"### {icon} reprodb: {_HEADLINES[verdict]}"
+    if any(sheet.accepted for sheet in sheets):
+        title += ", against goldens that this pull request edits"
+    where = f" in {plural(len(sheets), 'job')}"
+    if len(sheets) == 1:
+        places = filter(None, (sheets[0].name, sheets[0].environment))
+        where = "".join(f" · {code(place)}" for place in places)
+    return [title, "", f"**{_tally(sheets)}**{where}", ""]
+
+
+def _problems(sheets: Sequence[Sheet], rows: int) -> list[str]:
+    lines = []
+    for sheet in [sheet for sheet in sheets if sheet.problem][:rows]:
+        where = f" in {_label(sheet)}" if len(sheets) > 1 else ""
+        lines += [f"❌ Not checked{where}: {prose(sheet.problem)}", ""]
+    notes = dict.fromkeys(note for sheet in sheets for note in sheet.notes)
+    return lines + [f"⚠️ {prose(note)}\n" for note in list(notes)[:3]]
+
+
+def _more(count: int, noun: str) -> list[str]:
+    return [f"And {plural(count, f'more {noun}')}, in the JSON report.", ""] * (count > 0)
+
+
+def _overview(sheets: Sequence[Sheet], limit: int) -> list[str]:
+    entries = sorted((entry for sheet in sheets for entry in sheet.cases), key=_rank)
+    noun = "case"
+    if len(sheets) == 1:
+        header = ["case", "verdict", ""]
+        rows = [[code(e.name), _mark(e), prose(e.summary, 200)] for e in entries]
+    elif len(sheets) <= _COLUMNS:
+        header = ["case", *map(_label, sheets)]
+        marks = [{entry.name: _mark(entry) for entry in sheet.cases} for sheet in sheets]
+        names = dict.fromkeys(entry.name for entry in entries)
+        rows = [[code(name), *(found.get(name, "not run") for found in marks)] for name in names]
+    else:
+        header, noun = ["job", "verdicts"], "job"
+        rows = [
+            [_label(sheet), f"{_icon(worst_verdict([sheet]), sheet.fails)} {_tally([sheet])}"]
+            for sheet in sorted(sheets, key=lambda sheet: not sheet.fails)
+        ]
+    return table(header, rows[:limit]) + _more(len(rows) - limit, noun)
+
+
+def _details(sheets: Sequence[Sheet], limit: int) -> list[str]:
+    """Each case once for each verdict that it got, from the first job that got it."""
+    moved: dict[tuple[str, str], list[tuple[Sheet, Entry]]] = {}
+    for sheet in sheets:
+        for entry in sheet.cases:
+            if entry.verdict != IDENTICAL:
+                moved.setdefault((entry.name, entry.verdict), []).append((sheet, entry))
+    lines = []
+    for (sheet, entry), *others in sorted(moved.values(), key=lambda g: _rank(g[0][1]))[:limit]:
+        where = f" in {_label(sheet)}" if len(sheets) > 1 else ""
+        where += f" and {plural(len(others), 'other job')}" if others else ""
+        body = [f"#### {code(entry.name)}: {_mark(entry)}{where}", "", *_body(entry)]
+        lines += (
+            _folded("Rounding in detail", body)
+            if _icon(entry.verdict, entry.fails) == "✅"
+            else body
+        )
+    return lines
+
+
+def _folded(title: str, body: list[str]) -> list[str]:
+    return [f"<details><summary>{title}</summary>", "", *body, "</details>", ""]
+
+
+def _body(entry: Entry) -> list[str]:
+    lines = [f"**Why:** {prose(entry.message)}", ""] if entry.message else []
+    lines += block(entry.printed) if entry.printed else []
+    facts = [f"- **{prose(f'{label}:', 20)}** {prose(fact)}" for label, fact in entry.facts[:8]]
+    lines += [*facts, ""] if facts else []
+    changes = [[code(cell, 80) for cell in change] for change in entry.environment[:10]]
+    lines += table(["environment", "golden", "actual"], changes)
+    header, *rows = entry.tensors[:9] or [[]]
+    cells = [[code(cell, 120) for cell in row[:8]] for row in rows]
+    lines += table([prose(cell, 20) for cell in header[:8]], cells)
+    estimated = any(cell.startswith("~") for row in rows for cell in row[1:])
+    return lines + ["`~` marks an estimate from a sketch.", ""] * estimated
+
+
+def _accepted(sheets: Sequence[Sheet], limit: int, details: int) -> list[str]:
+    unique = {(e.name, e.action, tuple(e.facts[:1])): e for s in sheets for e in s.accepted}
+    entries = sorted(unique.values(), key=_rank)
+    if not entries:
+        return []
+    rows = [
+        [
+            code(entry.name),
+            prose(entry.action, 20),
+            code(entry.facts[0][1]) if entry.facts else "",
+            prose(entry.verdict + (entry.summary and f" ({entry.summary})"), 200),
+        ]
+        for entry in entries[:limit]
+    ]
+    lines = ["#### Accepted in this pull request", ""]
+    lines += table(["case", "change", "environment", "against the base branch"], rows)
+    for entry in [entry for entry in entries if entry.verdict not in ("", IDENTICAL)][:details]:
+        lines += _folded("What moved", [f"Case {code(entry.name)}", "", *_body(entry)])
+    return lines + _more(len(entries) - limit, "golden")
+
+
+def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
+    def troubled(sheet: Sheet) -> list[Entry]:
+        return [entry for entry in sheet.cases if _icon(entry.verdict, entry.fails) != "✅"]
+
+    sheet = next(filter(troubled, sheets), None)
+    if sheet is None:
+        return []
+    entries = [entry for each in sheets for entry in troubled(each)]
+    names = list(dict.fromkeys(entry.name for entry in entries))
+    if len(names) > 5 or not all(map(_CASE_NAME.fullmatch, names)):
+        names = []
+    golden = [f"--golden={sheet.golden}"] if sheet.golden else []
+    device = [f"--device={sheet.device}"] if sheet.device else []
+    enter = f"cd {shlex.quote(f'./{sheet.directory}')}\n" if sheet.directory != "." else ""
+    check = ["reprodb", "check", *names, *golden, *device, *["--bitwise"] * sheet.bitwise]
+    lines = ["**To reproduce**", "", *block(enter + shlex.join(check), "sh")]
+    if any(entry.acceptable for entry in entries):
+        accept = shlex.join(["reprodb", "accept", origin.run or "RUN_ID", *names, *golden])
+        lines += ["**If this is intended,** accept this run's records and commit the goldens:", ""]
+        lines += block(enter + accept, "sh")
+    return lines
+
+
+def _footer(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
+    left = {name for sheet in sheets for name in sheet.left}
+    parts = [
+        f"Commit {code(origin.commit[:8])}" if origin.commit else "",
+        f"[Log and records]({origin.url})" if origin.url else "",
+        f"{plural(len(left), 'case')} left to pytest or Python" if left else "",
+    ]
+    return [" · ".join(filter(None, parts))]

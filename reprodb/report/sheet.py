@@ -1,0 +1,67 @@
+"""One CI job's results as plain text and numbers.
+
+A sheet travels in the job's artifact, so that a job with neither torch nor numpy can report on
+it. One from a fork may say anything: whoever renders it escapes every string.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, VERDICTS
+
+FILE = "reprodb-sheet.json"
+WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
+
+
+@dataclass
+class Entry:
+    """One case, or one golden that a pull request changed."""
+
+    name: str
+    verdict: str
+    fails: bool = False  # whether it fails the job
+    action: str = ""  # what the pull request did to this golden
+    summary: str = ""
+    message: str = ""
+    printed: str = ""
+    facts: list[tuple[str, str]] = field(default_factory=list)
+    environment: list[tuple[str, str, str]] = field(default_factory=list)  # fact, old, new
+    tensors: list[list[str]] = field(default_factory=list)  # a header, then the worst
+    file: str = ""  # from the repository's root
+    line: int = 0
+    acceptable: bool = False  # whether a run was saved
+
+
+@dataclass
+class Sheet:
+    name: str = ""
+    job: str = ""
+    jobs: int = 1  # in its matrix
+    environment: str = ""
+    problem: str = ""  # why nothing was checked
+    directory: str = "."
+    golden: str = ""
+    device: str = ""
+    bitwise: bool = False
+    cases: list[Entry] = field(default_factory=list)
+    left: list[str] = field(default_factory=list)
+    accepted: list[Entry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def fails(self) -> bool:
+        return bool(self.problem) or any(entry.fails for entry in self.cases)
+
+
+def count_verdicts(sheets: Sequence[Sheet]) -> dict[str, int]:
+    """A job that checked nothing counts as one error."""
+    found = [entry.verdict for sheet in sheets for entry in sheet.cases]
+    found += [ERROR for sheet in sheets if sheet.problem]
+    return {word: found.count(word) for word in VERDICTS}
+
+
+def worst_verdict(sheets: Sequence[Sheet]) -> str:
+    found = count_verdicts(sheets)
+    return next((word for word in WORST_FIRST if found[word]), ERROR)

@@ -1,0 +1,166 @@
+"""`accept`: make goldens of runs from another machine, by the rules that `record` follows.
+
+Each case is settled in a copy of its folder first. So a dry run shows exactly what a real one
+does, and a case whose runs disagree with each other is left as it was.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from reprodb import environments
+from reprodb.compare import Comparison, compare
+from reprodb.compare.results import some
+from reprodb.config import Project
+from reprodb.errors import ReprodbError, suggest
+from reprodb.records import CHANGED, IDENTICAL, Record, digest, split_target, split_variant
+from reprodb.store import files, lineage
+from reprodb.store.folder import Store
+from reprodb.workflows import recording
+from reprodb.workflows.outcome import Outcome, failure
+from reprodb.workflows.trial import light
+
+
+def accept(
+    project: Project,
+    runs: Sequence[tuple[Store, Record]],
+    words: Sequence[str] = (),
+    *,
+    here: bool = False,
+    dry_run: bool = False,
+) -> list[Outcome]:
+    """An outcome for each case and environment. Of several runs of one, the latest counts."""
+    latest: dict[str, dict[str, tuple[Store, Record]]] = {}
+    for store, run in sorted(runs, key=lambda pair: (pair[1].provenance.time, pair[1].id)):
+        latest.setdefault(run.case, {})[digest(run.environment)] = store, run
+    outcomes = []
+    for case in _chosen(sorted(latest), words):
+        loaded = [store.load(run) for store, run in latest[case].values()]
+        with tempfile.TemporaryDirectory(prefix="reprodb-accept-") as folder:
+            draft = dataclasses.replace(project, golden=Path(folder))
+            try:
+                _copy(Store(project.golden), Store(draft.golden), case)
+                settled = _settle(draft, case, loaded, here)
+                if not dry_run:
+                    _publish(draft.golden, project.golden, settled)
+                outcomes += settled
+            except ReprodbError as error:
+                message = str(error).replace(folder, str(project.golden))
+                outcomes.append(failure(case, ReprodbError(message)))
+    return outcomes
+
+
+def _chosen(cases: list[str], words: Sequence[str]) -> list[str]:
+    chosen = set() if words else set(cases)
+    for word in words:
+        matches = [case for case in cases if word in (case, split_variant(case)[0])]
+        matches = matches or [c for c in cases if fnmatch.fnmatchcase(c.lower(), word.lower())]
+        if not matches:
+            raise ReprodbError(f"These records have no case {word!r}. {suggest(word, cases)}")
+        chosen.update(matches)
+    return sorted(chosen)
+
+
+def _copy(source: Store, draft: Store, case: str) -> None:
+    known = lineage.read(Project(source.path, source.path), case)
+    data = {source.data_path(case, record.data) for record in known.records if record.data}
+    for path in (*source.manifests(source.folder(case)), *data):
+        if path.is_file():
+            copy = draft.path / path.relative_to(source.path)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, copy)
+
+
+def _publish(draft: Path, golden: Path, outcomes: list[Outcome]) -> None:
+    """Data before manifests, and the baseline before its followers."""
+    written = [o.saved for o in outcomes if o.saved and o.action != "unchanged"]
+    if not written:
+        return
+    store = Store(draft)
+    paths = [path for path in draft.glob(".git*") if not (golden / path.name).exists()]
+    paths += [store.data_path(record.case, record.data) for record in written if record.data]
+    paths += [p for r in written for p in store.folder(r.case).glob(f"golden-{r.id}-*.json")]
+    for path in paths:
+        files.write(golden / path.relative_to(draft), path.read_bytes())
+
+
+def _against(
+    project: Project, known: lineage.Lineage, golden: Record | None, run: Record
+) -> Comparison:
+    if golden is None:
+        return Comparison(CHANGED if known.damaged else IDENTICAL)
+    return compare(known.store.load(golden), run, project.tolerances(run.case))
+
+
+def _admitted(project: Project, known: lineage.Lineage, run: Record) -> bool:
+    """Whether this run's difference from the baseline was accepted with --here before."""
+    current = known.exact(run.environment)
+    if current is None or current.role != "exception" or current.id in known.damaged:
+        return False
+    return _against(project, known, current, run).passed
+
+
+def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list[Outcome]:
+    known = recording.sound_lineage(project, case, replacing=not here)
+    first = recording.usable_baseline(known)
+    home = (first or runs[0]).environment
+
+    def rank(run: Record) -> tuple[object, ...]:
+        agrees = _against(project, known, first, run).passed or _admitted(project, known, run)
+        return agrees, environments.distance(home, run.environment)
+
+    # Only the first may become the baseline: of those that moved, the nearest to the old one.
+    runs = sorted(runs, key=rank)
+    outcomes: list[Outcome] = []
+    for run in runs:
+        if outcomes:
+            known = recording.sound_lineage(project, case, replacing=False)
+        baseline = recording.usable_baseline(known)
+        comparison = _against(project, known, baseline, run)
+        admitted = not comparison.passed and _admitted(project, known, run)
+        # Rounding never moves the baseline, or many small steps could carry it anywhere.
+        forced = not comparison.passed and (here or admitted or not outcomes)
+        role = recording.role_of(known, comparison, run, accept=forced, here=here or admitted)
+        if role is None:
+            one, other = (environments.label(r.environment) for r in (runs[0], run))
+            raise ReprodbError(
+                f"The runs of {case} disagree with each other ({comparison.verdict}): {one} and "
+                f"{other}. Accept one job's artifact alone, or admit the difference with --here."
+            )
+        outcome = Outcome(case, comparison, run.target, baseline, "the baseline", light(run))
+        outcome.warnings = _warnings(project.root, first, run)
+        recording.install(project, known, run, role, outcome)
+        outcomes.append(outcome)
+    renewed = {digest(run.environment) for run in runs}
+    places = {record.id: digest(record.environment) for record in known.records}
+    for outcome in outcomes:
+        outcome.retired = [name for name in outcome.retired if places[name] not in renewed]
+    return outcomes
+
+
+def _warnings(root: Path, baseline: Record | None, run: Record) -> list[str]:
+    warnings = []
+    if edited := [name for name, hashed in run.sources.items() if _hash(root, name) != hashed]:
+        commit = (run.provenance.commit or "unknown")[:8]
+        warnings.append(
+            f"This ran at commit {commit}, and your checkout differs in {some(edited)}."
+        )
+    moved = baseline is not None and baseline.target != run.target
+    if run.origin == "target" and (moved or split_target(run.target)[0] not in run.sources):
+        warnings.append(f"`reprodb check` will import and call {run.target}.")
+    return warnings
+
+
+def _hash(root: Path, name: str) -> str | None:
+    """As the worker hashes a source file."""
+    try:
+        text = files.read(root / name, 2**24)
+    except (ReprodbError, ValueError):
+        return None
+    return hashlib.sha256(text.replace(b"\r\n", b"\n").lstrip(b"\xef\xbb\xbf")).hexdigest()[:16]
