@@ -1,4 +1,4 @@
-"""The Action's use of git: the base branch's goldens, and the history. The checkout is only read."""
+"""The base branch's goldens and the history, through git. The checkout is only read."""
 
 from __future__ import annotations
 

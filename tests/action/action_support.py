@@ -126,10 +126,12 @@ def copy_action(to):
     shutil.copy(REPOSITORY / "action.yml", to)
 
 
+# An empty or stray path must fail the step, not copy whatever it happens to name.
+_INSIDE = '[[ "${FOLDER:?}" == "${SANDBOX:?}"/* ]] || exit 1\nmkdir -p "${ARTIFACTS:?}"\n'
 _STUBS = {
     "setup-python": "true",
-    "upload-artifact": 'mkdir -p "$ARTIFACTS/$NAME" && cp -r "$FOLDER"/* "$ARTIFACTS/$NAME"',
-    "download-artifact": 'cp -r "$ARTIFACTS" "$FOLDER"',
+    "upload-artifact": _INSIDE + 'cp -r "$FOLDER" "$ARTIFACTS/${NAME:?}"',
+    "download-artifact": _INSIDE + 'cp -r "$ARTIFACTS" "$FOLDER"',
 }
 
 
@@ -148,7 +150,8 @@ class Act:
             variables = {"NAME": "${{ inputs.name }}", "FOLDER": "${{ inputs.path }}"}
             steps = [{"shell": "bash", "run": script, "env": variables}]
             (home / name).mkdir()
-            stub = {"name": name, "runs": {"using": "composite", "steps": steps}}
+            inputs = {key: {"default": ""} for key in ("name", "path")}
+            stub = {"name": name, "inputs": inputs, "runs": {"using": "composite", "steps": steps}}
             (home / name / "action.yml").write_text(yaml.safe_dump(stub))
         (home / "bin").mkdir()
         (home / "bin" / "pip").symlink_to(shutil.which("true"))
@@ -164,7 +167,7 @@ class Act:
         command += ["-W", workflow, "-e", payload, "--json", "-P", "ubuntu-latest=-self-hosted"]
         command += ["--action-offline-mode", "--no-cache-server", "--container-daemon-socket", "-"]
         command += ["-s", f"GITHUB_TOKEN={TOKEN}", "--env", "GITHUB_REPOSITORY=o/r"]
-        command += ["--env", f"ARTIFACTS={self.artifacts}"]
+        command += ["--env", f"ARTIFACTS={self.artifacts}", "--env", f"SANDBOX={self.home}"]
         text = (project.path / workflow).read_text()
         for used, name in set(re.findall(r"uses: ([\w-]+/([\w-]+)@\w+)", text)):
             if name != "checkout":

@@ -1,0 +1,71 @@
+"""The pytest plugin, in real pytest processes."""
+
+import os
+import subprocess
+import sys
+
+from conftest import BUG, REPOSITORY
+
+TESTS = """
+import pytest, torch
+from torch import nn
+
+def net():
+    return nn.Sequential(nn.Linear(6, 8), nn.LayerNorm(8, eps=1e-5), nn.GELU()), torch.randn(4, 6)
+
+@pytest.mark.xdist_group("one")
+def test_built_here(reprodb_check, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    assert reprodb_check(net()).passed
+
+class TestMore:
+    @pytest.mark.parametrize("text", ["a/b", "A/b"])
+    def test_same_name(self, reprodb_check, text):
+        reprodb_check(lambda: (torch.tanh, torch.randn(3)), name="tanh")
+        reprodb_check(lambda: (torch.tanh, torch.randn(3)), dtype=torch.bfloat16)
+"""
+
+
+def run(project, *arguments, code=0, cwd="."):
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "reprodb.pytest_plugin", *arguments],
+        cwd=project.path / cwd,
+        env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(REPOSITORY)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == code, done.stdout + done.stderr
+    return done.stdout + done.stderr
+
+
+def test_record_check_and_accept(project):
+    project.write("pytest.ini", "[pytest]\nmarkers = xdist_group")
+    project.write("tests/test_net.py", TESTS)
+    xdist = ("-p", "xdist.plugin", "-n2", "--dist=loadgroup")
+    assert "5 recorded" in run(project, "--reprodb-record", *xdist)
+    assert "5 identical" in run(project, cwd="tests")
+    node = "tests/test_net.py::test_built_here"
+    report = project.json("check")
+    assert report["cases"] == [] and {"name": node, "to": "pytest"} in report["left"]
+
+    project.edit("tests/test_net.py", *BUG)
+    more = "def test_new(reprodb_check):\n    reprodb_check(net())\n"
+    project.write("tests/test_net.py", TESTS.replace(*BUG) + more)
+    goldens = {name for name in project.files() if name.startswith("golden")}
+    shown = run(project, code=1)
+    assert f"changed    {node}  math" in shown and "allowance" in shown
+    assert f"pytest {node} --reprodb-accept" in shown
+    assert "pytest tests/test_net.py::test_new --reprodb-record" in shown
+    assert "1 refused" in run(project, node, "--reprodb-record", code=1)
+    assert goldens == {name for name in project.files() if name.startswith("golden")}
+
+    project.write("test_twice.py", TESTS.split("@")[0] + more + "    reprodb_check(net())\n")
+    shown = run(project, "--reprodb-accept", code=1)
+    assert "1 accepted, 2 recorded, 4 unchanged" in shown and "checked twice" in shown
+
+
+def test_a_project_that_does_not_use_it_imports_nothing_heavy(project):
+    heavy = {"torch", "numpy", "h5py", "click", "requests"}
+    project.write("test_a.py", f"import sys\ndef test_a(): assert not {heavy} & set(sys.modules)")
+    assert "reprodb" not in run(project)
+    assert "needs --reprodb-accept" in run(project, "--reprodb-here", code=4)
