@@ -175,6 +175,12 @@ def _accepted(sheets: Sequence[Sheet], limit: int, details: int) -> list[str]:
     return lines + _more(len(entries) - limit, "golden")
 
 
+def _names(entries: Sequence[Entry]) -> list[str]:
+    """For a command that people will paste. With no names, it takes every case."""
+    names = list(dict.fromkeys(entry.name for entry in entries))
+    return names if len(names) <= 5 and all(map(_CASE_NAME.fullmatch, names)) else []
+
+
 def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
     def troubled(sheet: Sheet) -> list[Entry]:
         return [entry for entry in sheet.cases if _icon(entry.verdict, entry.fails) != "✅"]
@@ -183,16 +189,13 @@ def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
     if sheet is None:
         return []
     entries = [entry for each in sheets for entry in troubled(each)]
-    names = list(dict.fromkeys(entry.name for entry in entries))
-    if len(names) > 5 or not all(map(_CASE_NAME.fullmatch, names)):
-        names = []
     golden = [f"--golden={sheet.golden}"] if sheet.golden else []
     device = [f"--device={sheet.device}"] if sheet.device else []
     enter = f"cd {shlex.quote(f'./{sheet.directory}')}\n" if sheet.directory != "." else ""
-    check = ["reprodb", "check", *names, *golden, *device, *["--bitwise"] * sheet.bitwise]
+    check = ["reprodb", "check", *_names(entries), *golden, *device, *["--bitwise"] * sheet.bitwise]
     lines = ["**To reproduce**", "", *block(enter + shlex.join(check), "sh")]
-    if any(entry.acceptable for entry in entries):
-        accept = shlex.join(["reprodb", "accept", origin.run or "RUN_ID", *names, *golden])
+    if saved := [entry for entry in entries if entry.acceptable]:
+        accept = shlex.join(["reprodb", "accept", origin.run or "RUN_ID", *_names(saved), *golden])
         lines += ["**If this is intended,** accept this run's records and commit the goldens:", ""]
         lines += block(enter + accept, "sh")
     return lines

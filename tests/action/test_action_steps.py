@@ -195,7 +195,7 @@ def test_a_forks_reports_are_posted_without_torch_or_numpy(project, hub, tmp_pat
     [
         (None, "Only 1 of 2 jobs"),
         ("[" * 100_000, "cannot be read"),
-        (" " * (2**23 + 1), "over the limit"),
+        ("0" * (2**23 + 1), "over the limit"),
         ('{"cases": [{"name": "a", "verdict": "fine"}]}', "unknown verdict"),
         ("{}", "no cases"),
     ],
