@@ -61,14 +61,18 @@ def init(project: config.Project, action: str | None) -> Scaffold:
     return made
 
 
+def _decoded(raw: bytes) -> tuple[str, str]:
+    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+    encoding = marks.get(raw[:2], "utf-8")
+    return raw.decode(encoding, errors="replace").lstrip("\ufeff"), encoding
+
+
 def _with_table(pyproject: Path) -> bytes:
     """The file as it is, followed by our table in its own encoding and line endings."""
     if not pyproject.exists():
         return _TABLE.encode()
     raw = files.read(pyproject, 2**20)
-    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    encoding = marks.get(raw[:2], "utf-8")
-    text = raw.decode(encoding, errors="replace").lstrip("\ufeff")
+    text, encoding = _decoded(raw)
     addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + _TABLE
     try:
         config.tomllib.loads(text.replace("\r\n", "\n") + addition)  # type: ignore[attr-defined]
@@ -92,7 +96,7 @@ def _workflow(root: Path, top: Path, action: str) -> bytes:
         "pip install numpy" + " -r requirements.txt" * (root / "requirements.txt").exists()
     )
     pyproject = root / "pyproject.toml"
-    packaged = pyproject.is_file() and b"[project]" in files.read(pyproject, 2**20)
+    packaged = pyproject.is_file() and "[project]" in _decoded(files.read(pyproject, 2**20))[0]
     install += ["pip install --editable ."] * (packaged or (root / "setup.py").exists())
     inside = "" if folder == "." else f"working-directory: {json.dumps(folder)}"
     values = {

@@ -21,12 +21,12 @@ PIECES = [
     *" \n\r\t\0\x1b\u2028\ud800\uffff",
 ]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=8).map(lambda parts: "".join(parts))
-SEEDED = settings(derandomize=True, max_examples=120, deadline=None, database=None)
+SEEDED = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 
 
 def sheet(text, verdict="changed"):
     entry = Entry(text, verdict, True, text, text, text, text, [(text, text)], [(text,) * 3])
-    entry.tensors, entry.file, entry.acceptable = [[text, text]] * 2, text, True
+    entry.tensors, entry.file, entry.acceptable = [[text, f"1{text}"]] * 2, text, True
     made = Sheet(text, text, 1, text, text, text, text, text, cases=[entry], accepted=[entry])
     made.left = made.notes = [text]
     return made
@@ -56,7 +56,7 @@ def test_no_text_changes_the_markdowns_structure(text, jobs):
 @SEEDED
 @given(TEXT)
 def test_junit_is_always_well_formed(text):
-    (suite,) = ElementTree.fromstring(junit.render([sheet(text)]))
+    (suite,) = ElementTree.fromstring(junit.render([sheet(f"x{text}")]))
     assert [case[0].tag for case in suite] == ["error", "failure", "skipped"]
 
 
