@@ -38,6 +38,7 @@ jobs:
       - id: reprodb
         uses: ./
         with:
+          name: torch ${{ matrix.torch }}
           working-directory: examples/guarded
           comment: false
           history: ${{ github.event_name == 'push' }}

@@ -22,9 +22,8 @@ def describe(entry: Entry) -> str:
     lines[0] += entry.summary and f" ({entry.summary})"
     lines += [entry.message, entry.printed, changes and f"Environment: {changes}"]
     lines += [f"{label}: {fact}" for label, fact in entry.facts]
-    lines += [
-        f"{row[0]}: error {row[1]}, allowance {row[2]}" for row in entry.tensors[1:] if row[1]
-    ]
+    measured = [row for row in entry.tensors[1:] if len(row) > 2 and row[1]]
+    lines += [f"{row[0]}: error {row[1]}, allowance {row[2]}" for row in measured]
     return "\n".join(filter(None, lines))
 
 
