@@ -88,7 +88,9 @@ class Checker:
         word = outcome.action or outcome.verdict
         if outcome.action in ("created", "added"):
             word = "recorded"
-        noteworthy = word not in ("identical", "unchanged") and result.passed
+        noteworthy = result.passed and (
+            word not in ("identical", "unchanged") or bool(outcome.warnings)
+        )
         note = repr(result) if outcome.warnings else _plain(terminal.headline(outcome))
         self._item.user_properties.append((_PROPERTY, f"{word}\n{note * noteworthy}".strip()))
         if not result.passed:

@@ -40,6 +40,7 @@ def entry(outcome: Outcome) -> Entry:
         made.facts.append(("Training", f"the loss first parts at step {comparison.first_step}"))
     made.facts += [("Decisions", terminal.decision(d)) for d in comparison.decisions if d.flipped]
     made.facts += [("Note", note) for note in comparison.notes]
+    made.facts += [("Warning", warning) for warning in outcome.warnings]
     if rows := [terminal.tensor_row(result) for result in terminal.worst(outcome)[:_TENSORS]]:
         made.tensors = [list(terminal.TENSOR_HEADER), *rows]
     if outcome.action and (record := outcome.actual or golden):

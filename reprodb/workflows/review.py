@@ -77,6 +77,8 @@ def _case(old: lineage.Lineage, new: lineage.Lineage) -> Iterator[Outcome]:
             # The branch's own tolerances are part of what is under review, so the base's apply.
             actual = dataclasses.replace(pair[1], rules=baseline.rules)
             comparison, action = compare(pair[0], actual), _ROLES.get(golden.role, "new golden")
+            if golden.role == "baseline" and golden.acceptance == baseline.acceptance:
+                action = "new golden"  # recorded again, with nothing accepted
             if golden.rules != baseline.rules:
                 comparison.notes.append("The case's tolerances or other rules changed too.")
         yield Outcome(new.case, comparison, golden.target, baseline, "", light(golden), action)
