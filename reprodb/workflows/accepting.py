@@ -100,7 +100,7 @@ def _against(
 
 def _admitted(project: Project, known: lineage.Lineage, run: Record) -> bool:
     """Whether this run's difference from the baseline was accepted with --here before."""
-    current = known.exact(run.environment)
+    current = known.choose(run.environment)[0] if known.baselines else None
     if current is None or current.role != "exception" or current.id in known.damaged:
         return False
     return _against(project, known, current, run).passed

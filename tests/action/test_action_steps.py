@@ -121,7 +121,8 @@ def test_a_shallow_checkout_of_a_merge_shows_what_was_accepted(guarded, tmp_path
     event = pull_request(head, base="f" * 40)
     ran = run_steps(tmp_path / "shallow", working_directory="sub", event=event, comment="false")
     assert (ran.code, ran.commands) == (0, [])
-    assert re.search(r"\| `classifier` \| new baseline \| .* \| changed \(math", ran.summary)
+    # The loosened tolerance let this in without a new baseline; the review is not fooled.
+    assert re.search(r"\| `classifier` \| new golden \| .* \| changed \(math", ran.summary)
     assert "tolerances or other rules changed too" in ran.summary
 
 
