@@ -159,6 +159,11 @@ def same_bits(one: Fingerprint, other: Fingerprint) -> bool:
     return (one.sha256, one.dtype, one.shape) == (other.sha256, other.dtype, other.shape)
 
 
+def source_hash(text: bytes) -> str:
+    """The same after a checkout or an editor changes line endings or adds a BOM."""
+    return hashlib.sha256(text.replace(b"\r\n", b"\n").lstrip(b"\xef\xbb\xbf")).hexdigest()[:16]
+
+
 def same_sources(one: Record, other: Record) -> bool:
     """Whether no project file was edited. Importing another file takes an edit too."""
     shared = one.sources.keys() & other.sources.keys()

@@ -49,8 +49,8 @@ def of(values: np.ndarray) -> np.ndarray:
     rows, columns = matrix_shape(values.size)
     matrix = np.pad(values, (0, rows * columns - values.size)).reshape(rows, columns)
     with np.errstate(all="ignore"):
-        product: np.ndarray = signs("rows", rows).T @ matrix @ signs("columns", columns)
-    return product.ravel() / SIDE
+        product: np.ndarray = signs("rows", rows).T @ matrix @ signs("columns", columns) / SIDE
+    return product.ravel()
 
 
 def norm(values: np.ndarray) -> float:

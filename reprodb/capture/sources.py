@@ -9,14 +9,13 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import hashlib
 import os
 import sys
 from typing import Iterable, Iterator
 
 from reprodb.capture.loading import Loader
 from reprodb.errors import CaseError
-from reprodb.records import Environment
+from reprodb.records import Environment, source_hash
 
 _RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
 _AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
@@ -45,8 +44,8 @@ def used_by(
         if os.path.isabs(item):
             with contextlib.suppress(OSError):
                 with open(item, "rb") as stream:
-                    text = stream.read().replace(b"\r\n", b"\n").lstrip(b"\xef\xbb\xbf")
-                sources[loader.label(item)] = hashlib.sha256(text).hexdigest()[:16]
+                    text = stream.read()
+                sources[loader.label(item)] = source_hash(text)
                 _require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
                 for level, name in _imports(text, function if item == file else ""):
                     if level:

@@ -208,7 +208,8 @@ def seed(value: int) -> None:
 
 def draws_so_far() -> bytes:
     """Changes whenever torch or numpy draws from its global generator."""
-    return bytes(torch.get_rng_state().numpy()) + bytes(repr(np.random.get_state()[2]), "ascii")
+    numpy_state: Any = np.random.get_state()
+    return bytes(torch.get_rng_state().numpy()) + str(numpy_state[2]).encode()
 
 
 class Snapshot:
