@@ -35,6 +35,8 @@ class Case:
     class_dim: int = -1
     optimizer: Any = None
     steps: int = 0
+    batch_dim: int | Mapping[str, int | None] | None = 0
+    pad: Callable[..., Any] | None = None
 
 
 def as_case(value: Any) -> Case:
@@ -67,6 +69,15 @@ def as_case(value: Any) -> Case:
         raise CaseError('A training case needs both "optimizer" and "steps".')
     if value.steps and value.loss is None:
         raise CaseError('A training case needs a "loss" to minimise.')
+    if value.steps and not (hasattr(value.optimizer, "step") or callable(value.optimizer)):
+        raise CaseError('"optimizer" must be one, or a function from parameters to one.')
+    dims = value.batch_dim.values() if isinstance(value.batch_dim, Mapping) else [value.batch_dim]
+    if any(dim is not None and type(dim) is not int for dim in dims):
+        raise CaseError(
+            '"batch_dim" must be a whole number, None, or a mapping such as {"input.0": 1}.'
+        )
+    if value.pad is not None and not callable(value.pad):
+        raise CaseError('"pad" must be a function from the model\'s arguments to padded inputs.')
     return value
 
 

@@ -12,6 +12,7 @@ import torch
 from reprodb import dtypes, sketch
 from reprodb.capture import keeping, statistics, tensors
 from reprodb.capture.subject import Subject
+from reprodb.capture.trace import Trace
 from reprodb.capture.witness import runs
 from reprodb.capture.witness.call import is_real
 from reprodb.capture.witness.modes import Observer
@@ -39,6 +40,7 @@ class Measurer:
         self.subject = subject
         self.record = record
         self.facts = record.measurement = Measurement()
+        self.trace = Trace()
         self._observer: Observer | None = None
         self._observed: Mapping[str, torch.Tensor] = subject.results
         self._masks = {
@@ -93,7 +95,7 @@ class Measurer:
     def _observe(self) -> Observer:
         observer = Observer()
         with self.subject.rebuild() as instance:
-            results = self.subject.rerun(instance, observer.watching())
+            results = self.trace.native().run(self.subject, instance, observer.watching())
         if self.subject.matches(results):
             self.facts.repeats = True
         else:  # watching can change the bits, as it does under torch.compile
@@ -108,14 +110,18 @@ class Measurer:
 
     def _witness_on(self, observer: Observer, device: torch.device | None) -> None:
         # Adopting comes first: if it finds no tie, that run was the free witness too.
-        results, adopter = runs.witness(self.subject, observer, adopt=True, device=device)
+        results, adopter = runs.witness(
+            self.subject, observer, adopt=True, device=device, tracer=self.trace.witness()
+        )
         results = self._with_unmasked(results)
         self._measure_floors(results)
         self.facts.ties, self.facts.tie_margin = adopter.count, adopter.margin
         if adopter.count:
             self._keep_witness("tied", results)
             del results
-            results, _ = runs.witness(self.subject, observer, adopt=False, device=device)
+            results, _ = runs.witness(
+                self.subject, observer, adopt=False, device=device, tracer=self.trace.witness()
+            )
             results = self._with_unmasked(results)
             self._measure_floors(
                 results
@@ -149,6 +155,7 @@ class Measurer:
             self.record.arrays["curve/loss"] = tensors.to_numpy(witness["loss"])
 
     def _forget_witness(self) -> None:
+        self.trace.forget_witness()
         for name, fingerprint in self._fingerprints.items():
             fingerprint.floor, fingerprint.witness_sha256 = None, ""
             for kind in ("witness", "tied"):
@@ -194,7 +201,7 @@ class Measurer:
 
     def keep(self, budget: float, also: Collection[str] = ()) -> dict[str, np.ndarray]:
         """All the record's arrays: values within `budget` bytes, and sketches of the rest."""
-        arrays = dict(self.record.arrays)
+        arrays = {**self.record.arrays, **self.trace.arrays(budget)}
         state = {name: self.subject.state[name] for name in self._state_sketches}
         sketches = sum(not keeping.is_tiny(t) for t in (*state.values(), *self._native.values()))
         room = budget - sum(a.nbytes for a in arrays.values()) - sketches * sketch.SIZE * 8

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from reprodb.capture import environment, sources, switches, tensors
+from reprodb.capture.diagnosis import arranging, questions
 from reprodb.capture.loading import Loader
 from reprodb.capture.measuring import Measurer, describe
 from reprodb.capture.subject import Subject
@@ -80,13 +81,15 @@ class Session:
         dtype: str | None,
         settings: dict[str, Fact],
         case: Any = None,
+        arrangement: dict[str, Any] | None = None,
     ) -> Record:
         """Hashes from one unobserved run of `target` or, in process, of `case`."""
         if case is None:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
         build = (lambda: case) if shared else self.loader.watching_imports()(case)
-        self.subject = Subject(build, device=device, dtype=dtype, settings=settings, shared=shared)
+        kind = Subject if arrangement is None else arranging.arranged(**arrangement)
+        self.subject = kind(build, device=device, dtype=dtype, settings=settings, shared=shared)
         self._function = case
         return self._first_run({})
 
@@ -158,6 +161,13 @@ class Session:
         measurer.describe_state(state)
         arrays = measurer.keep(float("inf") if budget is None else budget, set(whole))
         return Record(**{**vars(self._record), "arrays": arrays})
+
+    def diagnose(self, question: str, **arguments: Any) -> Any:
+        """Answer one of the questions that `explain` and `probe` ask about the present case."""
+        assert self.subject is not None
+        if question == "trace":
+            return self._measurer.trace.arrays(float("inf")) if self._measurer else {}
+        return questions.answer(question, self.subject, self.loader, arguments)
 
     def close(self) -> None:
         """Drop the case, and undo what it did to this process."""

@@ -35,6 +35,7 @@ class Job:
     origin: str = "target"
     case: Any = None
     place: tuple[str, int] | None = None  # file and line, where `case` cannot tell
+    arrangement: dict[str, Any] | None = None  # how a probe splits, pads or compiles the case
 
     @property
     def label(self) -> str:
@@ -74,6 +75,8 @@ class Trial:
     def _run(self) -> None:
         job, context = self._job, self._context
         given = {} if job.case is None else {"case": job.case}
+        if job.arrangement is not None:
+            given["arrangement"] = job.arrangement
         self._ask(
             "run",
             target=job.target,
@@ -133,6 +136,11 @@ class Trial:
         self._done.update(todo)
         if self._witness_problem and self.record.measurement:
             self.record.measurement.witness_problem = self._witness_problem
+
+    def measured(self, *steps: str) -> Record:
+        """The record after these steps, to compare with another that is not stored either."""
+        self._measure(steps, self.record.state, self._context.project.budget_mb * 1e6)
+        return self.record
 
     def against(self, golden: Record) -> Comparison:
         store, tolerances = self._context.store, self._context.project.tolerances(golden.case)

@@ -13,6 +13,7 @@ from reprodb import dtypes, sketch
 from reprodb.capture import tensors
 from reprodb.capture.instance import Instance
 from reprodb.capture.subject import Subject
+from reprodb.capture.tracing import Tracer
 from reprodb.capture.witness import promotion
 from reprodb.capture.witness.call import is_real
 from reprodb.capture.witness.modes import Follower, Observer
@@ -36,14 +37,20 @@ def in_float64(
 
 
 def witness(
-    subject: Subject, observer: Observer, *, adopt: bool, device: torch.device | None
+    subject: Subject,
+    observer: Observer,
+    *,
+    adopt: bool,
+    device: torch.device | None,
+    tracer: Tracer | None = None,
 ) -> tuple[dict[str, torch.Tensor], Adopter]:
     """The results in float64, on `device` if that is not the case's own."""
     follower = Follower(observer, adopt=adopt, promote=True, device=device)
     with subject.rebuild() as instance:
         instance.convert(lambda tensor: promotion.widened(tensor, device))
         watching = in_float64(instance, follower, device)
-        results = subject.rerun(instance, watching, promotion.backward)
+        rerun = functools.partial(tracer.run, subject) if tracer else subject.rerun
+        results = rerun(instance, watching, promotion.backward)
     return results, follower.adopter
 
 

@@ -1,0 +1,100 @@
+"""Five questions that PyTorch users keep asking, each as a case. docs/diagnose.md has the answers.
+
+reprodb probe examples/questions.py:sign_attack --only repeat
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+
+class Neighbours(nn.Module):
+    """Each node averages the features of its neighbours, which it looks up by index."""
+
+    def __init__(self, nodes, neighbours, width, classes):
+        super().__init__()
+        self.register_buffer("links", torch.randint(0, nodes, (nodes, neighbours)))
+        self.embed = nn.Linear(width, width)
+        self.head = nn.Linear(width, classes)
+
+    def forward(self, x):
+        return self.head(self.embed(x).tanh()[self.links].mean(1) * 8)
+
+
+def sign_attack():
+    """Why does an iterative sign-gradient attack give another result each run?"""
+    graph, labels = Neighbours(100, 80, 32, 4).eval(), torch.randint(0, 4, (100,))
+
+    def attack(x):
+        moved = x.detach()
+        for _ in range(5):
+            moved.requires_grad_()
+            (gradient,) = torch.autograd.grad(F.cross_entropy(graph(moved), labels), moved)
+            moved = (moved + 0.01 * gradient.sign()).detach()
+        return graph(x + (moved - x).detach())
+
+    features = torch.randn(100, 32, requires_grad=True)
+    return {"model": attack, "inputs": (features,), "batch_dim": None}
+
+
+def input_gradient():
+    """In eval mode, why does a sample's input gradient depend on the batch size?"""
+    features = nn.Conv2d(8, 16, 3), nn.BatchNorm2d(16), nn.SiLU(), nn.AdaptiveAvgPool2d(2)
+    model = nn.Sequential(*features, nn.Flatten(), nn.Linear(64, 10))
+    return {"model": model.eval(), "inputs": (torch.randn(8, 8, 14, 14, requires_grad=True),)}
+
+
+def leaking_norm():
+    """The same with a real cause: this norm uses the batch's statistics even in eval mode."""
+    case = input_gradient()
+    case["model"][1] = nn.BatchNorm2d(16, track_running_stats=False).eval()
+    return case
+
+
+def conv1d_classifier():
+    """Why do a Conv1d classifier's predictions change with the batch size, on one back end only?
+
+    Its classes are nearly tied, as they are when a model has learnt little.
+    """
+    features = nn.Conv1d(24, 32, 5), nn.ReLU(), nn.AdaptiveAvgPool1d(1)
+    head = nn.Conv1d(32, 4, 1)
+    model = nn.Sequential(*features, head, nn.Flatten())
+    with torch.no_grad():
+        head.weight.copy_(head.weight[:1] + 1e-7 * head.weight)
+        head.bias.zero_()
+    return {"model": model.eval(), "inputs": (torch.randn(32, 24, 60),)}
+
+
+def _tagger(reduction):
+    model = nn.Sequential(nn.Embedding(50, 16), nn.Linear(16, 32), nn.GELU(), nn.Linear(32, 5))
+    labels = torch.randint(0, 5, (6, 12))
+    for sample, length in enumerate([12, 3, 7, 10, 2, 5]):
+        labels[sample, length:] = -100
+    return {
+        "model": model,
+        "inputs": (torch.randint(0, 50, (6, 12)),),
+        "loss": lambda scores: F.cross_entropy(scores.mT, labels, reduction=reduction),
+    }
+
+
+def token_mean():
+    """Why is a batch's gradient not the sum, or the mean, of its samples' gradients?"""
+    return _tagger("mean")
+
+
+def token_sum():
+    """The same with a loss that does add up."""
+    return _tagger("sum")
+
+
+def gather_training():
+    """Why do two runs of a model that gathers rows drift apart within 60 Adam steps?"""
+    labels = torch.randint(0, 4, (100,))
+    return {
+        "model": Neighbours(100, 80, 32, 4),
+        "inputs": (torch.randn(100, 32),),
+        "loss": lambda scores: F.cross_entropy(scores, labels),
+        "optimizer": lambda parameters: torch.optim.Adam(parameters, lr=0.05),
+        "steps": 60,
+        "batch_dim": None,
+    }

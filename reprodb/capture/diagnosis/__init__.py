@@ -1,0 +1,1 @@
+"""The runs that `explain` and `probe` ask for, beyond those of a record."""

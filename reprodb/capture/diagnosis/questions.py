@@ -1,0 +1,27 @@
+"""The questions that the parent can ask about a case that has run."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from reprodb.capture.diagnosis import arranging, excerpt, leaks, operators, places, repeating
+from reprodb.capture.loading import Loader
+from reprodb.capture.subject import Subject
+
+_QUESTIONS: dict[str, Callable[..., Any]] = {
+    "layout": arranging.layout,
+    "leak": leaks.locate,
+    "repeats": repeating.repeats,
+    "witness_spread": repeating.witness_spread,
+    "jittered_losses": repeating.jittered_losses,
+    "operators": operators.log,
+    "unstable_operator": operators.unstable,
+    "excerpt": excerpt.take,
+    "evaluate": excerpt.evaluate,
+}
+
+
+def answer(question: str, subject: Subject, loader: Loader, arguments: dict[str, Any]) -> Any:
+    if question == "places":
+        return places.find(subject, loader, **arguments)
+    return _QUESTIONS[question](subject, **arguments)

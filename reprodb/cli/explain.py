@@ -1,0 +1,94 @@
+"""reprodb explain"""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.errors import ReprodbError
+from reprodb.runner import Worker, interpreter
+
+_MARK = "written by `reprodb explain`"
+
+
+def _require_free(path: Path) -> None:
+    """Only an earlier script of ours is replaced: FILE could be a slip for the user's own code."""
+    if not path.parent.is_dir():
+        raise ReprodbError(f"There is no folder {path.parent}. Give --repro a path in one.")
+    if path.exists():
+        with path.open("rb") as file:
+            if _MARK.encode() not in file.read(200):
+                raise ReprodbError(f"{path} exists and is not a repro script. Choose another name.")
+
+
+@click.command("explain")
+@click.argument("case")
+@click.option(
+    "--repro",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Write a script that shows the difference with torch alone.",
+)
+@click.option(
+    "--golden-python",
+    metavar="PATH",
+    help="An interpreter with the golden's torch, to find the operator that differs.",
+)
+@options.golden
+@options.python
+@options.device
+@options.dtype
+@options.timeout
+@options.as_json
+def command(
+    case: str,
+    repro: str | None,
+    golden_python: str | None,
+    golden: str | None,
+    python: str | None,
+    device: str | None,
+    dtype: str | None,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Find the module where a case first differs from its golden, and what restores its bits.
+
+    The exit code is 0 whatever the verdict, and 2 when the case could not be compared or the
+    script could not be written.
+
+    \b
+    Example:
+      reprodb explain classifier --repro repro.py
+    """
+    project = config.load(golden)
+    if timeout is not None:
+        project = dataclasses.replace(project, timeout=timeout)
+    if repro is not None:
+        _require_free(Path(repro))
+    golden_python = golden_python and interpreter(golden_python)
+    with Worker(project.root, python, timeout=project.timeout) as worker:
+        from reprodb.diagnose import choosing
+        from reprodb.diagnose.explaining import Explainer
+        from reprodb.report import explanation
+        from reprodb.workflows.trial import Context
+
+        context = Context(project, worker, device)
+        explainer = Explainer(context, choosing.one(context, case, dtype))
+        found = explainer.locate()
+        explainer.search()
+        explainer.descend(golden_python, script=repro is not None)
+    written = None
+    if repro is not None and found.script:
+        Path(repro).write_text(found.script, encoding="utf-8")
+        written = {"file": repro, "scope": found.script_scope, "verified": found.script_verified}
+    elif repro is not None:
+        found.notes.append(f"{repro} was not written, since {found.script_problem}.")
+    if as_json:
+        options.echo_json({**found.to_json(), "repro": written})
+    else:
+        click.echo(explanation.render(found, repro))
+    raise SystemExit(2 if repro is not None and written is None else 0)

@@ -1,0 +1,100 @@
+"""reprodb probe"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.errors import CaseError
+from reprodb.records import ERROR
+from reprodb.runner import Worker
+
+_PROBES = ("repeat", "batch", "backend", "accumulate", "train")
+
+
+def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
+    try:
+        share = float(value[:-1]) / 100 if value.endswith("%") else float(value)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1:
+        raise click.BadParameter("give a share from 0 to 1, or a percentage such as 99.5%.")
+    return share
+
+
+@click.command("probe")
+@click.argument("target")
+@click.option("--only", type=click.Choice(_PROBES), multiple=True, help="Run just this probe.")
+@click.option(
+    "--runs",
+    type=click.IntRange(2, 10_000),
+    default=10,
+    metavar="N",
+    help="How often repeat and train run the case.  [default: 10]",
+)
+@click.option(
+    "--min-agreement",
+    default="99%",
+    callback=_share,
+    metavar="SHARE",
+    help="Fail batch and backend if fewer predictions agree.  [default: 99%]",
+)
+@click.option("--compile", "compiled", is_flag=True, help="Have backend try torch.compile too.")
+@options.golden
+@options.python
+@options.device
+@options.dtype
+@options.timeout
+@options.as_json
+def command(
+    target: str,
+    only: tuple[str, ...],
+    runs: int,
+    min_agreement: float,
+    compiled: bool,
+    golden: str | None,
+    python: str | None,
+    device: str | None,
+    dtype: str | None,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Test a case for run-to-run, batch, back-end and accumulation effects. It needs no golden.
+
+    TARGET is a function, a file of them, or a case's name. The exit code is 1 for a fault that is
+    not rounding or for too few agreeing predictions, and 2 when a probe could not run.
+
+    \b
+    Example:
+      reprodb probe cases.py:classifier --only batch
+    """
+    project = config.load(golden)
+    if timeout is not None:
+        project = dataclasses.replace(project, timeout=timeout)
+    with Worker(project.root, python, timeout=project.timeout) as worker:
+        from reprodb.diagnose import choosing, probes
+        from reprodb.report import findings
+        from reprodb.workflows.trial import Context
+
+        context, found = Context(project, worker, device), []
+        chosen = probes.Options(runs, min_agreement, compiled)
+        jobs = choosing.every(context, target, dtype)
+        for job in options.progress(jobs, "Probing"):
+            try:
+                found += probes.probe(context, job, only or _PROBES, chosen)
+            except CaseError as error:
+                if len(jobs) == 1:
+                    raise
+                found += [
+                    probes.Finding(ERROR, str(error), name=name, case=job.label)
+                    for name in only or _PROBES
+                ]
+    code = max(finding.exit_code for finding in found)
+    if as_json:
+        options.echo_json({"exit_code": code, "probes": [finding.to_json() for finding in found]})
+    else:
+        click.echo(findings.render(found))
+    raise SystemExit(code)

@@ -1,0 +1,33 @@
+"""The case that a word on the command line names."""
+
+from __future__ import annotations
+
+from reprodb.compare.results import some
+from reprodb.errors import ReprodbError
+from reprodb.workflows import jobs
+from reprodb.workflows.trial import Context, Job
+
+
+def _planned(context: Context, word: str, dtype: str | None, recording: bool) -> list[Job]:
+    plan = jobs.plan(context, [word], dtype, recording=recording)
+    for failure in plan.failures:
+        raise ReprodbError(failure.comparison.message, failure.details)
+    if not plan.jobs:
+        raise ReprodbError(
+            f"{some(list(plan.left))} was recorded from a test or from Python, so only that code "
+            "can build it. Move it to a function that takes no arguments, and record that."
+        )
+    return plan.jobs
+
+
+def every(context: Context, word: str, dtype: str | None) -> list[Job]:
+    return _planned(context, word, dtype, recording=True)
+
+
+def one(context: Context, word: str, dtype: str | None) -> Job:
+    """A bare name means the case itself, not its dtype variants."""
+    found = _planned(context, word, dtype, recording=False)
+    plain = [job for job in found if job.dtype is None]
+    if len({job.name for job in found}) > 1 or (len(found) > 1 and not plain):
+        raise ReprodbError(f"{word} means {some([job.label for job in found])}. Name one of them.")
+    return (plain or found)[0]

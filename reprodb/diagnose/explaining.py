@@ -1,0 +1,269 @@
+"""`explain`: where a case first differs from its golden, and what brings the bits back."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reprodb import environments
+from reprodb.compare import identical
+from reprodb.compare.divergence import Divergence, Place, locate
+from reprodb.diagnose import operators, repro, settings
+from reprodb.diagnose.search import Search
+from reprodb.diagnose.settings import Settings
+from reprodb.diagnose.sides import Run, checkout, running
+from reprodb.errors import ReprodbError
+from reprodb.records import CHANGED, IDENTICAL, Record, digest
+from reprodb.store import lineage
+from reprodb.workflows.outcome import Outcome
+from reprodb.workflows.trial import Context, Job, light
+
+
+@dataclass
+class Explanation:
+    outcome: Outcome
+    divergence: Divergence = field(default_factory=Divergence)
+    operator: operators.Operator | None = None
+    restores_bits: Settings | None = None
+    tried: int = 0  # sets of settings
+    unrestored: str = ""  # why none restores the bits
+    golden_side: str = ""  # how the golden's results were had again here
+    script: str = ""
+    script_scope: str = ""
+    script_verified: bool = False  # whether it was seen to differ between the two sides
+    script_problem: str = ""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def first_difference(self) -> Place | None:
+        return self.divergence.tolerance or self.divergence.bits
+
+    @property
+    def paste(self) -> dict[str, list[str]]:
+        chosen = self.restores_bits or {}
+        return {"python": settings.python_lines(chosen), "shell": settings.shell_lines(chosen)}
+
+    def to_json(self) -> dict[str, Any]:
+        checked = self.outcome.to_json()
+        shared = "verdict cause first_step golden environment_changes source_changes".split()
+        return {
+            "case": self.outcome.name,
+            **{key: checked[key] for key in shared},
+            "first_difference": _place(self.first_difference),
+            "first_other_bits": _place(self.divergence.bits),
+            "first_beyond_tolerance": _place(self.divergence.tolerance),
+            "inserted": self.divergence.inserted,
+            "removed": self.divergence.removed,
+            "operator": self.operator and dataclasses.asdict(self.operator),
+            "restores_bits": self.restores_bits,
+            "paste": self.paste,
+            "settings_tried": self.tried,
+            "notes": [*filter(None, [self.unrestored]), *self.notes],
+        }
+
+
+def _place(place: Place | None) -> dict[str, Any] | None:
+    if place is None:
+        return None
+    return {k: v for k, v in dataclasses.asdict(place).items() if k != "calls"}
+
+
+class Explainer:
+    """Each step adds to `found`. `locate` comes first, and the others may be left out."""
+
+    def __init__(self, context: Context, job: Job) -> None:
+        self._context, self._job = context, job
+        self._known = lineage.read(context.project, job.label)
+        self._known.require_sound()
+        if not self._known.baselines:
+            raise ReprodbError(
+                f"{job.label} has no golden to explain a difference from. Record it, or run "
+                f"`reprodb probe {job.target}`, which needs none."
+            )
+
+    @contextlib.contextmanager
+    def _aligned(self, chosen: Settings | None = None, **where: Any) -> Iterator[Run]:
+        with running(self._context, self._job, chosen, **where) as run:
+            run.trial.align(self._golden, self._known.goldens)
+            yield run
+
+    def locate(self) -> Explanation:
+        with running(self._context, self._job) as run:
+            golden, why = self._known.choose(run.trial.record.environment)
+            run.trial.align(golden, self._known.goldens)
+            comparison = run.trial.against(golden)
+            outcome = Outcome(self._job.label, comparison, self._job.target, golden, why)
+            outcome.actual = light(run.trial.record)
+            self._golden, self.found = golden, Explanation(outcome)
+            if comparison.verdict != IDENTICAL:
+                self._golden, self._actual = self._context.store.load(golden), run.traced()
+                self._locate_against(self._golden, run)
+        return self.found
+
+    def _locate_against(self, golden: Record, run: Run) -> None:
+        found = self.found
+        comparison = found.outcome.comparison
+        divergence = found.divergence = locate(golden, self._actual, comparison)
+        places = [place for place in (divergence.bits, divergence.tolerance) if place]
+        present = [place for place in places if place.calls[1] or not place.calls[0]]
+        lines = run.ask("places", names=[place.module for place in present]) if present else {}
+        for place in present:
+            place.file, place.line = lines.get(place.module, (None, None))
+        found.notes = [*divergence.notes, *self._gaps(golden)]
+
+    def _gaps(self, golden: Record) -> Iterator[str]:
+        """What the evidence does not say."""
+        comparison, divergence = self.found.outcome.comparison, self.found.divergence
+        if golden.array("trace", "table") is None:
+            yield (
+                "The golden holds no per-module trace. Record it again where it passes, or give "
+                "--golden-python an interpreter that reproduces it."
+            )
+        elif self._actual.array("trace", "table") is None:
+            facts = self._actual.measurement
+            yield f"This run could not be traced: {facts and facts.witness_problem}."
+        elif golden.rules.steps and not divergence.tolerance and not comparison.passed:
+            yield (
+                "The first forward and backward pass is within tolerance, so look at the "
+                "optimizer, its settings, or what changes from step to step."
+            )
+        elif divergence.bits is None:
+            yield (
+                "Every traced module gives the golden's bits. The difference arises where the "
+                "trace cannot look: under torch.compile, which it sets aside, or only now and then."
+            )
+        elif not (comparison.passed or divergence.tolerance):
+            yield "No single module is beyond tolerance, so the first with other bits is named."
+        if any(r.measurement and r.measurement.repeats is False for r in (golden, self._actual)):
+            yield f"This case differs from run to run: see `reprodb probe {self._job.target}`."
+
+    def _attempt(self, chosen: Settings) -> str | None:
+        try:
+            with self._aligned(chosen) as run:
+                return _start_and_bits(self._golden, run.trial.record)
+        except ReprodbError:
+            return None
+
+    def search(self) -> None:
+        found, golden = self.found, self._golden
+        outcome = found.outcome
+        if outcome.verdict == IDENTICAL:
+            return
+        if (
+            outcome.source_changes
+            and not outcome.environment_changes
+            and not outcome.comparison.passed
+        ):
+            found.unrestored = "No setting was tried: only the source differs from the golden's."
+            return
+        here = self._actual.environment
+        search = Search(self._attempt, IDENTICAL, _start_and_bits(golden, self._actual))
+        differing = settings.differing(golden.environment, here)
+        found.restores_bits = search.run(differing, settings.known(here))
+        found.tried = search.trials
+        if found.restores_bits is None:
+            fixed = [
+                k for k in environments.principal(outcome.environment_changes) if k not in differing
+            ]
+            fixed += ["the source"] * bool(outcome.source_changes)
+            found.unrestored = f"No setting restores the bits ({search.trials} sets tried)." + (
+                f" What still differs from the golden: {', '.join(fixed)}." if fixed else ""
+            )
+
+    @contextlib.contextmanager
+    def _golden_side(self, python: str | None) -> Iterator[Run | None]:
+        """A run that gives the golden's bits or, against a changed case, passes for it."""
+        found, golden, outcome = self.found, self._golden, self.found.outcome
+        plans: list[tuple[str | None, Settings]] = []
+        if found.restores_bits is not None and python is None:
+            plans = [(None, found.restores_bits)]
+        else:
+            chosen = settings.differing(golden.environment, self._actual.environment)
+            if python is not None:  # each release has its own defaults
+                principal = environments.principal(outcome.environment_changes)
+                chosen = {name: value for name, value in chosen.items() if name in principal}
+                plans.append((None, chosen))
+            if outcome.source_changes and golden.provenance.commit:
+                plans.append((golden.provenance.commit, chosen))
+            if outcome.source_changes and self._context.head[0] not in (
+                None,
+                golden.provenance.commit,
+            ):
+                plans.append(("HEAD", chosen))  # goldens are often recorded before their commit
+        problem = "it does not give the golden's results"
+        for commit, chosen in plans:
+            with contextlib.ExitStack() as stack:
+                root: Path | None = None
+                if commit is not None:
+                    root = stack.enter_context(checkout(self._context.project.root, commit))
+                    if root is None:
+                        continue
+                try:
+                    side = self._aligned(chosen, python=python, root=root, apart=True)
+                    run = stack.enter_context(side)
+                    usable = identical(golden, run.trial.record) or (
+                        not outcome.comparison.passed and run.trial.against(golden).passed
+                    )
+                except ReprodbError as error:
+                    usable, problem = False, str(error).rstrip(".")
+                if usable:
+                    words = [python, commit and f"commit {commit[:8]}", chosen and "its settings"]
+                    found.golden_side = ", ".join(str(word) for word in words if word)
+                    yield run
+                    return
+        if python is not None:
+            found.notes.append(f"--golden-python was not used: {problem}.")
+        elif "torch" in outcome.environment_changes:
+            found.notes.append(
+                "To go down to the operator, give --golden-python an interpreter with torch "
+                f"{golden.environment.get('torch')}."
+            )
+        yield None
+
+    def descend(self, python: str | None = None, *, script: bool = False) -> None:
+        """Run both sides, to find the operator and, if asked, to write a script."""
+        found = self.found
+        if found.outcome.verdict == IDENTICAL:
+            found.script_problem = "the case gives its golden's bits"
+            return
+        changed = found.outcome.verdict == CHANGED
+        with self._golden_side(python) as golden:
+            if golden is None and not script:
+                return
+            with self._aligned() as actual:
+                if golden and self._golden.array("trace", "table") is None:
+                    self._locate_against(golden.traced(), actual)
+                place = found.first_difference
+                if place is None:
+                    found.script_problem = "no module was found to differ"
+                    return
+                if golden and place.calls[0] and place.calls[1]:
+                    logs = [
+                        run.ask("operators", module=key[0], occurrence=key[1], phase=place.phase)
+                        for run, key in ((golden, place.calls[0]), (actual, place.calls[1]))
+                    ]
+                    found.operator = operators.first_difference(logs[0], logs[1], changed)
+                if script:
+                    self._write(place, actual, golden, changed)
+
+    def _write(self, place: Place, actual: Run, golden: Run | None, changed: bool) -> None:
+        found = self.found
+        try:
+            program, notes = repro.extract(place, actual, golden, changed)
+        except ReprodbError as error:
+            found.script_problem = str(error).rstrip(".")
+            return
+        facts = self._golden.environment, self._actual.environment
+        found.script = repro.script(program, place, *facts, found.restores_bits or {})
+        found.script_scope, found.script_verified = program.scope, bool(program.gap)
+        found.notes += notes
+
+
+def _start_and_bits(golden: Record, actual: Record) -> str:
+    if identical(golden, actual):
+        return IDENTICAL
+    return digest([actual.bits, {name: state.sha256 for name, state in actual.state.items()}])

@@ -1,0 +1,120 @@
+"""The `backend` probe: the same case on each of the other kernels that torch could choose."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from reprodb.compare import Comparison
+from reprodb.compare.decisions import decisions
+from reprodb.diagnose import settings
+from reprodb.diagnose.probes import batches
+from reprodb.diagnose.probes.bench import (
+    SKIPPED,
+    Bench,
+    Finding,
+    Variant,
+    lowest_agreement,
+    row,
+    worst,
+)
+from reprodb.diagnose.settings import Settings
+from reprodb.errors import ReprodbError
+from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Environment
+
+_FUSED_ATTENTION = ("sdp_flash", "sdp_mem_efficient", "sdp_cudnn")
+
+
+def _others(here: Environment) -> Iterator[tuple[str, Settings]]:
+    def flipped(title: str, name: str) -> Iterator[tuple[str, Settings]]:
+        if here.get(name) is not None:
+            yield f"{title} {'off' if here[name] else 'on'}", {name: not here[name]}
+
+    fused: Settings = {name: False for name in _FUSED_ATTENTION if here.get(name)}
+    if here["device"] == "cuda":
+        yield from flipped("cuDNN", "cudnn_enabled")
+        if here["cudnn_tf32"] or here["matmul_precision"] != "highest":
+            yield "TF32 off", {"cudnn_tf32": False, "matmul_precision": "highest"}
+        if here["matmul_precision"] == "highest":
+            yield "TF32 on", {"cudnn_tf32": True, "matmul_precision": "high"}
+        yield from flipped("flash attention", "sdp_flash")
+        yield from flipped("efficient attention", "sdp_mem_efficient")
+    elif here["device"] == "cpu":
+        yield from flipped("oneDNN", "onednn_enabled")
+        fused = {"sdp_flash": False} if here.get("sdp_flash") else {}
+    if fused:
+        yield "math attention", {**fused, **({} if here.get("sdp_math") else {"sdp_math": True})}
+    yield from flipped("attention fast path", "mha_fastpath")
+
+
+def _across_sizes(bench: Bench, chosen: Settings, compiled: bool) -> float | None:
+    """The share of predictions that are the same alone as in the whole batch."""
+    if batches.unsplittable(bench) or not bench.layout["outputs"]:
+        return None
+    alone, whole = (
+        bench.measured(Variant({**batches.split(bench, size), "compiled": compiled}, chosen))
+        for size in (bench.layout["smallest"], bench.layout["size"])
+    )
+    agreement: float | None = row(Comparison("", decisions=decisions(alone, whole)))["agreement"]
+    return agreement
+
+
+def _row(bench: Bench, base: Variant, title: str, chosen: Settings) -> dict[str, Any]:
+    found: dict[str, Any] = {"backend": title, "settings": chosen}
+    compiled = title == "compile"
+    try:
+        comparison = bench.judge(base, Variant({"compiled": compiled}, chosen))
+        found.update(row(comparison), batch_agreement=_across_sizes(bench, chosen, compiled))
+    except ReprodbError as error:
+        return {**found, "verdict": SKIPPED, "message": str(error).splitlines()[0][:200]}
+    # These switches are there to trade precision, so only the function must stay.
+    if comparison.cause == "precision" and title.startswith(("TF32", "cuDNN")):
+        here = bench.record.environment
+        if title.startswith("TF32") or here["cudnn_tf32"]:
+            found.update(verdict=ROUNDING, cause=None, message="TF32 keeps 10 bits of 23")
+    return found
+
+
+def backend(bench: Bench) -> Finding:
+    base, least = Variant({}), bench.options.min_agreement
+    others = [("default", {}), *_others(bench.record.environment)]
+    rows = [_row(bench, base, title, chosen) for title, chosen in others]
+    if bench.options.compile:
+        rows.append(_row(bench, base, "compile", {}))
+    else:
+        why = "give --compile to try it"
+        rows.append({"backend": "compile", "settings": {}, "verdict": SKIPPED, "message": why})
+    agreement = min(
+        (a for a in (lowest_agreement(rows), rows[0].get("batch_agreement")) if a is not None),
+        default=None,
+    )
+    facts = {"backends": rows, "agreement": agreement}
+    finding = Finding(worst(r["verdict"] for r in rows), "", facts=facts)
+    finding.disagrees = agreement is not None and agreement < least
+    if finding.verdict == CHANGED:
+        names = ", ".join(r["backend"] for r in rows if r["verdict"] == CHANGED)
+        finding.message = f"The results differ by more than rounding with: {names}."
+        finding.advice = (
+            "One side's kernel is at fault. Record the case, set the switch in it, and "
+            "`reprodb explain --repro` writes a script for a bug report."
+        )
+    elif finding.verdict == IDENTICAL:
+        finding.message = "Every back end that ran gives the same bits."
+    else:
+        finding.message = "The back ends compute the same function, and round differently."
+        finding.advice = "Keep one back end where bits must match."
+    if finding.disagrees:
+        finding.message += f" Only {agreement:.1%} of predictions agree."
+        finding.advice = f"{finding.advice} {_steadier(rows, least)}".strip()
+    return finding
+
+
+def _steadier(rows: list[dict[str, Any]], least: float) -> str:
+    steady = [r for r in rows if (r.get("batch_agreement") or 0) >= least and r["settings"]]
+    if not steady or (rows[0].get("batch_agreement") or 0) >= least:
+        return "Compute the last layers in a wider dtype, so that near-ties fall one way."
+    best = max(steady, key=lambda r: r["batch_agreement"])
+    lines = "; ".join(settings.python_lines(best["settings"]))
+    return (
+        f"With {best['backend']}, {best['batch_agreement']:.1%} agree across batch sizes: {lines}"
+    )

@@ -1,0 +1,185 @@
+"""The `batch` and `accumulate` probes: a batch against its own samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from reprodb import sketch
+from reprodb.compare import Comparison, difference
+from reprodb.compare.noise import NoiseModel
+from reprodb.diagnose.probes.bench import (
+    SKIPPED,
+    Bench,
+    Finding,
+    Variant,
+    lowest_agreement,
+    row,
+    worst,
+)
+from reprodb.errors import CaseError
+from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Record
+
+_SIZES = (2, 8, 32)
+
+
+def unsplittable(bench: Bench) -> str:
+    """Why the case cannot be run a few samples at a time, if it cannot."""
+    layout = bench.layout
+    if not layout["inputs"]:
+        return 'No input has a batch dimension. If one should, set "batch_dim" in the case.'
+    if layout["size"] < 2:
+        return f"{layout['inputs'][0]} holds one sample. Give the case a batch of several."
+    if not layout["smallest"]:
+        return (
+            f"The model does not run on a part of {', '.join(layout['inputs'])} "
+            f'({layout["problem"]}). Set "batch_dim" in the case to say where the samples are.'
+        )
+    if layout["random"]:
+        return "The model draws random numbers, which depend on the batch's shape. Call .eval()."
+    return ""
+
+
+def split(bench: Bench, size: int) -> dict[str, Any]:
+    return {"size": size, "outputs": bench.layout["outputs"]}
+
+
+def _per_sample(bench: Bench) -> Callable[[str], bool]:
+    inputs = {f"grad.{name}" for name in bench.layout["inputs"]}
+    return lambda name: name.startswith("output") or name in inputs
+
+
+def batch(bench: Bench) -> Finding:
+    if why := unsplittable(bench):
+        return Finding(SKIPPED, why)
+    layout = bench.layout
+    smallest, total = layout["smallest"], layout["size"]
+    alone, wanted = Variant(split(bench, smallest)), _per_sample(bench)
+    rows = []
+    for size in [*(size for size in _SIZES if smallest < size < total), total]:
+        variant = Variant(split(bench, size))
+        rows.append({"size": size, "padded": False, **row(bench.judge(alone, variant, wanted))})
+    leaks = any(r["verdict"] == CHANGED and r["cause"] != "precision" for r in rows)
+    if leaks and not layout["outputs"]:
+        return Finding(SKIPPED, "No output has a batch dimension. Return one result per sample.")
+    facts: dict[str, Any] = {"samples": total, "against": smallest, "sizes": rows, "leak": None}
+    if leaks:
+        facts["leak"] = _leak(bench, variant, rows)
+    if layout["pad"]:
+        shapes = {
+            n: f.shape for n, f in bench.measured(variant).tensors.items() if n.startswith("output")
+        }
+        padded = bench.judge(variant, Variant({"pad_to": shapes}), wanted)
+        rows.append({"size": total, "padded": True, **row(padded)})
+    agreement = facts["agreement"] = lowest_agreement(rows)
+    finding = Finding(worst(r["verdict"] for r in rows), "", facts=facts)
+    finding.disagrees = agreement is not None and agreement < bench.options.min_agreement
+    finding.message, finding.advice = _batch_words(finding, leaks)
+    return finding
+
+
+def _leak(bench: Bench, whole: Variant, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
+    layout = bench.layout
+    try:
+        with bench.run(whole) as run:
+            found = run.ask("leak", size=layout["smallest"], outputs=layout["outputs"])
+            if found is None:  # every module keeps its samples apart, so it is the model's own code
+                forward = any(str(r["tensor"]).startswith("output") for r in rows)
+                found = {"module": "", "phase": "forward" if forward else "backward", "type": None}
+            file, line = run.ask("places", names=[found["module"]]).get(found["module"], [None] * 2)
+    except CaseError:  # there is no float64 run to locate it with
+        return None
+    return {**found, "file": file, "line": line}
+
+
+def _batch_words(finding: Finding, leaks: bool) -> tuple[str, str]:
+    failing = [r for r in finding.facts["sizes"] if r["verdict"] == CHANGED]
+    if leaks:
+        return (
+            "A sample's result depends on the others in its batch, by more than rounding.",
+            "Look for batch norm in training mode (call .eval()), or a reduction or reshape over "
+            "the batch dimension.",
+        )
+    if any(r["padded"] and r["cause"] != "precision" for r in failing):
+        return (
+            "Padding changes a sample's result, by more than rounding.",
+            "Mask the padding in attention, pooling and normalisation.",
+        )
+    if failing:
+        return (
+            "The function is the same at every batch size, but its accuracy is markedly not.",
+            "One size gets a less accurate kernel. The backend probe shows which switch avoids it.",
+        )
+    if finding.verdict == IDENTICAL:
+        return "Each sample gives the same bits at every batch size.", ""
+    message = "Samples do not affect each other: the batch's shape only changes the rounding."
+    if finding.disagrees:
+        return message + " But that flips predictions.", (
+            "The flipped predictions are ties within rounding. Compute the last layers in a wider "
+            "dtype, or evaluate at one batch size; the backend probe may find a switch that helps."
+        )
+    return message, "Compare with a tolerance, or keep one batch size where bits must match."
+
+
+def accumulate(bench: Bench) -> Finding:
+    if why := unsplittable(bench):
+        return Finding(SKIPPED, why)
+    layout = bench.layout
+    smallest, total = layout["smallest"], layout["size"]
+    if not any(name.startswith("grad.") for name in bench.record.tensors):
+        return Finding(SKIPPED, "Nothing in the case requires a gradient.")
+    if not (layout["loss"] or layout["outputs"]):
+        return Finding(SKIPPED, 'No output has a batch dimension. Give the case a "loss".')
+    tried = []
+    for reduction in ("sum", "mean") if layout["loss"] else ("",):
+        whole, parts = (
+            Variant({**split(bench, size), "reduction": reduction}) for size in (total, smallest)
+        )
+        try:
+            comparison = bench.judge(whole, parts, lambda name: name.startswith("grad."))
+        except CaseError as error:
+            return Finding(SKIPPED, f"The loss cannot be taken of one sample. {error}")
+        wide = _float64_difference(bench.measured(whole), bench.measured(parts))
+        tried.append((not _adds_up(comparison), wide or 0.0, reduction or "sum", comparison, wide))
+        if _adds_up(comparison):
+            break
+    wrong, _, reduction, comparison, wide = min(tried, key=lambda entry: entry[:2])
+    brief = row(comparison)
+    facts = {
+        "samples": total,
+        "reduction": None if wrong else reduction,
+        "tensor": brief["tensor"],
+        "difference": brief["difference"],
+        "float64_difference": wide,
+    }
+    if wrong:
+        either = "neither the sum nor the mean" if layout["loss"] else "not the sum"
+        return Finding(
+            CHANGED,
+            f"The batch's gradient is {either} of its samples' gradients, by more than rounding.",
+            "Look for a loss divided by a count that varies between samples, such as unmasked "
+            "tokens: sum it, and divide once by the total. If the batch probe found a leak, that "
+            "is the cause.",
+            facts,
+        )
+    message = f"The batch's gradient is the {reduction} of its samples' gradients"
+    if comparison.verdict == IDENTICAL:
+        return Finding(IDENTICAL, f"{message}, to the bit.", facts=facts)
+    advice = "Nothing is wrong: the terms are added in another order."
+    if comparison.verdict == CHANGED:
+        advice = "One of the two ways loses markedly more digits. Accumulate in a wider dtype."
+    return Finding(ROUNDING, f"{message}, up to rounding.", advice, facts)
+
+
+def _adds_up(comparison: Comparison) -> bool:
+    """Many small additions are less accurate than one large one, which is not the question."""
+    return comparison.passed or comparison.cause == "precision"
+
+
+def _float64_difference(whole: Record, parts: Record) -> float | None:
+    noise, found = NoiseModel(whole), []
+    for name, fingerprint in whole.tensors.items():
+        apart = difference.subtract(whole.array("witness", name), parts.array("witness", name))
+        if name.startswith("grad.") and apart is not None:
+            found.append(min(sketch.norm(apart) / (noise.of(name, fingerprint).scale or 1), 1e300))
+    return max(found, default=None)

@@ -1,0 +1,173 @@
+"""The `repeat` and `train` probes: the same case, the same seed, many runs."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import statistics
+from typing import Any
+
+from reprodb import dtypes
+from reprodb.compare.tensors import WITNESS_FLOORS
+from reprodb.diagnose.probes.bench import SKIPPED, Bench, Finding, Variant
+from reprodb.errors import CaseError, ReprodbError
+from reprodb.records import CHANGED, IDENTICAL, ROUNDING, STALE
+
+_OTHER_PROCESSES = 2
+_WITNESS_RUNS = 3
+_JITTER_RUNS = 4
+_WITNESS_SPREAD = WITNESS_FLOORS * dtypes.epsilon("float32")
+_DETERMINISTIC = "torch.use_deterministic_algorithms(True)"
+
+
+def _series(bench: Bench) -> dict[str, Any]:
+    """The runs in one process and, if they differ, all that says why. Both probes read it."""
+    if "series" not in bench.memo:
+        runs = bench.options.runs
+        with bench.run(bench.plain) as run:
+            found = run.ask("repeats", runs=runs)
+            found.update(operator=None, float64_difference=None)
+            if found["distinct"] > 1:
+                with contextlib.suppress(CaseError):
+                    found["operator"] = run.ask("unstable_operator", runs=_WITNESS_RUNS)
+                with contextlib.suppress(CaseError):  # a kernel may lack float64
+                    found["float64_difference"] = run.ask("witness_spread", runs=_WITNESS_RUNS)
+        found["cures"] = _cures(bench, found["seconds"]) if found["distinct"] > 1 else []
+        bench.memo["series"] = found
+    return dict(bench.memo["series"])
+
+
+def _cures(bench: Bench, seconds: float) -> list[dict[str, Any]]:
+    deterministic = Variant(settings={"deterministic": True})
+    if bench.record.environment["device"] == "cuda":
+        deterministic.settings["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    narrow = {name: fingerprint.dtype for name, fingerprint in bench.record.tensors.items()}
+    cures = []
+    for name, variant, dtype in (
+        ("deterministic", deterministic, None),
+        ("float64", bench.plain, "float64"),
+    ):
+        try:
+            with bench.run(variant, dtype) as run:
+                again = run.ask("repeats", runs=bench.options.runs, narrow=narrow)
+        except ReprodbError as error:
+            cures.append({"name": name, "cures": None, "message": str(error).splitlines()[0][:200]})
+            continue
+        cures.append(
+            {
+                "name": name,
+                "cures": again["distinct"] == 1,
+                "distinct": again["distinct"],
+                "sign_flips": again["signs"] and again["signs"]["flipped"],
+                "time_ratio": again["seconds"] / (seconds or 1),
+            }
+        )
+    return cures
+
+
+def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
+    """For runs that differ: the verdict, its ground, and what to do."""
+    cured = [cure["name"] for cure in series["cures"] if cure["cures"]]
+    advice = "Report a mean and spread over several runs."
+    if "deterministic" in cured:
+        advice = f"Call {_DETERMINISTIC} before the run."
+    elif cured:
+        advice = "Compute in float64, and round the results."
+    wide = series["float64_difference"]
+    if wide is not None and wide <= _WITNESS_SPREAD:
+        return ROUNDING, "Float64 runs agree, so this is rounding.", advice
+    if "deterministic" in cured and series["operator"]:
+        ground = "Deterministic mode stops it, so it starts as rounding, which the case amplifies."
+        return ROUNDING, ground, advice
+    if wide is None and series["difference"] <= _WITNESS_SPREAD * 100:
+        return ROUNDING, "There is no float64 run to ask, but the difference is tiny.", advice
+    ground = "Float64 runs differ too, so this is not rounding."
+    if wide is None:
+        ground = "With no float64 run to ask, amplified rounding cannot be told from a fault."
+    return (
+        CHANGED,
+        ground,
+        (
+            "Look for a generator that torch.manual_seed does not reach, torch.empty, the time, or "
+            "state that outlives a run."
+        ),
+    )
+
+
+def repeat(bench: Bench) -> Finding:
+    series, runs = _series(bench), bench.options.runs
+    # Another hash seed each, since sets of strings then iterate in another order.
+    others = [
+        Variant(settings={"PYTHONHASHSEED": str(index + 1)}, apart=True)
+        for index in range(_OTHER_PROCESSES)
+    ]
+    bits = [bench.measured(variant).bits for variant in (bench.plain, *others)]
+    keys = "distinct difference float64_difference signs operator cures".split()
+    facts = {
+        "runs": runs,
+        "processes": len(bits),
+        "distinct_across_processes": len(set(bits)),
+        **{key: series[key] for key in keys},
+    }
+    if series["distinct"] > 1:
+        verdict, ground, advice = _judged(series)
+        message = f"{runs} runs gave {series['distinct']} different results. {ground}"
+        return Finding(verdict, message, advice, facts)
+    if len(set(bits)) == 1:
+        message = f"{runs} runs, and {len(bits)} processes, gave the same bits."
+        single = (
+            bench.record.environment["device"] == "cpu" and bench.record.environment["threads"] == 1
+        )
+        return Finding(IDENTICAL, message, "With one thread no race can show." * single, facts)
+    other = next(v for v, own in zip(others, bits[1:], strict=True) if own != bits[0])
+    comparison = bench.judge(bench.plain, other)
+    message = "Runs in one process agree, but another process gives other results"
+    if comparison.verdict == STALE:
+        advice = f"Seed {', '.join(comparison.stale[:3])}: they are built differently each time."
+        return Finding(CHANGED, f"{message}, from other weights or inputs.", advice, facts)
+    advice = "Look for iteration over a set, which PYTHONHASHSEED fixes, or cuDNN's benchmark mode."
+    if comparison.passed:
+        return Finding(ROUNDING, f"{message}, within rounding.", advice, facts)
+    return Finding(CHANGED, f"{message}, beyond rounding.", advice, facts)
+
+
+def _spread(losses: list[float]) -> dict[str, float] | None:
+    if not losses or not all(map(math.isfinite, losses)):
+        return None
+    return {
+        "mean": statistics.fmean(losses),
+        "min": min(losses),
+        "max": max(losses),
+        "spread": max(losses) - min(losses),
+    }
+
+
+def train(bench: Bench) -> Finding:
+    steps, runs = bench.record.rules.steps, bench.options.runs
+    if not steps:
+        return Finding(SKIPPED, 'The case does not train. Give it "optimizer" and "steps".')
+    series = _series(bench)
+    curves = series["losses"]
+    parted = (
+        n for n, step in enumerate(zip(*curves, strict=True), 1) if len({*map(repr, step)}) > 1
+    )
+    nudged: list[float] = []
+    with contextlib.suppress(CaseError), bench.run(bench.plain) as run:
+        nudged = run.ask("jittered_losses", runs=_JITTER_RUNS)
+    facts = {
+        "runs": runs,
+        "steps": steps,
+        "first_step": next(parted, None),
+        "final_loss": _spread([curve[-1] for curve in curves]),
+        "final_loss_nudged": _spread([curves[0][-1], *nudged]) if nudged else None,
+        **{key: series[key] for key in ("distinct", "float64_difference", "operator", "cures")},
+    }
+    spreads = [facts[key]["spread"] for key in ("final_loss", "final_loss_nudged") if facts[key]]
+    noise = f"A change of the final loss below {max(spreads):.1e} is noise." if any(spreads) else ""
+    if series["distinct"] == 1:
+        return Finding(IDENTICAL, f"{runs} runs of {steps} steps gave the same bits.", noise, facts)
+    verdict, ground, advice = _judged(series)
+    message = f"The losses of {runs} runs first part at step {facts['first_step']} of {steps}."
+    if facts["first_step"] is None:
+        message = f"{runs} runs have the same loss at every step, but not the same weights."
+    return Finding(verdict, f"{message} {ground}", f"{noise} {advice}".strip(), facts)

@@ -1,0 +1,176 @@
+"""A script that shows a difference with torch alone."""
+
+from __future__ import annotations
+
+import json
+import math
+import textwrap
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+from reprodb.compare.divergence import Place
+from reprodb.diagnose import settings
+from reprodb.diagnose.sides import Run
+from reprodb.errors import ReprodbError
+from reprodb.records import Environment
+
+_MAX_CANDIDATES = 100
+_CLEAR = 1e-4  # of the largest value: more than float32 rounding
+
+_SCRIPT = '''\
+"""A numerical difference in PyTorch, written by `reprodb explain`. It needs only torch.
+
+    python THIS_FILE           run it, and compare the results with those recorded below
+    python THIS_FILE golden    first apply the settings of the golden environment
+    python THIS_FILE actual    first apply those of the environment in which it differed
+
+The exit code is 0 if the results have the bits of the first recorded side, else 1.
+"""
+
+from __future__ import annotations
+
+import sys
+
+import torch
+
+# {summary}
+{source}
+
+def apply_settings(side):
+{settings}
+
+ENVIRONMENTS = {environments}
+
+{support}
+
+INPUTS = {inputs}
+
+RESULTS = {results}
+
+if __name__ == "__main__":
+    if sys.argv[1:] not in ([], ["golden"], ["actual"]):
+        print(__doc__, file=sys.stderr)
+        sys.exit(2)
+    apply_settings("".join(sys.argv[1:]))
+    sys.exit(report(results(run, INPUTS), RESULTS))
+'''
+
+
+@dataclass
+class Program:
+    source: str
+    inputs: dict[str, Any]
+    scope: str  # "operator" or "module"
+    results: dict[str, Any] = field(default_factory=dict)  # by side
+    gap: float | None = None  # between the sides, if both ran it
+
+
+def _program(steps: Sequence[dict[str, Any]], outputs: Sequence[str]) -> Program:
+    inputs: dict[str, Any] = {}
+    made: set[str] = set()
+    for step in steps:
+        for name, spec in step["reads"].items():
+            if name not in made:
+                inputs.setdefault(name, spec)
+        made.update(step["outputs"])
+    if len(steps) > 1:  # a write through a view reaches tensors that no step names as written
+        writes = any(spec["written"] for step in steps for spec in step["reads"].values())
+        inputs = {name: {**spec, "written": writes} for name, spec in inputs.items()}
+    lines = [step["line"] for step in steps] + [f"return [{', '.join(outputs)}]"]
+    source = f"def run({', '.join(inputs)}):\n" + "".join(f"    {line}\n" for line in lines)
+    return Program(source, inputs, "operator" if len(steps) == 1 else "module")
+
+
+def _evaluated(program: Program, actual: Run, golden: Run | None) -> str:
+    """Fill in each side's results. Returns why the actual side has none."""
+    given = {"source": program.source, "inputs": program.inputs}
+    ours = actual.ask("evaluate", **given)
+    if "problem" in ours:
+        return str(ours["problem"])
+    program.results = {"actual": ours["results"]}
+    theirs = golden.ask("evaluate", **given, against=ours["results"]) if golden else {}
+    if "results" in theirs:
+        program.results = {"golden": theirs["results"], **program.results}
+        program.gap = max(theirs["gaps"].values(), default=0.0)
+    return ""
+
+
+def extract(
+    place: Place, actual: Run, golden: Run | None, changed: bool
+) -> tuple[Program, list[str]]:
+    """The one call that differs for the same inputs if there is one, else the whole module."""
+    key = place.calls[1]
+    if key is None:
+        raise ReprodbError("there is no call of that module in this run to take it from")
+    taken = actual.ask("excerpt", module=key[0], occurrence=key[1])
+    best: Program | None = None
+    for step in taken["steps"][:_MAX_CANDIDATES] if golden else ():
+        program = _program([step], step["outputs"])
+        if not _evaluated(program, actual, golden) and (program.gap or 0) > (
+            (best and best.gap) or 0
+        ):
+            best = program
+            if not changed or (program.gap or 0) > _CLEAR:
+                break
+    if best is not None:
+        return best, []
+    if taken["problem"] or not taken["outputs"]:
+        raise ReprodbError(taken["problem"] or "the module calls no torch function of its own")
+    program = _program(taken["steps"], taken["outputs"])
+    if problem := _evaluated(program, actual, golden):
+        raise ReprodbError(f"the module does not run on its own ({problem})")
+    notes = []
+    if program.gap == 0:
+        notes.append(
+            "The script gives the same bits on both sides, so torch's functions are not the cause: "
+            "look at the code that calls them."
+        )
+    if taken["custom"]:
+        notes.append("The script lacks the backward pass of the module's own autograd.Function.")
+    return program, notes
+
+
+def _literal(value: Any, indent: str = "") -> str:
+    """Python source. Text stays inside quotes, whatever it holds."""
+    if isinstance(value, dict):
+        inner = indent + "    "
+        items = "".join(f"{inner}{_literal(k)}: {_literal(v, inner)},\n" for k, v in value.items())
+        return f"{{\n{items}{indent}}}"
+    return ascii(value)
+
+
+def _settings_code(golden: Environment, actual: Environment, restoring: settings.Settings) -> str:
+    wanted = {**settings.differing(golden, actual), **restoring}
+    code = []
+    for side, chosen in (("golden", wanted), ("actual", {k: actual.get(k) for k in wanted})):
+        chosen = {"threads": (golden if side == "golden" else actual).get("threads"), **chosen}
+        shell = [f"print({'Set before starting: ' + s!a})" for s in settings.shell_lines(chosen)]
+        lines = [*settings.python_lines(chosen), *shell]
+        code += [f'if side == "{side}":', *(f"    {line}" for line in lines)]
+    return textwrap.indent("\n".join(code), "    ") + "\n"
+
+
+def script(
+    program: Program,
+    place: Place,
+    golden: Environment,
+    actual: Environment,
+    restoring: settings.Settings,
+) -> str:
+    support = (
+        resources.files("reprodb").joinpath("capture/diagnosis/standalone.py").read_text("utf-8")
+    )
+    support = support.partition("from __future__ import annotations\n")[2]
+    where = json.dumps(place.module) if place.module else "the model"
+    size = "" if not program.gap or math.isinf(program.gap) else f", by {program.gap:.1e}"
+    return _SCRIPT.format(
+        summary=f"From {where}, whose {place.phase} pass differs{size}.",
+        source=program.source,
+        settings=_settings_code(golden, actual, restoring),
+        environments=_literal({"golden": golden, "actual": actual}),
+        support=support.replace("import torch\n\n", "").strip() + "\n",
+        inputs=_literal(program.inputs),
+        results=_literal(program.results),
+    )

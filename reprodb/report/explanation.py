@@ -1,0 +1,67 @@
+"""The report of `explain`."""
+
+from __future__ import annotations
+
+from reprodb.compare.divergence import Place
+from reprodb.compare.results import some
+from reprodb.diagnose.explaining import Explanation
+from reprodb.records import IDENTICAL, STALE
+from reprodb.report import terminal, text
+
+
+def module(name: str, kind: str | None, phase: str, file: str | None, line: int | None) -> str:
+    words = (name or "the model itself") + (f" ({kind})" if kind else "") + f", {phase}"
+    return words + (f", {file}:{line}" if file else "")
+
+
+def _place(label: str, place: Place) -> list[str]:
+    size = f"differs by ~{place.difference:.1e}" if place.difference else ""
+    evidence = ", ".join(filter(None, [size, place.detail]))
+    where = module(place.module, place.type, place.phase, place.file, place.line)
+    what = f"{place.what}: {evidence}" if evidence else place.what
+    return text.wrap(where, label=label) + text.wrap(what, indent=" " * 15)
+
+
+def render(found: Explanation, script_file: str | None = None) -> str:
+    outcome, divergence = found.outcome, found.divergence
+    lines = [terminal.headline(outcome)]
+    if outcome.verdict == IDENTICAL:
+        notes = ["It gives its golden's bits, so there is nothing to explain.", *found.notes]
+        return "\n".join([*lines, *text.wrap(" ".join(notes))])
+    if outcome.verdict == STALE:
+        lines += text.wrap(outcome.comparison.message)
+    lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
+    if outcome.source_changes:
+        lines += text.wrap(f"{some(outcome.source_changes)} edited", label="source")
+    if step := outcome.comparison.first_step:
+        lines += text.wrap(f"the loss first parts at step {step}", label="training")
+    if divergence.bits and divergence.bits == divergence.tolerance:
+        lines += text.wrap("first differ where tolerance is first exceeded", label="bits")
+    elif divergence.bits:
+        lines += _place("bits", divergence.bits)
+    if divergence.tolerance:
+        lines += _place("tolerance", divergence.tolerance)
+    elif outcome.comparison.passed:
+        lines += text.wrap("not exceeded", label="tolerance")
+    lines += text.wrap(some(divergence.inserted), label="inserted")
+    lines += text.wrap(some(divergence.removed), label="removed")
+    if operator := found.operator:
+        lines += text.wrap(
+            f"{operator.name or operator.golden} {operator.detail}", label="operator"
+        )
+        lines += text.wrap(f"run here with {found.golden_side}", label="golden")
+    lines += text.wrap(found.unrestored, label="settings")
+    for note in found.notes:
+        lines += text.wrap(note, label="note")
+    if script_file and found.script:
+        seen = (
+            "seen to differ between the two sides"
+            if found.script_verified
+            else "not seen to differ"
+        )
+        lines += text.wrap(f"{script_file}: one {found.script_scope}, {seen}", label="repro")
+    for kind, heading in (("shell", "before Python starts"), ("python", "before the model runs")):
+        if found.paste[kind]:
+            lines += ["", f"To restore the bits, {heading}:"]
+            lines += [f"  {text.safe(line)}" for line in found.paste[kind]]
+    return "\n".join(lines)

@@ -1,0 +1,95 @@
+"""The report of `probe`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from reprodb.diagnose.probes import Finding
+from reprodb.report import explanation, text
+
+_INDENT = "  "
+
+
+def render(findings: Sequence[Finding]) -> str:
+    blocks = []
+    for finding in findings:
+        word = text.verdict(finding.verdict.ljust(9), finding.verdict)
+        low = ", too few predictions agree" if finding.disagrees else ""
+        lines = [f"{word}  {text.safe(finding.case)}  {finding.name}{low}".rstrip()]
+        lines += text.wrap(finding.message)
+        lines += _comparisons(finding.facts)
+        for label, words in _facts(finding.facts):
+            lines += text.wrap(words, label=label)
+        blocks.append("\n".join(lines + text.wrap(finding.advice, label="next")))
+    return "\n\n".join(blocks)
+
+
+def _share(value: float | None) -> str:
+    return "" if value is None else "100%" if value == 1 else f"{min(value, 0.999):.1%}"
+
+
+def _comparisons(facts: dict[str, Any]) -> list[str]:
+    if "sizes" in facts:
+        found, first = facts["sizes"], f"against {facts['against']}"
+        names = [f"batch of {r['size']}" + ", padded" * r["padded"] for r in found]
+    else:
+        found, first = facts.get("backends", []), "back end"
+        names = [r["backend"] for r in found]
+    rows = [
+        [
+            name,
+            r["verdict"] + (f" ({r['cause']})" if r.get("cause") else ""),
+            f"{text.number(r['difference'])} {r['tensor']}" if r.get("tensor") else "",
+            _share(r.get("agreement")),
+            _share(r.get("batch_agreement")),
+            _flips(r) or r.get("message", ""),
+        ]
+        for name, r in zip(names, found, strict=True)
+    ]
+    header = first, "verdict", "difference", "agreement", "across sizes", ""
+    return text.table(header, rows, _INDENT)
+
+
+def _flips(row: dict[str, Any]) -> str:
+    if not row.get("flipped"):
+        return ""
+    margins = (
+        f"margin <= {text.number(row['margin'])}, typical {text.number(row['typical_margin'])}"
+    )
+    return f"{row['flipped']:,} flipped: {margins}"
+
+
+def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    if leak := facts.get("leak"):
+        keys = "module", "type", "phase", "file", "line"
+        yield "leak", explanation.module(*(leak[key] for key in keys))
+    if facts.get("distinct_across_processes", 1) > 1:
+        yield "processes", "{distinct_across_processes} results from {processes}".format(**facts)
+    if facts.get("difference"):
+        wide = facts["float64_difference"]
+        words = text.number(facts["difference"]) + (
+            f" in {facts['tensor']}" if "tensor" in facts else ""
+        )
+        yield "difference", words + ("" if wide is None else f"; in float64, {text.number(wide)}")
+    if (signs := facts.get("signs")) and facts["distinct"] > 1:
+        words = f"{signs['flipped']:,} of {signs['total']:,} input gradients changed sign"
+        if signs["flipped"]:
+            words += f" (at most {signs['largest']:.1e} in size, typical {signs['typical']:.1e})"
+        yield "signs", words
+    if operator := facts.get("operator"):
+        where = "" if operator["module"] is None else f" of {operator['module'] or 'the model'}"
+        yield "operator", f"{operator['name']}, in the {operator['phase']} pass{where}"
+    for key, label, words in (
+        ("final_loss", "final loss", "over these runs"),
+        ("final_loss_nudged", "nudged", "when the last bits of weights and inputs change"),
+    ):
+        if loss := facts.get(key):
+            yield label, f"{loss['mean']:.6g}, spread {text.number(loss['spread'])} {words}"
+    for cure in facts.get("cures", ()):
+        name = "deterministic mode" if cure["name"] == "deterministic" else cure["name"]
+        if cure["cures"] is None:
+            yield "cure", f"{name} does not run: {cure['message']}"
+        else:
+            result = "cures it" if cure["cures"] else f"still gives {cure['distinct']} results"
+            yield "cure", f"{name} {result}, and takes {cure['time_ratio']:.1f} times as long"
