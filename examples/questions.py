@@ -23,7 +23,7 @@ class Neighbours(nn.Module):
 
 def sign_attack():
     """Why does an iterative sign-gradient attack give another result each run?"""
-    graph, labels = Neighbours(100, 80, 32, 4).eval(), torch.randint(0, 4, (100,))
+    graph, labels = Neighbours(64, 64, 16, 4).eval(), torch.randint(0, 4, (64,))
 
     def attack(x):
         moved = x.detach()
@@ -33,7 +33,7 @@ def sign_attack():
             moved = (moved + 0.01 * gradient.sign()).detach()
         return graph(x + (moved - x).detach())
 
-    features = torch.randn(100, 32, requires_grad=True)
+    features = torch.randn(64, 16, requires_grad=True)
     return {"model": attack, "inputs": (features,), "batch_dim": None}
 
 
@@ -54,15 +54,14 @@ def leaking_norm():
 def conv1d_classifier():
     """Why do a Conv1d classifier's predictions change with the batch size, on one back end only?
 
-    Its classes are nearly tied, as they are when a model has learnt little.
+    It labels each time step. Its classes are nearly tied, as they are when a model has learnt little.
     """
-    features = nn.Conv1d(24, 32, 5), nn.ReLU(), nn.AdaptiveAvgPool1d(1)
-    head = nn.Conv1d(32, 4, 1)
-    model = nn.Sequential(*features, head, nn.Flatten())
+    head = nn.Conv1d(32, 4, 3)
+    model = nn.Sequential(nn.Conv1d(24, 32, 5), nn.Tanh(), head)
     with torch.no_grad():
-        head.weight.copy_(head.weight[:1] + 1e-7 * head.weight)
+        head.weight.copy_(head.weight[:1] + 1e-6 * head.weight)
         head.bias.zero_()
-    return {"model": model.eval(), "inputs": (torch.randn(32, 24, 60),)}
+    return {"model": model.eval(), "inputs": (torch.randn(8, 24, 60),), "class_dim": 1}
 
 
 def _tagger(reduction):
@@ -89,10 +88,10 @@ def token_sum():
 
 def gather_training():
     """Why do two runs of a model that gathers rows drift apart within 60 Adam steps?"""
-    labels = torch.randint(0, 4, (100,))
+    labels = torch.randint(0, 4, (64,))
     return {
-        "model": Neighbours(100, 80, 32, 4),
-        "inputs": (torch.randn(100, 32),),
+        "model": Neighbours(64, 64, 16, 4),
+        "inputs": (torch.randn(64, 16),),
         "loss": lambda scores: F.cross_entropy(scores, labels),
         "optimizer": lambda parameters: torch.optim.Adam(parameters, lr=0.05),
         "steps": 60,

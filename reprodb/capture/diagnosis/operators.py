@@ -78,6 +78,10 @@ def log(subject: Subject, module: str, occurrence: int, phase: str) -> list[dict
     return logger.entries
 
 
+class _Found(Exception):
+    """Ends a run that has shown what it was for."""
+
+
 class _Repeater(_Watcher):
     """Runs each operator several times on the same arguments."""
 
@@ -93,7 +97,7 @@ class _Repeater(_Watcher):
                     index, phase = self.tracer.running()
                     module = self.tracer.calls[index].name if index >= 0 else None
                     self.found = {"name": str(call.func), "module": module, "phase": phase}
-                    break
+                    raise _Found
         return call.run()
 
     @staticmethod
@@ -113,7 +117,8 @@ def unstable(subject: Subject, runs: int) -> dict[str, Any] | None:
     """The first operator seen to give two results for the same arguments."""
     for _ in range(runs):
         repeater = _Repeater()
-        repeater.watch(subject)
+        with contextlib.suppress(_Found):
+            repeater.watch(subject)
         if repeater.found:
             return repeater.found
     return None

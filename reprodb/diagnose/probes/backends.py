@@ -112,7 +112,10 @@ def backend(bench: Bench) -> Finding:
 def _steadier(rows: list[dict[str, Any]], least: float) -> str:
     steady = [r for r in rows if (r.get("batch_agreement") or 0) >= least and r["settings"]]
     if not steady or (rows[0].get("batch_agreement") or 0) >= least:
-        return "Compute the last layers in a wider dtype, so that near-ties fall one way."
+        return (
+            "Unless the batch probe finds a leak, these are near-ties: compute the last layers in "
+            "a wider dtype."
+        )
     best = max(steady, key=lambda r: r["batch_agreement"])
     lines = "; ".join(settings.python_lines(best["settings"]))
     return (

@@ -1,0 +1,275 @@
+"""The five probes: what they flag, what they let pass, and when they step aside."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from reprodb.diagnose import probes
+from reprodb.diagnose.probes import repeats
+from reprodb.errors import CaseError
+from reprodb.workflows.trial import Job
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "questions.py"
+QUESTIONS = runpy.run_path(str(EXAMPLES))
+PASSING = ("identical", "rounding")
+
+
+class Apply(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def around(function, **more):
+    def build():
+        model = nn.Sequential(nn.Linear(6, 8), Apply(function), nn.Linear(8, 3))
+        return {"model": model, "inputs": torch.randn(4, 5, 6, requires_grad=True), **more}
+
+    return build
+
+
+def test_a_sound_model_passes_at_every_batch_size(probed):
+    found = probed(QUESTIONS["input_gradient"], "batch")
+    assert found["verdict"] in PASSING and found["passed"] and found["leak"] is None
+    assert [row["size"] for row in found["sizes"]] == [2, 8]
+
+
+@pytest.mark.parametrize(
+    ("function", "phase"),
+    [
+        (lambda x: x - 1e-3 * x.mean(0), "forward"),
+        (lambda x: x.roll(1, 0), "forward"),
+        (lambda x: x.transpose(0, 1).reshape(x.shape), "forward"),
+        (lambda x: x + (x.mean(0) - x.mean(0).detach()), "backward"),
+    ],
+)
+def test_a_leak_is_changed_and_located(probed, function, phase):
+    found = probed(around(function), "batch")
+    assert (found["verdict"], found["passed"]) == ("changed", False)
+    assert (found["leak"]["module"], found["leak"]["phase"]) == ("1", phase)
+
+
+def test_batch_norm_that_refuses_a_lone_sample_is_still_caught(probed):
+    found = probed(
+        lambda: (nn.Sequential(nn.Tanh(), nn.BatchNorm1d(3)), torch.randn(5, 3)), "batch"
+    )
+    assert (found["verdict"], found["against"], found["leak"]["module"]) == ("changed", 2, "1")
+
+
+def test_the_batch_may_lie_along_another_dimension(probed):
+    def recurrent(**more):
+        return lambda: {"model": nn.GRU(4, 6), "inputs": torch.randn(5, 3, 4), **more}
+
+    assert probed(recurrent(), "batch")["verdict"] == "changed"
+    for given in (1, {"input.0": 1}):
+        assert probed(recurrent(batch_dim=given), "batch")["verdict"] in PASSING
+    assert "Did you mean" in probed(recurrent(batch_dim={"input.9": 1}), "batch")["message"]
+    with pytest.raises(CaseError, match="batch_dim"):
+        probed(recurrent(batch_dim="first"), "batch")
+
+
+def test_padding_must_be_masked(probed):
+    def pad(x):
+        return F.pad(x, (0, 0, 0, 3))
+
+    sound = probed(around(torch.tanh, pad=pad), "batch")
+    assert sound["verdict"] in PASSING and sound["sizes"][-1]["padded"]
+    found = probed(around(lambda x: x.softmax(1), pad=pad), "batch")
+    assert found["verdict"] == "changed" and found["message"].startswith("Padding")
+
+
+def test_flipped_predictions_fail_below_the_agreement_asked_for(probed):
+    def tied():
+        """The classes differ by one rounding, which the batch size decides."""
+
+        def model(x):
+            other = x / 3 * 3 if len(x) > 1 else x
+            return torch.stack([x, other], -1)
+
+        return model, torch.randn(4, 200)
+
+    found = probed(tied, "batch")
+    assert (found["verdict"], found["passed"]) == ("rounding", False)
+    assert found["agreement"] < 0.99 and found["sizes"][0]["margin"] < 1e-6
+    assert probed(tied, "batch", min_agreement=0.5)["passed"]
+    assert not probed(tied, "backend")["passed"]
+
+
+def test_back_ends_that_only_round_differently_pass(probed):
+    found = probed(QUESTIONS["conv1d_classifier"], "backend", min_agreement=0)
+    rows = {row["backend"]: row for row in found["backends"]}
+    assert found["passed"] and rows["oneDNN off"]["predictions"] == 8 * 54
+    assert rows["compile"]["verdict"] == "skipped"
+    assert torch.backends.mkldnn.enabled
+
+
+def test_a_back_end_with_other_results_is_changed(probed):
+    found = probed(around(lambda x: x * (1 if torch.backends.mkldnn.enabled else 1.01)), "backend")
+    assert found["verdict"] == "changed" and "oneDNN off" in found["message"]
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean"])
+def test_sum_and_mean_both_accumulate(probed, reduction):
+    def build():
+        targets = torch.randn(4, 5, 3)
+        return around(torch.tanh, loss=lambda y: F.mse_loss(y, targets, reduction=reduction))()
+
+    found = probed(build, "accumulate")
+    assert found["verdict"] in PASSING and found["reduction"] == reduction
+    assert found["float64_difference"] < 1e-12
+
+
+def test_the_default_weighting_accumulates(probed):
+    found = probed(around(torch.tanh), "accumulate")
+    assert found["verdict"] in PASSING and found["reduction"] == "sum"
+
+
+def test_a_mean_over_uneven_token_counts_does_not_accumulate(probed):
+    found = probed(QUESTIONS["token_mean"], "accumulate")
+    assert found["verdict"] == "changed" and found["float64_difference"] > 0.1
+    assert probed(QUESTIONS["token_sum"], "accumulate")["passed"]
+
+
+@pytest.mark.parametrize(
+    ("build", "name", "words"),
+    [
+        (around(nn.Dropout()), "batch", "random numbers"),
+        (around(torch.tanh, batch_dim=None), "accumulate", "No input has a batch"),
+        (around(torch.tanh), "train", "does not train"),
+        (lambda: (nn.Tanh(), torch.randn(1, 3)), "batch", "one sample"),
+        (lambda: (nn.Tanh(), torch.randn(2, 3)), "accumulate", "requires a gradient"),
+        (lambda: (torch.sum, torch.randn(4, 3)), "batch", "No output has a batch"),
+        (lambda: (torch.linalg.inv, torch.randn(4, 4)), "batch", "does not run on a part"),
+    ],
+)
+def test_a_probe_that_does_not_apply_says_why(probed, build, name, words):
+    found = probed(build, name)
+    assert (found["verdict"], found["passed"]) == ("skipped", True) and words in found["message"]
+
+
+@torch.library.custom_op("reprodb_tests::shuffled_sum", mutates_args=())
+def shuffled_sum(x: torch.Tensor) -> torch.Tensor:
+    """A race that shows on any machine: rows are added in a new order on every call."""
+    order = np.random.default_rng().permutation(len(x))
+    rows = x if torch.are_deterministic_algorithms_enabled() else x[order]
+    return rows.sum(0)
+
+
+class Racing(torch.autograd.Function):
+    """Its gradient is what rounding leaves of terms that cancel."""
+
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        terms = gradient * torch.linspace(0.1, 3, 16).view(-1, 1, 1, 1)
+        keep = torch.arange(gradient.shape[-1]) % 2
+        return gradient * keep + shuffled_sum(torch.cat([terms, -terms]))
+
+
+def series(context, build, runs=4):
+    bench = probes.Bench(context, Job("case", "", None, "python", build), probes.Options(runs))
+    found = repeats._series(bench)
+    return found, repeats._judged(found)[0]
+
+
+def test_a_race_is_rounding_with_its_operator_signs_and_cure(context):
+    def build():
+        return nn.Sequential(Apply(Racing.apply), nn.Tanh()), torch.randn(4, 5, 6).requires_grad_()
+
+    found, verdict = series(context, build)
+    assert (verdict, found["distinct"]) == ("rounding", 4)
+    assert found["operator"] == {
+        "name": "reprodb_tests.shuffled_sum.default",
+        "module": "0",
+        "phase": "backward",
+    }
+    assert 0 < found["signs"]["flipped"] <= 60 and found["signs"]["largest"] < 1e-4
+    assert found["cures"][0]["name"] == "deterministic" and found["cures"][0]["cures"]
+
+
+def test_an_unseeded_generator_is_not_rounding(context):
+    found, verdict = series(context, around(lambda x: x + np.random.default_rng().random()))
+    assert verdict == "changed" and not any(cure["cures"] for cure in found["cures"])
+
+
+def training(function):
+    def optimizer(parameters):
+        return torch.optim.Adam(parameters, lr=0.05)
+
+    return around(function, loss=lambda y: y.sin().mean(), optimizer=optimizer, steps=8)
+
+
+def test_training_that_races_names_its_step_and_spread(probed):
+    found = probed(training(Racing.apply), "train", runs=3)
+    assert found["verdict"] == "rounding" and found["first_step"] >= 2
+    assert found["final_loss"]["spread"] > 0
+
+
+def test_training_that_repeats_is_identical(probed):
+    found = probed(training(torch.tanh), "train", runs=2)
+    assert (found["verdict"], found["first_step"]) == ("identical", None)
+    assert found["final_loss"]["spread"] == 0 and found["final_loss_nudged"]["spread"] < 1e-4
+
+
+def test_the_command_runs_every_probe_and_sees_other_processes(project):
+    project.write(
+        "cases.py",
+        """
+        import torch
+
+        def hashed():
+            return lambda x: x * (hash("word") % 1000), torch.ones(2, 3, requires_grad=True)
+        """,
+    )
+    found = project.json("probe", "cases.py", "--runs", 2, code=1, env={"OMP_NUM_THREADS": "1"})
+    assert [probe["name"] for probe in found["probes"]] == list(probes.PROBES)
+    repeat = found["probes"][0]
+    assert (repeat["verdict"], repeat["distinct"]) == ("changed", 1)
+    assert repeat["distinct_across_processes"] == 3
+    assert not (project.path / "golden").exists()
+
+
+def test_the_command_reports_a_leak_and_refuses_bad_options(project):
+    project.write("questions.py", EXAMPLES.read_text())
+    flags = "questions.py:leaking_norm", "--only", "batch"
+    report = project.run("probe", *flags, code=1, env={"OMP_NUM_THREADS": "1"}).stdout
+    assert "1 (BatchNorm2d), forward, questions.py:" in report
+    for share in ("99", "nan", "most"):
+        assert "share" in project.run("probe", *flags, "--min-agreement", share, code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["sign_attack", "gather_training"])
+def test_the_racing_examples_repeat_on_one_thread(context, name):
+    bench = probes.Bench(context, Job(name, "", None, "python", QUESTIONS[name]), probes.Options(2))
+    assert repeats._series(bench)["distinct"] == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("case", "name"),
+    [
+        ("sign_attack", "repeat"),
+        ("input_gradient", "batch"),
+        ("conv1d_classifier", "backend"),
+        ("token_sum", "accumulate"),
+        ("gather_training", "train"),
+    ],
+)
+def test_the_questions_are_rounding_on_cuda(project, case, name):
+    project.write("questions.py", EXAMPLES.read_text())
+    flags = "--device", "cuda", "--only", name, "--min-agreement", 0
+    (found,) = project.json("probe", f"questions.py:{case}", *flags)["probes"]
+    assert found["verdict"] in PASSING
+    if name == "backend":
+        assert {"cuDNN off", "TF32 off"} <= {row["backend"] for row in found["backends"]}
