@@ -83,9 +83,11 @@ def main() -> int:
                     if outcome != "right":
                         print(f"{outcome}: {line}", flush=True)
             print(f"after {model}: {dict(counts)}", flush=True)
-    share = counts["right"] / counts.total()
-    print(f"{counts['right']} of {counts.total()} planted bugs placed rightly: {share:.1%}")
-    return int(share < TARGET)
+    # A bug that rounds away in bfloat16 leaves every result as it was, and so has no place.
+    right, visible = counts["right"], counts.total() - counts["same bits"]
+    print(f"{right} of all {counts.total()} planted bugs placed: {right / counts.total():.1%}")
+    print(f"{right} of the {visible} that change any bit: {right / visible:.1%}")
+    return int(right / visible < TARGET)
 
 
 if __name__ == "__main__":

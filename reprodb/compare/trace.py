@@ -118,5 +118,14 @@ def pair_calls(old: Sequence[Call], new: Sequence[Call]) -> dict[int, int]:
 
 
 def _matched(old: Sequence[Hashable], new: Sequence[Hashable]) -> dict[int, int]:
-    blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+    """The ends go first: among repeated layers, the longest common run may be the wrong one."""
+    start, end, shorter = 0, 0, min(len(old), len(new))
+    while start < shorter and old[start] == new[start]:
+        start += 1
+    while start + end < shorter and old[-1 - end] == new[-1 - end]:
+        end += 1
+    middles = old[start : len(old) - end], new[start : len(new) - end]
+    inner = difflib.SequenceMatcher(None, *middles, autojunk=False).get_matching_blocks()
+    blocks = [(0, 0, start), (len(old) - end, len(new) - end, end)]
+    blocks += [(start + a, start + b, size) for a, b, size in inner]
     return {a + offset: b + offset for a, b, size in blocks for offset in range(size)}

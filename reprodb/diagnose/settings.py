@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Mapping
 
@@ -73,12 +74,16 @@ def differing(golden: Environment, here: Environment) -> Settings:
 
 
 def _usable(here: Environment) -> tuple[str, ...]:
-    """Forcing an instruction set that the CPU lacks ends the process, and no more than that."""
-    return (
-        _INSTRUCTION_SETS
-        if "x86" in str(here.get("os")) or "AMD64" in str(here.get("os"))
-        else ("DEFAULT",)
-    )
+    """Forcing an instruction set that the CPU lacks ends the process.
+
+    So a higher one is tried only when a variable is what holds the present one down.
+    """
+    if os.environ.get("ATEN_CPU_CAPABILITY"):
+        return _INSTRUCTION_SETS
+    present = str(here.get("cpu_capability"))
+    return _INSTRUCTION_SETS[
+        : _INSTRUCTION_SETS.index(present) if present in _INSTRUCTION_SETS else 1
+    ]
 
 
 def known(here: Environment) -> list[tuple[str, Fact]]:

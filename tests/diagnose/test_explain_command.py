@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.conftest import BUG, MODEL, torch_release
+from conftest import BUG, MODEL, torch_release
 
 ONE = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 TWO = {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2", "OMP_WAIT_POLICY": "PASSIVE"}
@@ -94,7 +94,7 @@ def test_a_script_shows_its_difference_under_two_releases(project):
 
 
 def test_a_module_is_written_out_when_only_this_side_can_run(explainer):
-    from tests.diagnose.test_explain_locating import case
+    from diagnose.test_explain_locating import case
 
     made = explainer(case(), case(lambda model: setattr(model.b, "gain", 0.6)))
     made.descend(script=True)

@@ -75,7 +75,7 @@ def named(explainer):
     [
         (lambda m: setattr(m.b.norm, "eps", 1e-2), ("b.norm", "forward")),
         (lambda m: setattr(m.b, "gain", 0.51), ("b", "forward")),
-        (after("a.relu", lambda y: y.mul_(1.1)), ("a.relu", "forward")),
+        (before("a.relu", lambda y: y.mul_(1.1)), ("a.relu", "forward")),
         (after("b.tanh", lambda y: y * 1.1), ("b.tanh", "forward")),
         (before("a.right", weaker_gradient), ("a.right", "backward")),
         (before("a.left", weaker_gradient), ("a.left", "backward")),
