@@ -23,8 +23,8 @@ from reprodb.workflows.trial import Context, Job
 
 ROOT = Path(__file__).parents[1]
 TARGET = 0.95
-# Another instruction set and thread count, so that bits differ from the first module on.
-ELSEWHERE = {"cpu_capability": "DEFAULT", "MKL_CBWR": "COMPATIBLE", "threads": 2}
+# Another instruction set, so that bits differ from the first module on.
+ELSEWHERE = {"cpu_capability": "DEFAULT", "MKL_CBWR": "COMPATIBLE", "threads": 1}
 
 
 def planted(model: str) -> dict[str, Place]:

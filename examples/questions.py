@@ -54,7 +54,7 @@ def leaking_norm():
 def conv1d_classifier():
     """Why do a Conv1d classifier's predictions change with the batch size, on one back end only?
 
-    It labels each time step. Its classes are nearly tied, as they are when a model has learnt little.
+    It labels each time step. Its classes are nearly tied, as when a model has learnt little.
     """
     head = nn.Conv1d(32, 4, 3)
     model = nn.Sequential(nn.Conv1d(24, 32, 5), nn.Tanh(), head)

@@ -4,7 +4,6 @@ import subprocess
 import sys
 
 import pytest
-
 from conftest import BUG, MODEL, torch_release
 
 ONE = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}

@@ -198,6 +198,15 @@ def test_a_race_is_rounding_with_its_operator_signs_and_cure(context):
     assert found["cures"][0]["name"] == "deterministic" and found["cures"][0]["cures"]
 
 
+def test_a_race_that_adds_only_the_default_weights_still_shows(context):
+    class Spread(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.repeat(300, 1))
+        backward = staticmethod(lambda ctx, gradient: shuffled_sum(gradient))
+
+    found, verdict = series(context, lambda: (Spread.apply, torch.randn(20, requires_grad=True)))
+    assert verdict == "rounding" and found["distinct"] > 1
+
+
 def test_an_unseeded_generator_is_not_rounding(context):
     found, verdict = series(context, around(lambda x: x + np.random.default_rng().random()))
     assert verdict == "changed" and not any(cure["cures"] for cure in found["cures"])

@@ -8,6 +8,8 @@ from typing import Any, Iterator
 import torch
 
 from reprodb.capture import tensors, trace
+from reprodb.capture.diagnosis.repeating import inexact
+from reprodb.capture.execution import Backward
 from reprodb.capture.subject import Subject
 from reprodb.capture.tracing import Tracer, tensors_in
 from reprodb.capture.witness import draws
@@ -23,14 +25,14 @@ class _Watcher(OperatorMode):
         super().__init__()
         self.tracer = Tracer(lambda tensor: None)
 
-    def watch(self, subject: Subject) -> None:
+    def watch(self, subject: Subject, backward: Backward = torch.autograd.backward) -> None:
         @contextlib.contextmanager
         def watching() -> Iterator[None]:
             with eager(), self:
                 yield
 
         with subject.rebuild() as instance:
-            self.tracer.run(subject, instance, watching())
+            self.tracer.run(subject, instance, watching(), backward)
 
 
 def _computes(call: Call) -> bool:
@@ -118,7 +120,7 @@ def unstable(subject: Subject, runs: int) -> dict[str, Any] | None:
     for _ in range(runs):
         repeater = _Repeater()
         with contextlib.suppress(_Found):
-            repeater.watch(subject)
+            repeater.watch(subject, inexact(subject))
         if repeater.found:
             return repeater.found
     return None

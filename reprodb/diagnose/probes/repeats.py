@@ -101,7 +101,10 @@ def repeat(bench: Bench) -> Finding:
         Variant(settings={"PYTHONHASHSEED": str(index + 1)}, apart=True)
         for index in range(_OTHER_PROCESSES)
     ]
-    bits = [bench.measured(variant).bits for variant in (bench.plain, *others)]
+    bits = [series["bits"]]
+    for variant in others:
+        with bench.run(variant) as run:
+            bits.append(run.ask("repeats", runs=1)["bits"])
     keys = "distinct difference float64_difference signs operator cures".split()
     facts = {
         "runs": runs,
