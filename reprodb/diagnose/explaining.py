@@ -163,7 +163,10 @@ class Explainer:
         here = self._actual.environment
         search = Search(self._attempt, IDENTICAL, _start_and_bits(golden, self._actual))
         differing = settings.differing(golden.environment, here)
-        found.restores_bits = search.run(differing, settings.known(here))
+        known = settings.known(here)
+        if "cpu" not in outcome.environment_changes:  # each of their combinations takes a process
+            search.uncombined = {n for n, _ in known if settings.at_start(n) and n not in differing}
+        found.restores_bits = search.run(differing, known)
         found.tried = search.trials
         if found.restores_bits is None:
             fixed = [

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from reprodb.diagnose.settings import Settings
@@ -19,6 +19,7 @@ class Search:
     attempt: Callable[[Settings], str | None]
     wanted: str
     present: str
+    uncombined: Collection[str] = ()  # switches to try only by themselves
 
     def __post_init__(self) -> None:
         self._seen: dict[frozenset[tuple[str, Fact]], str | None] = {frozenset(): self.present}
@@ -52,6 +53,7 @@ class Search:
         yield from (dict([single]) for single in singles)
         # Only a switch that moves the bits by itself is worth combining.
         moving = [s for s in singles if self._bits(dict([s])) not in (self.present, None)]
+        moving = [single for single in moving if single[0] not in self.uncombined]
         yield from ({**differing, name: value} for name, value in moving)
         for size in range(2, len(moving) + 1):
             sets = (dict(chosen) for chosen in itertools.combinations(moving, size))
