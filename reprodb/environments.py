@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
-from packaging.version import InvalidVersion, Version
+from packaging.version import Version
 
 from reprodb.records import Fact
 
@@ -27,6 +28,13 @@ _DEFAULTS: dict[str, tuple[Fact, ...]] = {
     "onednn_deterministic": (None, False),
     "onednn_precision": (None, "ieee"),
 }
+# Facts that describe another, and cannot stay as they were when it changes.
+_PARTS = {
+    "device": frozenset("gpu gpu_capability gpu_multiprocessors driver cudnn cublas".split()),
+    "gpu": frozenset(["gpu_capability", "gpu_multiprocessors"]),
+    "torch_build": BUNDLED - {"torch_build"},
+}
+_INSTRUCTION_SETS = ("DEFAULT", "AVX2", "AVX512")
 _LEADING = ("device", "gpu", "torch", "torch_build", "cuda", "cudnn", "cpu_capability", "threads")
 
 
@@ -47,11 +55,42 @@ def principal(differences: Changes) -> Changes:
     }
 
 
+def suspects(differences: Changes) -> Changes:
+    """The independent facts among `differences`: each could have been changed without the rest."""
+    found = dict(principal(differences))
+    if "torch" in differences and "sdp_cudnn" in differences:
+        sides = zip(differences["torch"], differences["sdp_cudnn"], strict=True)
+        if not all(is_default("sdp_cudnn", value, release) for release, value in sides):
+            found["sdp_cudnn"] = differences["sdp_cudnn"]
+    implied = {part for key in found for part in parts(key)}
+    return {key: pair for key, pair in found.items() if key not in implied}
+
+
+def parts(key: str) -> frozenset[str]:
+    return _PARTS.get(key, frozenset())
+
+
+def is_default(key: str, value: Fact, release: Fact) -> bool:
+    """Whether a switch that varies between releases stands as this one left it."""
+    if key == "sdp_cudnn" and value is not None:
+        return value == (version(release).release >= (2, 5))
+    return value in _DEFAULTS.get(key, ())
+
+
+def order(value: Fact) -> tuple[object, ...]:
+    """Sorts the values of any one fact: 2.9 before 2.10, 2 before 16, AVX2 before AVX512."""
+    if value in _INSTRUCTION_SETS:
+        return 1, Version(str(_INSTRUCTION_SETS.index(str(value)))), [], str(value)
+    runs = re.split("([0-9]+)", str(value))
+    natural = [run.zfill(20) if run.isdigit() else run for run in runs]
+    return int(value is not None), version(value), natural, str(value)
+
+
 def version(value: Fact) -> Version:
     """For ordering. What is no version sorts first."""
     try:
         return Version(str(value))
-    except InvalidVersion:
+    except ValueError:
         return Version("0")
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import click
 
 from reprodb import config
@@ -15,7 +17,27 @@ from reprodb.runner import Worker
 @click.option("--save", is_flag=True, help="Store the results as a run, whatever the verdict.")
 @options.full
 @options.golden
-@options.python
+@click.option(
+    "--python",
+    "pythons",
+    multiple=True,
+    metavar="PATH",
+    help="An interpreter to use. Repeatable.",
+)
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="NAME=VALUE,...",
+    help="Run with each of these values of a setting. Repeatable.",
+)
+@click.option(
+    "--jobs",
+    "at_once",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="Combinations to run at once.  [default: one per core, up to 4]",
+)
 @options.device
 @options.dtype
 @options.timeout
@@ -27,7 +49,9 @@ def command(
     save: bool,
     full: bool,
     golden: str | None,
-    python: str | None,
+    pythons: tuple[str, ...],
+    assignments: tuple[str, ...],
+    at_once: int | None,
     device: str | None,
     dtype: str | None,
     timeout: float | None,
@@ -39,14 +63,34 @@ def command(
     A CASE is a name, a pattern or a target; with none, all are checked. The exit code is 0 for
     identical or rounding, 1 for changed or stale, and 2 when a case could not be compared.
 
+    Every combination of --python and --set is run. If that is interrupted under --save, the same
+    command carries on where it stopped.
+
     \b
     Example:
       reprodb check classifier --python ../torch-nightly/bin/python
+      reprodb check --save --set threads=1,2 --set cpu_capability=default,avx2
     """
     project = config.load(golden)
-    with Worker(
-        project.root, python, timeout=project.timeout if timeout is None else timeout
-    ) as worker:
+    if timeout is not None:
+        project.timeout = timeout
+    if assignments or len(pythons) > 1:
+        from reprodb.report import legs
+        from reprodb.workflows import matrix
+
+        todo = matrix.legs(pythons, assignments)
+        request = matrix.Request(cases, device, dtype, full, bitwise, save)
+        matrix.Matrix(project, request, todo).run(
+            at_once or matrix.default_jobs(todo, device),
+            lambda leg: click.echo(legs.summary(leg), err=True) if sys.stderr.isatty() else None,
+        )
+        if as_json:
+            options.echo_json(matrix.to_json(todo))
+        else:
+            options.echo_lines(legs.render(todo, verbose))
+        raise SystemExit(max(leg.report.exit_code for leg in todo))
+    python = pythons[0] if pythons else None
+    with Worker(project.root, python, timeout=project.timeout) as worker:
         from reprodb.report import terminal
         from reprodb.workflows import jobs
         from reprodb.workflows.checking import check_case

@@ -9,9 +9,10 @@ import click
 from reprodb import config, environments
 from reprodb.cli import options
 from reprodb.compare.noise import NoiseModel, digits
+from reprodb.history.database import Database
+from reprodb.history.timeline import timeline
 from reprodb.records import Record
 from reprodb.report import text
-from reprodb.store.folder import Store
 from reprodb.workflows.outcome import describe
 from reprodb.workflows.upkeep import find_record
 
@@ -51,15 +52,29 @@ def _row(tensor: dict[str, Any]) -> list[object]:
     ]
 
 
+def _moment(row: dict[str, Any]) -> list[object]:
+    commit = f", commit {row['commit'][:8]}{'+edits' * row['dirty']}" if row["commit"] else ""
+    return [
+        row["id"],
+        row["role"] or row["kind"],
+        row["time"][:10] + commit,
+        row["label"],
+        row["verdict"] or "",
+        row["class"] + " *" * row["new_bits"],
+        ", ".join(row["changes"]),
+    ]
+
+
 @click.command("show")
 @click.argument("name", metavar="CASE_OR_ID")
 @options.golden
 @options.verbose
 @options.as_json
 def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None:
-    """Show a case's baseline, or any record by its id.
+    """Show a case's baseline, or any record by its id, and the case's timeline.
 
     "digits" is how many decimal digits of a tensor agree with the same case in float64.
+    Records with the same letter under "bits" have the same results.
 
     \b
     Example:
@@ -68,7 +83,8 @@ def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None
     project = config.load(golden)
     record = find_record(project, name)
     tensors = _tensors(record)
-    history = sorted(Store(project.golden).records(record.case), key=lambda r: r.provenance.time)
+    with Database(project) as database:
+        history = timeline(database.entries(database.store.folder(record.case)))
     if as_json:
         options.echo_json(
             {
@@ -77,7 +93,8 @@ def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None
                 **describe(record),
                 "environment": record.environment,
                 "tensors": tensors,
-                "records": [describe(other) for other in history],
+                "records": history,
+                "problems": database.problems,
             }
         )
         return
@@ -92,9 +109,11 @@ def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None
     lines += ["", *text.table(header, [_row(tensor) for tensor in shown], "  ")]
     if len(shown) < len(tensors):
         lines.append(f"  {len(tensors) - len(shown):,} more with --verbose")
-    rows = [
-        (r.id, r.role or r.kind, text.origin(r), environments.label(r.environment), r.verdict)
-        for r in (history if verbose else history[-_ROWS:])
-    ]
-    lines += ["", *text.table(("record", "saved as", "when", "environment", "verdict"), rows, "  ")]
-    options.echo_lines(lines)
+    recent = history if verbose else history[-_ROWS:]
+    columns = ("record", "saved as", "when", "environment", "verdict", "bits", "new here")
+    lines += ["", *text.table(columns, [_moment(row) for row in recent], "  ")]
+    if len(recent) < len(history):
+        lines.append(f"  {len(history) - len(recent):,} earlier with --verbose")
+    if any(row["new_bits"] for row in recent):
+        lines.append("  * other bits than before; `reprodb breaks` says why")
+    options.echo_lines(lines + [f"Left out: {text.safe(problem)}" for problem in database.problems])

@@ -1,0 +1,69 @@
+"""reprodb prune"""
+
+from __future__ import annotations
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.history import pruning
+from reprodb.history.database import Database
+from reprodb.report import text
+
+
+@click.command("prune")
+@click.argument("cases", nargs=-1, metavar="[CASE]...")
+@click.option(
+    "--keep",
+    type=click.IntRange(min=0),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="The newest records to keep of each case in each environment.",
+)
+@click.option(
+    "--older-than",
+    "days",
+    type=click.IntRange(0, 36500),
+    default=0,
+    metavar="DAYS",
+    help="Keep everything newer than this too.",
+)
+@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+@options.golden
+@options.as_json
+def command(
+    cases: tuple[str, ...], keep: int, days: int, dry_run: bool, golden: str | None, as_json: bool
+) -> None:
+    """Drop old runs and superseded goldens.
+
+    Goldens in use, both sides of every break and the proof that a case is nondeterministic
+    always stay, so `check` and `breaks` find what they found before.
+
+    \b
+    Example:
+      reprodb prune --older-than 90 --dry-run
+    """
+    with Database(config.load(golden)) as database:
+        found = (pruning.plan(database, folder, keep, days) for folder in database.folders(cases))
+        plans = [plan for plan in found if plan]
+    if not dry_run:
+        for plan in plans:
+            pruning.carry_out(plan)
+    problems = list(dict.fromkeys(database.problems))
+    if as_json:
+        rows = [
+            {"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size} for p in plans
+        ]
+        options.echo_json({"dry_run": dry_run, "cases": rows, "problems": problems})
+    else:
+        table = [(p.case, len(p.removed), p.kept, text.size(p.size)) for p in plans if p.removed]
+        total = text.plural(sum(len(plan.removed) for plan in plans), "record")
+        summary = (
+            f"{'Would remove' if dry_run else 'Removed'} {total} "
+            f"({text.size(sum(p.size for p in plans))}), keeping {sum(p.kept for p in plans):,}."
+        )
+        options.echo_lines([*text.table(("case", "removed", "kept", "freed"), table), summary])
+    for problem in problems:
+        click.echo(f"Error: {text.safe(problem)} That case was left as it was.", err=True)
+    raise SystemExit(2 if problems else 0)

@@ -1,0 +1,1 @@
+"""Questions about stored records, and searches for the step that changed a result."""

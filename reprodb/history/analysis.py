@@ -1,0 +1,241 @@
+"""From one case's entries to its breaks, safe changes and nondeterminism, as JSON."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from reprodb import environments
+from reprodb.history import doubts, places, steps
+from reprodb.history.entries import Entry, classes, when
+from reprodb.history.places import CONTENT, Place
+from reprodb.history.releases import Span
+from reprodb.history.steps import Step, grouped
+from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Fact
+
+Json = dict[str, Any]
+Judge = Callable[[Entry, Entry], Json]  # verdict, cause, message, tensors, source_changes
+
+_NAMES = ("gpu", "cpu", "device", "os", "torch_build", "blas")  # these have no before and after
+_LOOK_BACK = 8  # earlier breaks to compare with by value, in search of one that was undone
+
+
+def analyse(entries: Sequence[Entry], judge: Judge, span: Span | None = None) -> Json:
+    """`entries` are one case's, oldest first. "evidence" lists the records that this rests on."""
+    return _Analysis(entries, judge, span).result()
+
+
+def _signature(step: Step) -> Hashable:
+    return tuple(step.changes.items())
+
+
+def _bits(step: Step) -> tuple[str, str]:
+    return step.old.entry.bits, step.new.entry.bits
+
+
+def _moved(step: Step) -> bool:
+    return step.old.entry.bits != step.new.entry.bits
+
+
+def _axis(step: Step) -> str | None:
+    """The one line, of releases or commits or values, along which a step leads."""
+    for key in ("torch", "code"):
+        if key in step.changes:
+            return key
+    first, *others = step.changes
+    return None if others or first in _NAMES else first
+
+
+def _pairs(changes: environments.Changes) -> dict[str, list[Fact]]:
+    return {key: list(pair) for key, pair in changes.items()}
+
+
+def _explains(small: Step, large: Step) -> bool:
+    """Whether `small`, between the same two classes, is a part of `large`."""
+    for key, (old, new) in small.changes.items():
+        if key == "torch" and key in large.changes:
+            start, end = map(environments.order, large.changes[key])
+            if not start <= environments.order(old) <= environments.order(new) <= end:
+                return False
+        elif large.changes.get(key) != (old, new):
+            return False
+    return small.changes != large.changes
+
+
+class _Analysis:
+    def __init__(self, entries: Sequence[Entry], judge: Judge, span: Span | None) -> None:
+        self._case, self._judge, self._classes = entries[0].case, judge, classes(entries)
+        self._places = [
+            place
+            for place in places.gather(entries)
+            if span is None or place.facts.get("torch") in span
+        ]
+        self._steps = steps.between([place for place in self._places if not place.noisy])
+        self._into = {(step.new, _axis(step)): step for step in self._steps}
+        self._last_break: dict[tuple[Place, str], Step | None] = {}
+        self._safe = {
+            _signature(group[0]): group
+            for group in grouped((step for step in self._steps if not _moved(step)), _signature)
+        }
+        self._evidence: set[str] = set()
+
+    def result(self) -> Json:
+        broken = [step for step in self._steps if _moved(step)]
+        ever_broke = set(map(_signature, broken))
+        breaks = self._breaks(broken)
+        noise = self._nondeterminism()
+        safe = [
+            {"case": self._case, "changes": _pairs(group[0].changes), "seen": len(group)}
+            | {"bundled": _pairs(group[0].bundled)}
+            for signature, group in self._safe.items()
+            if signature not in ever_broke and group[0].changes.keys() - set(CONTENT)
+        ]
+        return {
+            "case": self._case,
+            "records": sum(len(place.entries) for place in self._places),
+            "classes": len({e.bits for place in self._places for e in place.entries}),
+            "breaks": sorted(breaks, key=reading_order),
+            "safe": sorted(safe, key=reading_order),
+            "nondeterministic": [noise] if noise else [],
+            "evidence": sorted(self._evidence),
+        }
+
+    def _breaks(self, broken: list[Step]) -> list[Json]:
+        judged = []
+        for same_bits in grouped(broken, _bits):
+            alike = grouped(same_bits, _signature)
+            for group in alike:
+                if any(_explains(other[0], group[0]) for other in alike):
+                    continue
+                best = max(group, key=_strength)
+                self._keep(best.old, best.new)
+                judged.append((best, group, self._judge(best.old.entry, best.new.entry)))
+
+        def sameness(item: tuple[Step, list[Step], Json]) -> Hashable:
+            return _signature(item[0]), item[2]["verdict"]
+
+        found = []
+        for merged in grouped(judged, sameness):
+            step, _, verdict = max(merged, key=lambda item: _strength(item[0]))
+            tensors = {t["name"]: t for _, _, other in merged for t in other["tensors"]}
+            tensors.update((tensor["name"], tensor) for tensor in verdict["tensors"])
+            sightings = [seen for _, group, _ in merged for seen in group]
+            found.append(self._break(step, verdict | {"tensors": [*tensors.values()]}, sightings))
+        return found
+
+    def _break(self, step: Step, verdict: Json, sightings: list[Step]) -> Json:
+        doubt, harmless = doubts.doubt(step), self._safe.get(_signature(step), [])
+        return {
+            "case": self._case,
+            **verdict,
+            "changes": _pairs(step.changes),
+            "bundled": _pairs(step.bundled),
+            "certain": doubt is None,
+            "doubt": doubt,
+            "next_run": doubts.next_run(step) if doubt else None,
+            "from": self._side(step.old),
+            "to": self._side(step.new),
+            "reverts": self._reverted(step, verdict["verdict"]),
+            "seen": len(sightings),
+            "seen_safe": len(harmless),
+            "only_with": _conditions(sightings, harmless),
+        }
+
+    def _side(self, place: Place) -> Json:
+        entry = place.entry
+        return {
+            "id": entry.id,
+            "class": self._classes[entry.bits],
+            "label": environments.label(entry.facts),
+            "commit": entry.commit,
+            "time": entry.time,
+        }
+
+    def _keep(self, *sides: Place) -> None:
+        for place in sides:
+            proven = place.entry.repeats and not place.tainted
+            self._evidence.update(entry.id for entry in place.entries[-1 if proven else -2 :])
+
+    def _break_before(self, place: Place, axis: str) -> Step | None:
+        passed, found = [], None
+        while (key := (place, axis)) not in self._last_break:
+            self._last_break[key] = None  # which also ends a walk that comes round again
+            passed.append(key)
+            found = self._into.get(key)
+            if found is None or _moved(found):
+                break
+            place = found.old
+        else:
+            found = self._last_break[key]
+        self._last_break.update(dict.fromkeys(passed, found))
+        return found
+
+    def _reverted(self, step: Step, verdict: str) -> Json | None:
+        """The earlier break that `step` undoes, to the bit or to within tolerance."""
+        axis, place = _axis(step), step.old
+        for depth in range(len(self._classes) + _LOOK_BACK):
+            earlier = self._break_before(place, axis) if axis else None
+            if earlier is None:
+                break
+            place, back = earlier.old, None
+            if place.entry.bits == step.new.entry.bits:
+                back = IDENTICAL
+            elif verdict == CHANGED and depth < _LOOK_BACK:
+                back = self._judge(place.entry, step.new.entry)["verdict"]
+            if back in (IDENTICAL, ROUNDING):
+                return {"changes": _pairs(earlier.changes), "verdict": back}
+        return None
+
+    def _nondeterminism(self) -> Json | None:
+        caught = [place for place in self._places if place.differs_from_itself]
+        noisy = [place for place in self._places if place.noisy]
+        if not noisy:
+            return None
+        for place in caught:
+            unlike = (e for e in place.entries if e.bits != place.entry.bits or e.repeats is False)
+            self._evidence.update([place.entry.id, next(unlike).id])
+        # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
+        touching = [s for s in steps.between(self._places) if s.old.noisy or s.new.noisy]
+        beyond = []
+        for group in grouped(filter(_moved, touching), _signature):
+            step = max(group, key=_strength)
+            verdict = self._judge(step.old.entry, step.new.entry)["verdict"]
+            if verdict in (CHANGED, STALE, ERROR):
+                self._keep(step.old, step.new)
+                beyond.append({"changes": _pairs(step.changes), "verdict": verdict})
+        labels = Counter(environments.label(place.facts) for place in caught or noisy)
+        return {
+            "case": self._case,
+            "environments": sorted(labels, key=environments.order),
+            "beyond_tolerance": sorted(beyond, key=reading_order),
+        }
+
+
+def _strength(step: Step) -> tuple[object, ...]:
+    return doubts.doubt(step) is None, when(step.new.entry), when(step.old.entry)
+
+
+def _conditions(sightings: list[Step], harmless: list[Step]) -> dict[str, Fact]:
+    """Facts that held whenever a change broke the bits, and never when it did not."""
+    if not harmless:
+        return {}
+    broke, held = (
+        list({step.old.entry.environment: step.old.facts for step in group}.values())
+        for group in (sightings, harmless)
+    )
+    telling = {
+        key: (value, None)
+        for key, value in broke[0].items()
+        if all(facts.get(key) == value for facts in broke)
+        and all(facts.get(key) != value for facts in held)
+    }
+    return {key: broke[0][key] for key in environments.suspects(dict(telling))}
+
+
+def reading_order(item: Json) -> tuple[object, ...]:
+    """Torch releases first, then other facts, then edits in the order they were made."""
+    key, (old, new) = next(iter(item["changes"].items()))
+    if key in CONTENT:
+        return 2, item.get("to", {}).get("time", "")
+    return int(key != "torch"), key, environments.order(new), environments.order(old)

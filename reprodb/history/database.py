@@ -1,0 +1,132 @@
+"""A golden folder, opened for questions. Answers are cached until its files change."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+from collections.abc import Sequence
+from pathlib import Path
+
+from reprodb import __version__
+from reprodb.config import Project
+from reprodb.errors import ReprodbError, StoreError, suggest
+from reprodb.history import analysis, index
+from reprodb.history.analysis import Json
+from reprodb.history.cache import Cache
+from reprodb.history.entries import Entry
+from reprodb.history.releases import Span
+from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, same_bits, split_variant
+from reprodb.store import manifest
+from reprodb.store.folder import Store
+
+_LAYOUT = 1  # raise this when an entry, an answer or the way to either changes
+_TENSOR_KEYS = ("name", "verdict", "rule", "error", "allowance", "difference", "detail")
+
+
+class Database:
+    def __init__(self, project: Project) -> None:
+        self.project, self.store = project, Store(project.golden)
+        self._cache = Cache(project.golden / ".cache" / f"index-{__version__}-{_LAYOUT}.sqlite")
+        self._rules = digest(repr((project.general, project.by_case)))[:16]
+        self.problems: list[str] = []  # files that could not be read, and so were left out
+
+    def __enter__(self) -> Database:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cache.close()
+
+    def folders(self, words: Sequence[str] = ()) -> list[Path]:
+        """Of the cases that `words` name or match, with their variants; of all when none does."""
+        folders = [
+            f for f in self.store.folders() if (f / "runs").is_dir() or any(f.glob("*.json"))
+        ]
+        if not folders:
+            raise ReprodbError(
+                f"There are no records in {self.project.golden}. Make some with `reprodb record` "
+                "and `reprodb check --save`, or name another folder with --golden."
+            )
+        if not words:
+            return folders
+        names = {folder: self._name(folder) for folder in folders}
+        chosen = set()
+        for word in words:
+            exact = {f for f, name in names.items() if word in (name, split_variant(name)[0])}
+            like = {
+                f for f, name in names.items() if fnmatch.fnmatchcase(name.lower(), word.lower())
+            }
+            if not exact | like:
+                raise ReprodbError(
+                    f"There is no case {word!r} in {self.project.golden}. "
+                    f"{suggest(word, names.values())} `reprodb list --all` shows what is recorded."
+                )
+            chosen |= exact or like
+        return sorted(chosen)
+
+    def _name(self, folder: Path) -> str:
+        altered = "-" in folder.name  # only then does a folder's name differ from its case's
+        return (self.store.case_of(folder) if altered else None) or folder.name
+
+    def entries(self, folder: Path) -> list[Entry]:
+        return self._read(index.Listing(folder))
+
+    def _read(self, listing: index.Listing) -> list[Entry]:
+        contents = index.read(self._cache, listing)
+        self.problems += contents.problems
+        return contents.entries
+
+    def history(self, folder: Path, span: Span | None = None) -> Json | None:
+        """What `analysis.analyse` says of one case, or None if it has no record to read."""
+        listing = index.Listing(folder)
+        scope, key, state = f"answers/{listing.scope}", repr(span), [listing.digest, self._rules]
+        known = self._cache.get(scope, key)
+        if known and known["state"] == state:
+            return dict(known["answer"])
+        sound = len(self.problems)
+        entries = self._read(listing)
+        if not entries:
+            return None
+        answer = self.analyse(folder, entries, span)
+        if len(self.problems) == sound:
+            self._cache.put(scope, {key: {"state": state, "answer": answer}})
+        return answer
+
+    def analyse(self, folder: Path, entries: Sequence[Entry], span: Span | None = None) -> Json:
+        return analysis.analyse(entries, lambda old, new: self._judge(folder, old, new), span)
+
+    def _judge(self, folder: Path, old: Entry, new: Entry) -> Json:
+        key = f"{old.id} {new.id} {self._rules}"
+        verdict: Json | None = self._cache.get("comparisons", key)
+        if verdict is None:
+            try:
+                verdict = self._compare(folder / old.file, folder / new.file)
+            except StoreError as error:
+                self.problems.append(str(error))
+                empty: Json = {"cause": None, "tensors": [], "source_changes": []}
+                return {"verdict": ERROR, "message": str(error), **empty}
+            self._cache.put("comparisons", {key: verdict})
+        return verdict
+
+    def _compare(self, *paths: Path) -> Json:
+        from reprodb.compare import TensorResult, compare  # numpy, which a warm query does without
+
+        old, new = (self.store.load(manifest.read(path)) for path in paths)
+        comparison = compare(old, new, self.project.tolerances(old.case))
+        results = comparison.tensors or [
+            TensorResult(name, comparison.verdict)
+            for name, found in new.tensors.items()
+            if name not in old.tensors or not same_bits(old.tensors[name], found)
+        ]
+        moved = [result for result in results if result.verdict != IDENTICAL]
+        moved.sort(key=lambda result: (result.verdict != CHANGED, -result.severity))
+        return {
+            "verdict": comparison.verdict,
+            "cause": comparison.cause,
+            "message": comparison.message,
+            "tensors": [
+                {k: row[k] for k in _TENSOR_KEYS} for row in map(dataclasses.asdict, moved)
+            ],
+            "source_changes": [
+                n for n, new in new.sources.items() if old.sources.get(n, new) != new
+            ],
+        }

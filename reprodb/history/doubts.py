@@ -1,0 +1,66 @@
+"""Whether a step's evidence settles its cause, and if not, the one run that would."""
+
+from __future__ import annotations
+
+import shlex
+from typing import Any
+
+from reprodb import environments
+from reprodb.history.places import CONTENT, Place
+from reprodb.history.steps import Step
+from reprodb.records import Fact
+
+_FORCEABLE = ("threads", "cpu_capability", "deterministic", "matmul_precision", "flush_denormal")
+_SWITCH_FAMILIES = ("cudnn_", "onednn_", "sdp_", "fp16_", "bf16_", "mha_")
+
+
+def doubt(step: Step) -> str | None:
+    """None when the step's one change is certainly what moved the bits."""
+    if len(step.changes) > 1:
+        return f"{len(step.changes)} things changed together"
+    sides = step.old, step.new
+    if not all(side.repeats for side in sides):
+        if any(side.tainted for side in sides):
+            return "the same code differs from run to run under other settings"
+        return "the case was not seen to repeat on both sides"
+    if not all(side.entry.code for side in sides):
+        return "no source file was hashed, so the code may differ too"
+    return None
+
+
+def next_run(step: Step) -> dict[str, Any]:
+    """The run to make: like the record `like`, but `with` these changes."""
+    if len(step.changes) == 1:
+        unproven = next((side for side in (step.old, step.new) if not side.repeats), None)
+        if unproven is None:
+            return _run(step.new, {}, "Define the case in a file, and save a run on each side")
+        return _run(unproven, {}, f"Save another run with {_where(unproven)}")
+    keys = list(step.changes)
+    # Of two suspects, trying either decides, so take the easier. Of more, take the likeliest.
+    easy = [key for key in keys if _forceable(key) or key == "code"]
+    key = easy[0] if easy and len(keys) == 2 else keys[0]
+    value = step.changes[key][1]
+    if key in CONTENT:
+        what = f"Run the newer {key} ({value}) with {_where(step.old)}"
+    else:
+        rest = [f"{k} {_word(old)}" for k, (old, _) in step.changes.items() if k != key]
+        what = f"Run {key} {_word(value)} with {', '.join(rest)}"
+    return _run(step.old, {key: value}, what)
+
+
+def _run(like: Place, changed: dict[str, Fact], what: str) -> dict[str, Any]:
+    forced = [f"--set={key}={_word(value)}" for key, value in changed.items() if _forceable(key)]
+    command = shlex.join(["reprodb", "check", like.entry.case, "--save", *forced])
+    return {"like": like.entry.id, "with": changed, "text": what, "command": command}
+
+
+def _forceable(key: str) -> bool:
+    return key in _FORCEABLE or key.startswith(_SWITCH_FAMILIES) or key.isupper()
+
+
+def _where(place: Place) -> str:
+    return environments.label(place.facts)
+
+
+def _word(value: Fact) -> str:
+    return "unset" if value is None else str(value)

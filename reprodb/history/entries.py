@@ -1,0 +1,72 @@
+"""The little of a record that queries need, and its class of equal bits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from reprodb import environments
+from reprodb.records import Environment, Record, digest
+
+
+class Entry(NamedTuple):
+    file: str  # the manifest, within its case's folder
+    case: str
+    id: str
+    kind: str
+    role: str
+    verdict: str
+    time: str
+    commit: str | None
+    dirty: bool
+    environment: str  # this and the next four are digests
+    code: str  # empty when no source file was hashed
+    weights: str
+    inputs: str
+    bits: str
+    repeats: bool | None
+    data: str
+    facts: Environment  # one dictionary, shared by every entry of the environment
+
+
+def summarise(record: Record, file: str) -> Entry:
+    state = {name: (f.dtype, f.shape, f.sha256) for name, f in record.state.items()}
+    inputs = {name: state.pop(name) for name in list(state) if name.startswith("input")}
+    facts = {key: value for key, value in record.environment.items() if value is not None}
+    measured, made = record.measurement, record.provenance
+    return Entry(
+        file=file,
+        case=record.case,
+        id=record.id,
+        kind=record.kind,
+        role=record.role,
+        verdict=record.verdict,
+        time=made.time,
+        commit=made.commit,
+        dirty=made.dirty,
+        environment=digest(facts)[:16],
+        # Without their names: the same files are named otherwise when run from another folder.
+        code=digest(sorted(record.sources.values()))[:16] if record.sources else "",
+        weights=digest(state)[:16],
+        inputs=digest(inputs)[:16],
+        bits=record.bits[:24],
+        repeats=measured.repeats and not measured.unstable if measured else None,
+        data=record.data.sha256[:20] if record.data else "",
+        facts=facts,
+    )
+
+
+def when(entry: Entry) -> tuple[str, str]:
+    return entry.time, entry.id
+
+
+def classes(entries: Sequence[Entry]) -> dict[str, str]:
+    """A, B, ... Z, AA for each value of the bits, in order of torch release and then of time."""
+    releases = sorted({entry.facts.get("torch") for entry in entries}, key=environments.order)
+    rank = {release: index for index, release in enumerate(releases)}
+    ordered = sorted(entries, key=lambda entry: (rank[entry.facts.get("torch")], when(entry)))
+    return {bits: _letters(i) for i, bits in enumerate(dict.fromkeys(e.bits for e in ordered))}
+
+
+def _letters(index: int) -> str:
+    return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)

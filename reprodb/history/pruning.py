@@ -1,0 +1,115 @@
+"""`prune`: which runs can go without changing what `check` or `breaks` says."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprodb.errors import StoreError
+from reprodb.history import places
+from reprodb.history.analysis import Json
+from reprodb.history.database import Database
+from reprodb.history.entries import Entry
+from reprodb.history.steps import grouped
+from reprodb.store import lineage
+
+
+@dataclass
+class Pruning:
+    case: str
+    kept: int
+    removed: list[str] = field(default_factory=list)  # record ids
+    files: list[Path] = field(default_factory=list)  # manifests before data, the order to delete in
+    size: int = 0
+
+
+def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | None:
+    """Nothing goes from a case with a file that cannot be read: it might need any of the rest."""
+    sound = len(database.problems)
+    entries = database.entries(folder)
+    if not entries:
+        return None
+    answer = database.history(folder)
+    known = lineage.read(database.project, entries[0].case)
+    database.problems += [str(p) for p in (*known.damaged.values(), known.conflict) if p]
+    if database.store.folder(known.case) != folder:
+        database.problems.append(f"{folder} holds {known.case}. Run `reprodb verify`.")
+    if answer is None or len(database.problems) > sound:
+        return Pruning(known.case, len(entries))
+    kept = {*answer["evidence"], *_needed_goldens(known), *_recent(entries, keep, days)}
+    kept = _with_the_same_answer(database, folder, entries, kept, answer)
+    gone = [entry for entry in entries if entry.id not in kept]
+    ids = {entry.id for entry in gone}
+    manifests = (*database.store.manifests(folder), *database.store.manifests(folder, runs=True))
+    files = [path for path in manifests if path.name.split("-")[1].lower() in ids]
+    # Only data that a removed record names: any other may be that of a run being saved now.
+    unused = {entry.data for entry in gone} - {e.data for e in entries if e.id in kept}
+    data = (folder / "data" / f"{name}.h5" for name in unused if re.fullmatch("[0-9a-f]+", name))
+    files += sorted(path for path in data if path.is_file())
+    size = sum(path.stat().st_size for path in files)
+    return Pruning(known.case, len(entries) - len(gone), [e.id for e in gone], files, size)
+
+
+def carry_out(pruning: Pruning) -> None:
+    for path in pruning.files:
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                path.unlink()
+        except OSError as error:
+            raise StoreError(
+                f"Cannot remove {path}: {error.strerror}. What remains is whole; check the "
+                "folder's permissions and prune again."
+            ) from None
+
+
+def _needed_goldens(known: lineage.Lineage) -> set[str]:
+    """All but those that are superseded, and whose own links another record carries on."""
+    superseded = {name for record in known.records for name in record.supersedes}
+    needed = [r for r in known.records if r.id not in superseded or r.kind == "retirement"]
+    needed += known.baselines
+    replaced = {name for record in needed for name in record.supersedes}
+    past = {name for record in needed for name in record.past_baselines}
+    return {record.id for record in needed} | {
+        record.id
+        for record in known.records
+        if not (set(record.supersedes) <= replaced and set(record.past_baselines) <= past)
+    }
+
+
+def _recent(entries: Sequence[Entry], keep: int, days: float) -> set[str]:
+    start = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(days=days)
+    cutoff = start.isoformat(timespec="milliseconds")
+    kept = {entry.id for entry in entries if entry.time > cutoff}
+    for stay in grouped(entries, lambda entry: entry.environment):
+        kept.update(entry.id for entry in stay[max(len(stay) - keep, 0) :])
+    return kept
+
+
+def _claims(answer: Json) -> set[str]:
+    claims = {repr((b["changes"], b["verdict"], b["certain"])) for b in answer["breaks"]}
+    return claims | {"nondeterministic" for _ in answer["nondeterministic"]}
+
+
+def _with_the_same_answer(
+    database: Database, folder: Path, entries: Sequence[Entry], kept: set[str], answer: Json
+) -> set[str]:
+    """Gaps make new neighbours, and with them new breaks. Put back more until there are none."""
+    everywhere = places.gather(entries)
+    evidence = set(answer["evidence"])
+    involved = {p.content for p in everywhere if any(e.id in evidence for e in p.entries)}
+    for more in (
+        list[Entry](),
+        # Code is named by the commit at which it was first seen, and ordered by that time.
+        [content.first for content in involved],
+        [place.entry for place in everywhere if place.content in involved],
+        [entry for place in everywhere for entry in (place.entries[0], *place.entries[-2:])],
+    ):
+        kept = kept | {entry.id for entry in more}
+        rest = [entry for entry in entries if entry.id in kept]
+        if not rest or _claims(database.analyse(folder, rest)) == _claims(answer):
+            return kept
+    return {entry.id for entry in entries}

@@ -1,0 +1,42 @@
+"""A case's records in the order they were made, each against the one before it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reprodb import environments
+from reprodb.history import places
+from reprodb.history.analysis import Json
+from reprodb.history.entries import Entry, classes
+
+
+def timeline(entries: Sequence[Entry]) -> list[Json]:
+    """A record is set against the last of its own environment, or else the last of any."""
+    letters = classes(entries)
+    content = {e.id: place.content for place in places.gather(entries) for e in place.entries}
+    latest: dict[str, Entry] = {}
+    rows = []
+    for position, entry in enumerate(entries):
+        before = latest.get(entry.environment, entries[position - 1] if position else entry)
+        changes = places.content_changes(content[before.id], content[entry.id])
+        if before.environment != entry.environment:
+            moved = environments.changes(before.facts, entry.facts)
+            changes = {**environments.suspects(moved), **changes}
+        latest[entry.environment] = entry
+        rows.append(
+            {
+                "id": entry.id,
+                "kind": entry.kind,
+                "role": entry.role or None,
+                "label": environments.label(entry.facts),
+                "time": entry.time,
+                "commit": entry.commit,
+                "dirty": entry.dirty,
+                "verdict": entry.verdict or None,
+                "class": letters[entry.bits],
+                "previous": before.id if position else None,
+                "new_bits": before.bits != entry.bits,
+                "changes": {key: list(pair) for key, pair in changes.items()},
+            }
+        )
+    return rows
