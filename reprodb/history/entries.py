@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 def summarise(record: Record, file: str) -> Entry:
     state = {name: (f.dtype, f.shape, f.sha256) for name, f in record.state.items()}
     inputs = {name: state.pop(name) for name in list(state) if name.startswith("input")}
-    facts = {key: value for key, value in record.environment.items() if value is not None}
+    facts: Environment = {k: v for k, v in record.environment.items() if v is not None}
     measured, made = record.measurement, record.provenance
     return Entry(
         file=file,

@@ -1,0 +1,120 @@
+"""reprodb bisect"""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+
+import click
+
+from reprodb import config
+from reprodb.cli import options
+from reprodb.errors import ReprodbError
+from reprodb.history import releases
+from reprodb.history.bisecting import commits, installing, search, stops
+from reprodb.report import bisect, text
+from reprodb.runner import interpreter
+
+
+def _say(line: str) -> None:
+    click.echo(text.safe(line), err=True)
+
+
+def _show(visit: search.Visit) -> None:
+    if sys.stderr.isatty():
+        click.echo(bisect.visit_line(visit), err=True)
+
+
+def _recipes(
+    span: str, installer: str | None, packages: tuple[str, ...]
+) -> list[installing.Recipe]:
+    wanted = releases.listed(span)
+    if len(wanted) < 2:
+        raise ReprodbError(f"--torch {span} holds only {wanted[0]}. Give a range, as in 2.5..2.13.")
+    if any(not package.strip() or package.startswith("-") for package in packages):
+        raise click.UsageError("--with takes a package, as in transformers==4.57.1.")
+    installer = installer or installing.choose_installer(wanted, packages)
+    return [installing.Recipe(installer, release, packages) for release in wanted]
+
+
+def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
+    notice = installing.notice(recipes)
+    for line in notice:
+        _say(line)
+    if notice and not yes and not (sys.stdin.isatty() and click.confirm("Go on?", err=True)):
+        raise ReprodbError("Nothing was downloaded. Add --yes to allow it.")
+
+
+@click.command("bisect")
+@click.argument("case")
+@click.option(
+    "--python", "pythons", multiple=True, metavar="PATH", help="An interpreter; give oldest first."
+)
+@click.option("--torch", "span", metavar="OLD..NEW", help="Search these releases of torch.")
+@click.option("--commits", "revisions", metavar="OLD..NEW", help="Search these commits.")
+@click.option("--bitwise", is_flag=True, help="Look for the first different bit.")
+@click.option("--all", "scan", is_flag=True, help="Run every stop, since changes can revert.")
+@click.option(
+    "--installer",
+    type=click.Choice(installing.INSTALLERS),
+    help="What builds each --torch release.",
+)
+@click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="Install this too.")
+@click.option("--yes", is_flag=True, help="Download releases without asking.")
+@options.golden
+@options.device
+@options.dtype
+@options.timeout
+@options.as_json
+def command(
+    case: str,
+    pythons: tuple[str, ...],
+    span: str | None,
+    revisions: str | None,
+    bitwise: bool,
+    scan: bool,
+    installer: str | None,
+    packages: tuple[str, ...],
+    yes: bool,
+    golden: str | None,
+    device: str | None,
+    dtype: str | None,
+    timeout: float | None,
+    as_json: bool,
+) -> None:
+    """Find the first interpreter, torch release or commit that changes a case.
+
+    CASE is a name or a target, and needs no golden: each stop is compared with the first that
+    runs. The exit code is 0 with an answer, which may be that nothing changed, and 2 without one.
+
+    \b
+    Example:
+      reprodb bisect classifier --torch 2.5..2.13
+      reprodb bisect classifier --commits v1.2..HEAD
+      reprodb bisect cases.py:classifier --python old/bin/python --python new/bin/python
+    """
+    if (span is not None) + (revisions is not None) + (len(pythons) > 1) != 1 or (span and pythons):
+        raise click.UsageError("Give one of: --python twice or more, --torch, or --commits.")
+    if span is None and (installer or packages):
+        raise click.UsageError("--installer and --with need --torch.")
+    project = config.load(golden)
+    if timeout is not None:
+        project.timeout = timeout
+    paths = [interpreter(python) for python in pythons]
+    recipes = [] if span is None else _recipes(span, installer, packages)
+    job = stops.find_job(project, case, dtype, paths)
+    _agree_to_download(recipes, yes)
+    with contextlib.ExitStack() as stack:
+        if revisions is not None:
+            python = paths[0] if paths else None
+            line = stack.enter_context(commits.stops(project.root, revisions, python, job.target))
+        elif recipes:
+            line = installing.stops(project.root, recipes, _say)
+        else:
+            line = [stops.at_interpreter(project.root, python) for python in pythons]
+        result = search.Search(project, job, line, device, bitwise, scan, _show).run()
+    if as_json:
+        options.echo_json(result.to_json())
+    else:
+        options.echo_lines(bisect.render(result))
+    raise SystemExit(2 if result.status == search.INCONCLUSIVE else 0)

@@ -1,0 +1,101 @@
+"""Commits as stops, checked out in a temporary worktree and never in the user's own."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from reprodb.errors import ReprodbError
+from reprodb.history.bisecting.stops import Setup, Stop
+from reprodb.records import split_target
+
+# Set when we are called from a git hook, these would point every command at the user's checkout.
+_REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-c", f"core.hooksPath={os.devnull}", *arguments],
+            cwd=folder,
+            env={key: value for key, value in os.environ.items() if key not in _REDIRECTS},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError as error:
+        raise ReprodbError(f"Cannot run git: {error.strerror}. --commits needs it.") from None
+    if done.returncode:
+        raise ReprodbError(f"git {arguments[0]} failed.", done.stderr.decode(errors="replace"))
+    return os.fsdecode(done.stdout).strip()
+
+
+def _resolve(top: Path, name: str) -> str:
+    try:
+        return _git(top, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")
+    except ReprodbError:
+        raise ReprodbError(
+            f"There is no commit {name!r}. In a shallow clone, run `git fetch --unshallow` first."
+        ) from None
+
+
+def _line(top: Path, text: str) -> list[str]:
+    """Oldest first, following first parents: a merged branch is one step."""
+    start, dots, end = text.partition("..")
+    if not (start and dots) or end.startswith("."):
+        raise ReprodbError(f"Cannot read the range {text!r}. Write it as v1.2..HEAD.")
+    old, new = _resolve(top, start), _resolve(top, end or "HEAD")
+    if old == new or _git(top, "rev-list", "-1", f"{new}..{old}"):
+        raise ReprodbError(f"{start} does not come before {end or 'HEAD'}. Name an ancestor first.")
+    later = _git(top, "rev-list", "--first-parent", "--reverse", f"{old}..{new}").split()
+    return [old, *later]
+
+
+@contextlib.contextmanager
+def stops(root: Path, text: str, python: str | None, target: str) -> Iterator[list[Stop]]:
+    try:
+        top = Path(_git(root, "rev-parse", "--show-toplevel")).resolve()
+    except ReprodbError as error:
+        message = f"--commits needs git and a repository, and found none at {root}."
+        raise ReprodbError(message, error.details) from None
+    line = _line(top, text)
+    with tempfile.TemporaryDirectory(prefix="reprodb-bisect-") as scratch:
+        tree = Path(scratch).resolve() / "tree"
+        inner = tree / root.relative_to(top)
+        # An editable install would import the user's checkout at every commit, and hide the change.
+        own = [Path(p).resolve() for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+        mapped = [tree / p.relative_to(top) if p.is_relative_to(top) else p for p in own]
+        path = os.pathsep.join(map(str, [inner / "src", inner, *mapped]))
+        lent = _never_committed(root, target, line[-1])
+
+        def prepare(commit: str) -> Setup:
+            _git(tree, "checkout", "--quiet", "--force", "--detach", commit)
+            _git(tree, "clean", "-ffdxq")
+            inner.mkdir(parents=True, exist_ok=True)
+            if lent:
+                (inner / lent).parent.mkdir(parents=True, exist_ok=True)
+                (inner / lent).unlink(missing_ok=True)
+                shutil.copyfile(root / lent, inner / lent)
+            return Setup(inner, python, {"PYTHONPATH": path})
+
+        try:
+            _git(top, "worktree", "add", "--quiet", "--no-checkout", "--detach", str(tree), line[0])
+            yield [Stop(commit[:8], functools.partial(prepare, commit), commit) for commit in line]
+        finally:
+            with contextlib.suppress(ReprodbError):
+                _git(top, "worktree", "remove", "--force", str(tree))
+
+
+def _never_committed(root: Path, target: str, newest: str) -> str | None:
+    """A case file written for this search, which every commit then borrows."""
+    file = split_target(target)[0]
+    if not (root / file).is_file():
+        return None
+    if root not in (root / file).resolve().parents:
+        raise ReprodbError(f"{file} lies outside {root}. Move it inside; it need not be committed.")
+    return None if _git(root, "ls-tree", "--name-only", newest, "--", file) else file
