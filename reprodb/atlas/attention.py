@@ -15,10 +15,13 @@ from .parts import BF16, F32, layer, leaf, values
 
 
 def _sdpa(tokens: int, dtype: torch.dtype = F32, heads: int = 2, **options: Any) -> Case:
-    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return F.scaled_dot_product_attention(q, k, v, **options)
+    """A mask is an input like the rest, so that it is fingerprinted and follows --device."""
 
-    return Case(attend, tuple(leaf(key, 1, heads, tokens, 8, dtype=dtype) for key in "qkv"))
+    def attend(q: Tensor, k: Tensor, v: Tensor, **keywords: Any) -> Tensor:
+        return F.scaled_dot_product_attention(q, k, v, **keywords)
+
+    tensors = {key: leaf(key, 1, heads, tokens, 8, dtype=dtype) for key in "qkv"}
+    return Case(attend, {**tensors, **options})
 
 
 def _band(tokens: int, width: int, padding: int = 0) -> Tensor:
