@@ -5,7 +5,6 @@ share both code and environment. Its records copy one real record's fingerprints
 environments and hashes, and live in a temporary folder. Times are those of the whole command.
 """
 
-import dataclasses
 import json
 import os
 import resource
@@ -19,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from reprodb.history.releases import KNOWN  # noqa: E402
-from reprodb.records import Provenance, digest  # noqa: E402
+from reprodb.records import digest  # noqa: E402
 from reprodb.store import manifest  # noqa: E402
 from reprodb.store.folder import Store  # noqa: E402
 
@@ -30,33 +29,30 @@ WARM_SECONDS, GROWTH = 1.0, 12
 def generate(folder, numbers):
     """Bits move at one release for each case, and with the thread count for every fourth."""
     atlas, store = Store(ROOT / "golden"), Store(folder)
-    real = next(atlas.records("layer_norm"))
+    real = next(record for record in atlas.records("layer_norm") if record.kind == "run")
+    template = json.loads(manifest.encode(real)[1])
+    tensors = template["tensors"]
     data = atlas.data_path(real.case, real.data).read_bytes()
     for number in numbers:
         rest, case = divmod(number, CASES)
         commit, place = divmod(rest, len(RELEASES) * len(THREADS))
         release, threads = place // len(THREADS), THREADS[place % len(THREADS)]
         bits = digest([release > case % 11, threads if case % 4 == 0 else 0])
-        run = dataclasses.replace(
-            real,
-            case=f"case{case}",
-            kind="run",
-            role="",
-            environment={**real.environment, "torch": RELEASES[release], "threads": threads},
-            sources={"cases.py": digest(commit)[:16]},
-            provenance=Provenance(f"2026-01-01T00:00:00.{number:09}", digest(commit)[:40]),
-            tensors={
-                **real.tensors,
-                "output": dataclasses.replace(real.tensors["output"], sha256=bits),
-            },
-        )
+        run = {
+            **template,
+            "case": f"case{case}",
+            "id": digest(number)[:12],
+            "environment": {**real.environment, "torch": RELEASES[release], "threads": threads},
+            "sources": {"cases.py": digest(commit)[:16]},
+            "provenance": {"time": f"2026-01-01T00:00:00.{number:09}", "commit": digest(commit)},
+            "tensors": {**tensors, "output": {**tensors["output"], "sha256": bits}},
+        }
+        runs = store.folder(run["case"]) / "runs"
         if number < CASES:
-            for part in ("runs", "data"):
-                (store.folder(run.case) / part).mkdir(parents=True)
-            store.data_path(run.case, run.data).write_bytes(data)
-        run.id = digest(number)[:12]
-        name, content = manifest.encode(run)
-        (store.folder(run.case) / "runs" / name).write_bytes(content)
+            runs.mkdir(parents=True)
+            runs.with_name("data").mkdir()
+            store.data_path(run["case"], real.data).write_bytes(data)
+        (runs / f"run-{run['id']}-{digest(run)[:8]}.json").write_text(json.dumps(run))
 
 
 def timed(folder):

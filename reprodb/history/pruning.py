@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import datetime
 import re
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +17,8 @@ from reprodb.history.database import Database
 from reprodb.history.entries import Entry
 from reprodb.history.steps import grouped
 from reprodb.store import lineage
+
+_ATTEMPTS = 64  # each analyses the case afresh
 
 
 @dataclass
@@ -97,19 +100,28 @@ def _claims(answer: Json) -> set[str]:
 def _with_the_same_answer(
     database: Database, folder: Path, entries: Sequence[Entry], kept: set[str], answer: Json
 ) -> set[str]:
-    """Gaps make new neighbours, and with them new breaks. Put back more until there are none."""
-    everywhere = places.gather(entries)
+    """Gaps make new neighbours, and with them new breaks. Keep more until there are none."""
+
+    def enough(ids: set[str]) -> bool:
+        rest = [entry for entry in entries if entry.id in ids]
+        return _claims(database.analyse(folder, rest)) == _claims(answer) if rest else True
+
+    # Code is named by the commit at which it was first seen, and ordered by that time.
     evidence = set(answer["evidence"])
-    involved = {p.content for p in everywhere if any(e.id in evidence for e in p.entries)}
-    for more in (
-        list[Entry](),
-        # Code is named by the commit at which it was first seen, and ordered by that time.
-        [content.first for content in involved],
-        [place.entry for place in everywhere if place.content in involved],
-        [entry for place in everywhere for entry in (place.entries[0], *place.entries[-2:])],
-    ):
-        kept = kept | {entry.id for entry in more}
-        rest = [entry for entry in entries if entry.id in kept]
-        if not rest or _claims(database.analyse(folder, rest)) == _claims(answer):
-            return kept
-    return {entry.id for entry in entries}
+    sides = (p for p in places.gather(entries) if any(e.id in evidence for e in p.entries))
+    named = kept | {place.content.first.id for place in sides}
+    for choice in (kept, named):
+        if enough(choice):
+            return choice
+    # Start from everything instead, and drop ever smaller stretches while that does no harm.
+    kept = {entry.id for entry in entries}
+    stretches = deque([[entry.id for entry in entries if entry.id not in named]])
+    for _ in range(_ATTEMPTS):
+        if not stretches:
+            break
+        stretch = stretches.popleft()
+        if enough(kept.difference(stretch)):
+            kept.difference_update(stretch)
+        elif half := len(stretch) // 2:
+            stretches += stretch[:half], stretch[half:]
+    return kept

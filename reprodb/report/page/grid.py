@@ -35,7 +35,8 @@ def _captions(columns: list[Environment]) -> list[list[str]]:
     common = Counter(item for facts in columns for item in facts.items())
 
     def usual(among: list[Environment]) -> Environment:
-        return max(among, key=lambda facts: sum(common[item] for item in facts.items()))
+        half = len(columns) / 2  # a fact that few have counts against
+        return max(among, key=lambda facts: sum(common[item] - half for item in facts.items()))
 
     setup, captions = dict(lane(usual(columns))), []
     for facts in columns:
