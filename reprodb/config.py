@@ -63,7 +63,7 @@ def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None
     here = (start or Path.cwd()).resolve()
     project = Project(here, here / "golden")
     for folder in (here, *here.parents):
-        table = _table(folder / "pyproject.toml")
+        table = read_table(folder / "pyproject.toml")
         has_goldens = any(folder.glob("golden/*/golden-*.json"))
         if table is not None or has_goldens:
             project = _project(folder, table or {})
@@ -77,7 +77,7 @@ def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None
     return project
 
 
-def _table(path: Path) -> Any:
+def read_table(path: Path) -> Any:
     if not path.is_file():
         return None
     try:

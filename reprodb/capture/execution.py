@@ -81,12 +81,13 @@ def _restore(tensor: torch.Tensor, values: torch.Tensor) -> None:
 def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
     """The gradient fed to an output when the case has no loss; fixed by format version 1.
 
-    A plain sum has no gradient through softmax or a norm. These are odd sixteenths, exact in
-    bfloat16, made smaller for a large output so that float16 gradients do not overflow.
+    A plain sum has no gradient through softmax or a norm. These are odd sixteenths, made smaller
+    for a large output so that float16 gradients do not overflow. The factor of 1.0001 fills their
+    low bits: exact sixteenths would add up the same in any order, and hide a race.
     """
     count = output.numel() * (2 if output.is_complex() else 1)
     sixteenths = (sketch.stream(f"reprodb loss {name}", count) & 15).astype(np.float32) * 2 - 15
-    values = sixteenths * np.float32(2.0 ** -(4 + count.bit_length() // 4))
+    values = sixteenths * np.float32(1.0001 * 2.0 ** -(4 + count.bit_length() // 4))
     weights = torch.from_numpy(values.view(np.complex64) if output.is_complex() else values)
     if output.layout != torch.strided:
         return weights.reshape(output.shape).to(output.device, output.dtype)

@@ -14,7 +14,7 @@ from reprodb.records import Data, Record, digest
 from reprodb.store import files, hdf5, manifest
 
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)")
-_GIT_FILES = {
+GIT_FILES = {
     ".gitattributes": b"*.h5 -text -diff\n*.json linguist-generated\n",
     ".gitignore": b"*.tmp\n.cache/\n!*.h5\n!*.json\n!*/data/\n!*/runs/\n",
 }
@@ -94,7 +94,7 @@ class Store:
         One without arrays keeps its `data`, which must be in this store already.
         """
         record = dataclasses.replace(record)
-        for name, content in _GIT_FILES.items():
+        for name, content in GIT_FILES.items():
             if not (self.path / name).exists():
                 files.write(self.path / name, content)
         if record.arrays:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
-import hashlib
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -19,7 +18,15 @@ from reprodb.compare import Comparison, compare
 from reprodb.compare.results import some
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, suggest
-from reprodb.records import CHANGED, IDENTICAL, Record, digest, split_target, split_variant
+from reprodb.records import (
+    CHANGED,
+    IDENTICAL,
+    Record,
+    digest,
+    source_hash,
+    split_target,
+    split_variant,
+)
 from reprodb.store import files, lineage
 from reprodb.store.folder import Store
 from reprodb.workflows import recording
@@ -158,9 +165,7 @@ def _warnings(root: Path, baseline: Record | None, run: Record) -> list[str]:
 
 
 def _hash(root: Path, name: str) -> str | None:
-    """As the worker hashes a source file."""
     try:
-        text = files.read(root / name, 2**24)
+        return source_hash(files.read(root / name, 2**24))
     except (ReprodbError, ValueError):
         return None
-    return hashlib.sha256(text.replace(b"\r\n", b"\n").lstrip(b"\xef\xbb\xbf")).hexdigest()[:16]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import shutil
 from pathlib import Path
 
 from reprodb.compare import compare, identical
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError
-from reprodb.records import Record, digest
+from reprodb.records import Record, digest, source_hash
 from reprodb.store import files, lineage, manifest
 from reprodb.store.folder import Store
 from reprodb.workflows.checking import replay_notes
@@ -52,12 +51,10 @@ class Journal:
         return Outcome(job.label, comparison, job.target, golden, why, run, saved=run)
 
     def _unedited(self, run: Record) -> bool:
-        for name, recorded in run.sources.items():
-            text = files.read(self._project.root / name, manifest.MAX_BYTES)
-            text = text.replace(b"\r\n", b"\n").removeprefix(b"\xef\xbb\xbf")
-            if not hashlib.sha256(text).hexdigest().startswith(recorded):
-                return False
-        return bool(run.sources)
+        return bool(run.sources) and all(
+            source_hash(files.read(self._project.root / name, manifest.MAX_BYTES)) == recorded
+            for name, recorded in run.sources.items()
+        )
 
     def close(self) -> None:
         """The matrix is whole: giving the command again is a request for new runs."""

@@ -43,7 +43,7 @@ def init(project: config.Project, action: str | None) -> Scaffold:
     top, pyproject = git.toplevel(project.root) or project.root, project.root / "pyproject.toml"
     workflow = _workflow(project.root, top, made.action)
     has_goldens = bool(store.Store(project.golden).cases())
-    configured = config._table(pyproject) is not None
+    configured = config.read_table(pyproject) is not None
     if not (configured or has_goldens):
         extended = _with_table(pyproject)
         made.create(project.root / "cases.py", (_TEMPLATES / "cases.py.tmpl").read_bytes())
@@ -54,7 +54,7 @@ def init(project: config.Project, action: str | None) -> Scaffold:
             pyproject.chmod(mode)
     elif configured:
         made.files[pyproject] = "kept"
-    for name, content in store._GIT_FILES.items():
+    for name, content in store.GIT_FILES.items():
         made.create(project.golden / name, content)
     suffix = re.sub(r"\W+", "-", project.root.relative_to(top).as_posix()).strip("-")
     made.create(top / ".github/workflows" / f"reprodb{suffix and '-'}{suffix}.yml", workflow)

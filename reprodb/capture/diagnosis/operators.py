@@ -8,8 +8,6 @@ from typing import Any, Iterator
 import torch
 
 from reprodb.capture import tensors, trace
-from reprodb.capture.diagnosis.repeating import inexact
-from reprodb.capture.execution import Backward
 from reprodb.capture.subject import Subject
 from reprodb.capture.tracing import Tracer, tensors_in
 from reprodb.capture.witness import draws
@@ -25,14 +23,14 @@ class _Watcher(OperatorMode):
         super().__init__()
         self.tracer = Tracer(lambda tensor: None)
 
-    def watch(self, subject: Subject, backward: Backward = torch.autograd.backward) -> None:
+    def watch(self, subject: Subject) -> None:
         @contextlib.contextmanager
         def watching() -> Iterator[None]:
             with eager(), self:
                 yield
 
         with subject.rebuild() as instance:
-            self.tracer.run(subject, instance, watching(), backward)
+            self.tracer.run(subject, instance, watching())
 
 
 def _computes(call: Call) -> bool:
@@ -120,7 +118,7 @@ def unstable(subject: Subject, runs: int) -> dict[str, Any] | None:
     for _ in range(runs):
         repeater = _Repeater()
         with contextlib.suppress(_Found):
-            repeater.watch(subject, inexact(subject))
+            repeater.watch(subject)
         if repeater.found:
             return repeater.found
     return None

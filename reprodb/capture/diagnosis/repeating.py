@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import statistics
 import time
-from typing import Any, Mapping, Sequence
+from typing import Any, Mapping
 
 import torch
 
 from reprodb import dtypes
 from reprodb.capture import statistics as measures
 from reprodb.capture import tensors
-from reprodb.capture.execution import Backward
 from reprodb.capture.subject import Subject
 from reprodb.capture.witness import runs as witnessing
 from reprodb.capture.witness.call import is_real
 from reprodb.capture.witness.modes import Observer
 from reprodb.records import digest
-
-
-def inexact(subject: Subject) -> Backward:
-    """The default weights have four bits, so they add up exactly in any order and hide a race."""
-
-    def backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> None:
-        torch.autograd.backward(roots, [seed * 0.9 for seed in seeds])
-
-    return backward if subject.case.loss is None else torch.autograd.backward
 
 
 def _spread(first: Mapping[str, torch.Tensor], other: Mapping[str, torch.Tensor]) -> float:
@@ -81,7 +71,7 @@ def repeats(subject: Subject, runs: int, narrow: dict[str, str] | None = None) -
     for index in range(runs):
         with subject.rebuild() as instance:
             started = time.perf_counter()
-            results = subject.rerun(instance, backward=inexact(subject))
+            results = subject.rerun(instance)
             if subject.device.type != "cpu":
                 getattr(torch, subject.device.type).synchronize()
             seconds.append(time.perf_counter() - started)

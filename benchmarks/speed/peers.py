@@ -1,0 +1,41 @@
+"""The same forward and backward pass without reprodb: `python peers.py bare|save|compare MODEL`.
+
+Under pytest, it is a test of the model named by BENCHMARK_MODEL, with pytest-regressions.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any
+
+import cases
+import torch
+
+
+def results(name: str) -> dict[str, torch.Tensor]:
+    torch.manual_seed(0)
+    case = getattr(cases, name)()
+    output = case["model"](**case["inputs"])
+    loss = case["loss"](output)
+    loss.backward()
+    gradients = {key: p.grad for key, p in case["model"].named_parameters()}
+    return {
+        "output": getattr(output, "logits", output).detach(),
+        "loss": loss.detach(),
+        **gradients,
+    }
+
+
+def test_regression(ndarrays_regression: Any) -> None:
+    found = results(os.environ["BENCHMARK_MODEL"])
+    ndarrays_regression.check({name: tensor.numpy() for name, tensor in found.items()})
+
+
+if __name__ == "__main__":
+    action, model = sys.argv[1:]
+    found = results(model)
+    if action == "save":
+        torch.save(found, "golden.pt")
+    elif action == "compare":
+        torch.testing.assert_close(found, torch.load("golden.pt", mmap=True))
