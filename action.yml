@@ -8,6 +8,9 @@ inputs:
   cases:
     description: Names, patterns or targets, separated by spaces or lines. All cases by default.
     default: ""
+  shard:
+    description: Check one part of the cases, as in 2/4.
+    default: ""
   golden:
     description: The golden folder, relative to working-directory. As configured by default.
     default: ""
@@ -65,6 +68,7 @@ runs:
       shell: bash
       env:
         REPRODB_CASES: ${{ inputs.cases }}
+        REPRODB_SHARD: ${{ inputs.shard }}
         REPRODB_GOLDEN: ${{ inputs.golden }}
         REPRODB_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         REPRODB_DEVICE: ${{ inputs.device }}

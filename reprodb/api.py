@@ -5,17 +5,18 @@ from __future__ import annotations
 import inspect
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
 
 from reprodb import config
-from reprodb.errors import ReprodbError
+from reprodb.errors import CaseError, ReprodbError
 from reprodb.records import FLOAT_VARIANTS, split_target
 from reprodb.report import terminal
 from reprodb.runner import InProcess
 from reprodb.workflows.checking import check_case
-from reprodb.workflows.outcome import Outcome
+from reprodb.workflows.outcome import Outcome, failure
 from reprodb.workflows.recording import record_case
 from reprodb.workflows.trial import Context, Job
 
@@ -75,7 +76,7 @@ def record(
         raise ReprodbError("here=True needs accept=True.")
     context, job = prepare(config.load(golden), case, name, device, dtype)
     context.full = full
-    return Result(record_case(context, job, accept=accept, here=here))
+    return Result(run(context, job, record_case, accept=accept, here=here))
 
 
 def check(
@@ -90,9 +91,17 @@ def check(
 ) -> Result:
     """Compare a case with its golden, as `reprodb check` does: `assert reprodb.check(case)`."""
     context, job = prepare(config.load(golden), case, name, device, dtype)
-    return Result(
-        check_case(context, job, bitwise=bitwise, save_to=context.store if save else None)
-    )
+    save_to = context.store if save else None
+    return Result(run(context, job, check_case, bitwise=bitwise, save_to=save_to))
+
+
+def run(context: Context, job: Job, workflow: Callable[..., Outcome], **options: Any) -> Outcome:
+    """In a distributed job, every rank calls this and gets the same outcome."""
+    assert isinstance(context.runner, InProcess)
+    try:
+        return context.runner.once(lambda: workflow(context, job, **options), job.case)
+    except CaseError as error:
+        return failure(job.label, error, job.target)
 
 
 def prepare(

@@ -35,7 +35,17 @@ _PARTS = {
     "torch_build": BUNDLED - {"torch_build"},
 }
 _INSTRUCTION_SETS = ("DEFAULT", "AVX2", "AVX512")
-_LEADING = ("device", "gpu", "torch", "torch_build", "cuda", "cudnn", "cpu_capability", "threads")
+_LEADING = (
+    "device",
+    "gpu",
+    "torch",
+    "torch_build",
+    "cuda",
+    "cudnn",
+    "cpu_capability",
+    "threads",
+    "world_size",
+)
 
 
 def changes(old: Mapping[str, Fact], new: Mapping[str, Fact]) -> Changes:
@@ -62,6 +72,8 @@ def suspects(differences: Changes) -> Changes:
         sides = zip(differences["torch"], differences["sdp_cudnn"], strict=True)
         if not all(is_default("sdp_cudnn", value, release) for release, value in sides):
             found["sdp_cudnn"] = differences["sdp_cudnn"]
+    if None in differences.get("world_size", ()):  # a lone process has no back end
+        found.pop("backend", None)
     implied = {part for key in found for part in parts(key)}
     return {key: pair for key, pair in found.items() if key not in implied}
 
@@ -95,11 +107,12 @@ def version(value: Fact) -> Version:
 
 
 def distance(here: Mapping[str, Fact], other: Mapping[str, Fact]) -> tuple[object, ...]:
-    """Smaller is nearer: by device type, then torch version, then GPU or instruction set."""
+    """Smaller is nearer: by device type, world size, torch version, then GPU or instruction set."""
     ours, theirs = (version(facts.get("torch")) for facts in (here, other))
     differences = changes(here, other)
     return (
         "device" in differences,
+        "world_size" in differences,
         abs(ours.major - theirs.major),
         abs(ours.minor - theirs.minor),
         abs(ours.micro - theirs.micro),
@@ -123,4 +136,6 @@ def label(facts: Mapping[str, Fact]) -> str:
     hardware = facts.get("gpu") or (
         f"{facts.get('cpu_capability')}, {threads} thread{'s' * (threads != 1)}"
     )
-    return f"torch {facts.get('torch')}, {hardware}"
+    size = facts.get("world_size")
+    ranks = f", {size} rank{'s' * (size != 1)}" if size else ""
+    return f"torch {facts.get('torch')}, {hardware}{ranks}"

@@ -119,8 +119,9 @@ class Checker:
             raise ReprodbError(f"{job.label} is checked twice. Give each check its own name=...")
         self._used.add(job.label)
         if option.reprodb_record or option.reprodb_accept:
-            return record_case(context, job, accept=option.reprodb_accept, here=option.reprodb_here)
-        return check_case(context, job, bitwise=bitwise)
+            accept, here = option.reprodb_accept, option.reprodb_here
+            return api.run(context, job, record_case, accept=accept, here=here)
+        return api.run(context, job, check_case, bitwise=bitwise)
 
     def _next_step(self, outcome: Outcome) -> str:
         from reprodb.report.text import safe

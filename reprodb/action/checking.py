@@ -29,14 +29,16 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
     with Worker(project.root, timeout=project.timeout) as worker:
         context = Context(project, worker, inputs.device or None)
         plan = jobs.plan(context, inputs.cases, None, recording=False)
+        anything = plan.jobs or plan.failures
+        plan, sheet.shard = plan.within(inputs.shard), inputs.shard
         outcomes = [
             check_case(context, job, bitwise=inputs.bitwise, save_to=Store(records))
             for job in plan.jobs
         ]
-    report = Report([*outcomes, *plan.failures], plan.left)
+    report = Report([*outcomes, *plan.failures], plan.left, inputs.shard)
     print(click.unstyle(terminal.render(report)), flush=True)
     sheet.left = list(plan.left)
-    if not report.outcomes:
+    if not anything:
         raise ReprodbError(
             "Every case is left to pytest or Python, so the Action has none to check. Run those "
             "in a step of their own."

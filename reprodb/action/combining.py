@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
+from reprodb import shards
 from reprodb.decoding import decode
 from reprodb.errors import ReprodbError
 from reprodb.records import VERDICTS
@@ -32,6 +33,8 @@ def read(folder: Path) -> list[Sheet]:
         if len(own) < expected:
             problem = f"Only {len(own)} of {expected} jobs left a report. See the others' logs."
             sheets.append(Sheet(name=job, problem=problem))
+        elif problem := shards.problem([sheet.shard for sheet in own if sheet.shard]):
+            sheets.append(Sheet(name=job, problem=problem))
     return sheets
 
 
@@ -40,7 +43,7 @@ def _sheet(path: Path) -> Sheet:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is over the limit of {MAX_BYTES:,} bytes")
         sheet = decode(Sheet, json.loads(path.read_bytes()))
-        if not (sheet.cases or sheet.problem):
+        if not (sheet.cases or sheet.problem or sheet.shard):
             raise ValueError("it has no cases")
         if any(entry.verdict not in VERDICTS for entry in sheet.cases):
             raise ValueError("it has an unknown verdict")

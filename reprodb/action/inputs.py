@@ -9,6 +9,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from reprodb import shards
 from reprodb.errors import ReprodbError, suggest
 from reprodb.records import CHANGED, ERROR, ROUNDING, STALE
 
@@ -19,6 +20,7 @@ _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "o
 @dataclass
 class Inputs:
     cases: list[str] = field(default_factory=list)
+    shard: shards.Shard | None = None
     golden: str = ""
     working_directory: str = "."
     device: str = ""
@@ -41,6 +43,7 @@ def read_inputs(variables: Mapping[str, str]) -> Inputs:
 
     inputs = Inputs(
         cases=_words(given("cases")),
+        shard=shards.parse(given("shard")) if given("shard") else None,
         golden=given("golden"),
         working_directory=given("working_directory") or ".",
         device=given("device").lower(),

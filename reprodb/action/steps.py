@@ -196,7 +196,7 @@ def _comment_key(inputs: Inputs) -> str:
     """Jobs that check different things must not overwrite each other's verdict."""
     job = [os.environ.get(name) for name in ("GITHUB_WORKFLOW", "GITHUB_JOB")]
     what = [inputs.name, inputs.working_directory, inputs.golden, inputs.device, inputs.cases]
-    return digest(job + what)[:12]
+    return digest([*job, *what, inputs.shard and inputs.shard.index])[:12]
 
 
 def _annotate(sheets: list[Sheet], cases: bool) -> None:

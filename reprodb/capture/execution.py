@@ -10,8 +10,10 @@ import torch
 
 from reprodb import sketch
 from reprodb.capture import switches, tensors
+from reprodb.capture.draining import draining
 from reprodb.capture.flatten import flatten
 from reprodb.capture.instance import Instance
+from reprodb.capture.ranks import sharded, wrappers
 from reprodb.errors import CaseError
 
 RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weights did
@@ -27,7 +29,7 @@ def execute(
     watching: ContextManager[Any] | None = None,
     backward: Backward = torch.autograd.backward,
 ) -> dict[str, torch.Tensor]:
-    """Run once, inside `watching`, and return the results by name.
+    """Run once, inside `watching`, and return this rank's results by name.
 
     State named in `guarded` is copied first and restored after. The results include the
     state named in `updated` or, without it, those that the run changed.
@@ -43,6 +45,7 @@ def execute(
         with torch.enable_grad(), watching or contextlib.nullcontext():
             run = _train if instance.case.steps else _step
             results = run(instance, backward)
+        wrappers.reshard(instance.holdings.modules().values())
         moved = {name for name in saved if _moved(before[name], saved[name])}
         # Whether one parameter moves can be luck, where its gradient is truly zero.
         if instance.case.steps or any(name.startswith("param.") for name in moved):
@@ -75,7 +78,7 @@ def _restore(tensor: torch.Tensor, values: torch.Tensor) -> None:
     if (tensor.shape, tensor.dtype) == (values.shape, values.dtype):
         tensor.data.copy_(values)
     else:
-        tensor.data = values
+        sharded.assign(tensor, values)
 
 
 def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
@@ -95,23 +98,26 @@ def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
 
 
 def _step(instance: Instance, backward: Backward) -> dict[str, torch.Tensor]:
+    # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
+    shards = {n: p for n, p in instance.holdings.parameters().items() if sharded.is_sharded(p)}
     output = instance.forward()
     results = flatten("output", output)
     if instance.case.loss is None:
         roots = {name: t for name, t in results.items() if t.requires_grad}
         roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}
-        seeds = [default_weights(name, tensor) for name, tensor in roots.items()]
+        seeds = instance.layout.seeds(roots, default_weights)
     else:
         results["loss"] = loss = _loss(instance.case.loss, output)
         roots = {"loss": loss} if loss.requires_grad else {}
         seeds = [torch.ones_like(root) for root in roots.values()]
-    leaves = {**instance.inputs(), **instance.holdings.parameters()}
+    leaves = {**instance.inputs(), **instance.holdings.parameters(), **shards}
     known = {id(leaf) for leaf in leaves.values()}
     unnamed = [leaf for leaf in _graph_leaves(roots.values()) if id(leaf) not in known]
     instance.set_aside_gradients(unnamed)
     leaves.update((f"unnamed.{index}", leaf) for index, leaf in enumerate(unnamed))
     if roots:
-        backward(list(roots.values()), seeds)
+        with draining(leaves, instance.sink):
+            backward(list(roots.values()), seeds)
     for name, leaf in leaves.items():
         if leaf.requires_grad and leaf.is_leaf and leaf.grad is not None:
             results[f"grad.{name}"] = leaf.grad

@@ -5,10 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import types
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 import torch
 from torch import nn
+
+from reprodb.capture.ranks import wrappers
 
 _MAX_DEPTH = 6
 _MAX_ITEMS = 10_000
@@ -23,22 +25,29 @@ class Holdings:
     """
 
     def __init__(self, model: Any, loss: Any) -> None:
-        self.roots: list[tuple[str, nn.Module]] = []
+        self._roots: list[tuple[str, nn.Module, Callable[[str], str]]] = []
         self._loose: list[tuple[str, torch.Tensor]] = []
         self._seen: dict[int, Any] = {}
         self._visit("", model, 0)
         self._visit("loss", loss, 0)
 
+    def _named(self, method: str) -> list[tuple[str, Any]]:
+        return [
+            (_join(prefix, name(path)), item)
+            for prefix, root, name in self._roots
+            for path, item in getattr(root, method)()
+        ]
+
     def modules(self) -> dict[str, nn.Module]:
-        return _unique((_join(p, n), m) for p, root in self.roots for n, m in root.named_modules())
+        return _unique(self._named("named_modules"))
 
     def parameters(self) -> dict[str, torch.Tensor]:
-        owned = [(_join(p, n), t) for p, root in self.roots for n, t in root.named_parameters()]
+        owned = self._named("named_parameters")
         loose = [(n, t) for n, t in self._loose if t.requires_grad and t.is_leaf]
         return _unique(pair for pair in owned + loose if not nn.parameter.is_lazy(pair[1]))
 
     def buffers(self) -> dict[str, torch.Tensor]:
-        pairs = ((_join(p, n), t) for p, root in self.roots for n, t in root.named_buffers())
+        pairs = self._named("named_buffers")
         return _unique(pair for pair in pairs if not nn.parameter.is_lazy(pair[1]))
 
     def constants(self) -> dict[str, torch.Tensor]:
@@ -60,7 +69,7 @@ class Holdings:
             self._loose.append((name or "tensor", value))
             return
         if isinstance(value, nn.Module):
-            self.roots.append((name, value))
+            self._roots.append((name, value, wrappers.namer(value)))
             self._seen.update((id(module), module) for module in value.modules())
         for key, child in _contents(value):
             self._visit(_join(name, key), child, depth + 1)
@@ -68,12 +77,13 @@ class Holdings:
 
 def _contents(value: Any) -> Iterator[tuple[str, Any]]:
     if isinstance(value, nn.Module):
+        name = wrappers.namer(value)
         for path, module in value.named_modules():
             for key, child in vars(module).items():
                 if key not in _MODULE_FIELDS and isinstance(
                     child, (torch.Tensor, list, tuple, dict)
                 ):
-                    yield _join(path, key), child
+                    yield _join(name(path), key), child
     elif isinstance(value, types.MethodType):
         yield "", value.__self__
     elif isinstance(value, functools.partial):

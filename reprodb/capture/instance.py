@@ -10,8 +10,11 @@ from typing import Any, Callable, Iterable, Iterator
 import torch
 
 from reprodb.capture import tensors
+from reprodb.capture.draining import Sink
 from reprodb.capture.flatten import flatten
 from reprodb.capture.holdings import Holdings
+from reprodb.capture.ranks import sharded, wrappers
+from reprodb.capture.ranks.layout import Layout
 from reprodb.case import Case
 from reprodb.errors import CaseError
 
@@ -26,9 +29,14 @@ _ADVICE = {
 class Instance(contextlib.ExitStack):
     """A context manager: leaving it undoes every swap and whatever a run did to the modules."""
 
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, layout: Layout | None = None, borrowed: bool = False) -> None:
+        """`layout` is that of an earlier build. `borrowed` objects are the caller's own."""
         super().__init__()
         self.case = case
+        self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
+        self._borrowed = borrowed
+        self._rewired: list[torch.nn.Module] = []
+        self.callback(self._rewire)  # last of all, when the parameters are back
         self.holdings = Holdings(case.model, case.loss)
         self.args: tuple[Any, ...] = ()
         self.kwargs: dict[str, Any] = {}
@@ -38,6 +46,7 @@ class Instance(contextlib.ExitStack):
             self.args = tuple(_leaves(value) for value in case.inputs)
         elif case.inputs is not None:
             self.args = (_leaves(case.inputs),)
+        self.layout = layout or Layout(tensors.dense(self.inputs()), case.batch_dim)
         # Ids of the tensors that belong to this build alone, and so need no restoring.
         self.private: set[int] = set()
         for module in self.holdings.modules().values():
@@ -45,6 +54,10 @@ class Instance(contextlib.ExitStack):
         self.set_aside_gradients(self.state().values())
         if isinstance(case.optimizer, torch.optim.Optimizer):
             self.enter_context(_optimizer_kept(case.optimizer))
+
+    def _rewire(self) -> None:
+        for ddp in self._rewired:
+            wrappers.rebuild_reducer(ddp)
 
     def inputs(self) -> dict[str, torch.Tensor]:
         return flatten("input", self.kwargs or self.args)
@@ -78,19 +91,26 @@ class Instance(contextlib.ExitStack):
     def swap(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         """Give a tensor other values, dtype or device, keeping its identity and its ties."""
         original = tensor.data
-        tensor.data = values
+        sharded.assign(tensor, values)
         if id(tensor) not in self.private:
             self.callback(_swap_back, tensor, original)
 
     def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+        modules, recast = self.holdings.modules().values(), False
+        wrappers.require_unused(modules, self._borrowed)
         for tensor in self.state().values():
             before = tensor.detach()
-            after = change(before)
+            after = sharded.changed(before, change)
             if after is not before:
+                recast |= (after.dtype, after.device) != (before.dtype, before.device)
                 self.swap(tensor, after)
-        for module in self.holdings.modules().values():
+        for module in modules:
             if isinstance(module, torch.nn.RNNBase):
                 module.flatten_parameters()
+            if recast and isinstance(module, torch.nn.parallel.DistributedDataParallel):
+                if not self.private.issuperset(map(id, module.parameters())):
+                    self._rewired.append(module)
+                wrappers.rebuild_reducer(module)
 
     def start_from(self, values: Mapping[str, torch.Tensor]) -> list[str]:
         """Take these values where ours differ, and return the names of those that did."""
@@ -101,6 +121,8 @@ class Instance(contextlib.ExitStack):
             ours = tensors.dense({name: tensor})[name]
             if not tensors.equal_bits(ours, values[name]):
                 differing.append(name)
+                if sharded.is_sharded(tensor):
+                    wrappers.require_unused(self.holdings.modules().values(), self._borrowed)
                 if ours.shape == values[name].shape == tensor.shape and not tensor.is_quantized:
                     self.swap(tensor, tensors.with_strides(values[name], tensor))
         return differing
@@ -109,7 +131,7 @@ class Instance(contextlib.ExitStack):
 def _swap_back(tensor: torch.Tensor, original: torch.Tensor) -> None:
     if tensor.is_leaf:
         tensor.grad = None
-    tensor.data = original
+    sharded.assign(tensor, original)
 
 
 def _leaves(value: Any) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from typing import Collection, Mapping
 
@@ -11,11 +12,14 @@ import torch
 
 from reprodb import dtypes, sketch
 from reprodb.capture import keeping, statistics, tensors
-from reprodb.capture.subject import Subject
+from reprodb.capture.draining import LARGE, Sink
+from reprodb.capture.ranks import group
+from reprodb.capture.subject import Run, Subject
 from reprodb.capture.trace import Trace
 from reprodb.capture.witness import runs
 from reprodb.capture.witness.call import is_real
 from reprodb.capture.witness.modes import Observer
+from reprodb.errors import CaseError
 from reprodb.records import FEW_ELEMENTS, UNMASKED, Fingerprint, Measurement, Record, digest
 
 _JITTER_TRIALS, _SCALAR_JITTER_TRIALS, _SMALL_CASE = 2, 6, 10**6
@@ -42,6 +46,7 @@ class Measurer:
         self.facts = record.measurement = Measurement()
         self.trace = Trace()
         self._observer: Observer | None = None
+        self._drains = False
         self._observed: Mapping[str, torch.Tensor] = subject.results
         self._masks = {
             name: mask
@@ -70,21 +75,33 @@ class Measurer:
                 found[name + UNMASKED] = tensor.masked_fill(mask.to(tensor.device), 0)
         return found
 
+    def _reduce(self, run: Run, take: Sink) -> None:
+        """Give `take` each result of a run, and large gradients as soon as they are complete."""
+        with group.together(_as_case_error):
+            results = run(take if self._drains else None)
+        results = self._with_unmasked(results)
+        for name in list(results):
+            take(name, results.pop(name))
+
     def witness(self) -> None:
         """Watch a native run, then follow it in float64: on the device, else on the CPU."""
         try:
             observer = self._observe()
+        except group.Stranded:
+            raise
         except Exception as error:
             self.facts.witness_problem = f"its operators cannot be watched ({_brief(error)})"
             return
         if observer.precision == "float64":
             return
         own = self.subject.device.type
-        for device in [None] if own == "cpu" else [None, torch.device("cpu")]:
+        for device in [None] if own == "cpu" or group.joined() else [None, torch.device("cpu")]:
             try:
-                if (device or self.subject.device).type == "cpu":
-                    _require_memory(self.subject)
+                if (device or self.subject.device).type == "cpu" and not group.joined():
+                    _require_memory(self.subject, self._drains)
                 self._witness_on(observer, device)
+            except group.Stranded:
+                raise
             except Exception as error:
                 self._forget_witness()
                 self.facts.witness_problem = f"float64 failed on {device or own} ({_brief(error)})"
@@ -93,15 +110,32 @@ class Measurer:
                 return
 
     def _observe(self) -> Observer:
-        observer = Observer()
-        with self.subject.rebuild() as instance:
-            results = self.trace.native().run(self.subject, instance, observer.watching())
-        if self.subject.matches(results):
+        observer, results = Observer(), {}
+
+        def watch(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+            nonlocal observer, results
+            observer = Observer()
+            with group.together(_as_case_error), self.subject.rebuild(sink) as instance:
+                tracer = self.trace.native()
+                rerun = (
+                    functools.partial(tracer.run, self.subject) if tracer else self.subject.rerun
+                )
+                results = rerun(instance, observer.watching())
+            return results
+
+        # The case's own hooks may need the gradients, so draining has to prove itself harmless.
+        same = False
+        if self.subject.can_drain:
+            with contextlib.suppress(Exception):
+                same = self._drains = self.subject.reproduces(watch, drain=True)
+        if same or self.subject.reproduces(watch, drain=False):
             self.facts.repeats = True
         else:  # watching can change the bits, as it does under torch.compile
             self._observed = results
         self._observer = observer
-        self.facts.precision, self.facts.has_kinks = observer.precision, observer.has_kinks
+        observer.precision = min(group.exchange(observer.precision), key=dtypes.mantissa_bits)
+        self.facts.precision = observer.precision
+        self.facts.has_kinks = group.anyone(observer.has_kinks)
         self.facts.draws, self.facts.dropout = observer.draws.digest, observer.draws.dropout
         self.facts.unstable = sorted(self.subject.unstable)
         if observer.draws.digest:
@@ -110,52 +144,53 @@ class Measurer:
 
     def _witness_on(self, observer: Observer, device: torch.device | None) -> None:
         # Adopting comes first: if it finds no tie, that run was the free witness too.
-        results, adopter = runs.witness(
-            self.subject, observer, adopt=True, device=device, tracer=self.trace.witness()
-        )
-        results = self._with_unmasked(results)
-        self._measure_floors(results)
-        self.facts.ties, self.facts.tie_margin = adopter.count, adopter.margin
-        if adopter.count:
-            self._keep_witness("tied", results)
-            del results
-            results, _ = runs.witness(
-                self.subject, observer, adopt=False, device=device, tracer=self.trace.witness()
+        sketches = self._follow(observer, device, adopt=True)
+        if self.facts.ties:
+            self.record.arrays.update((f"tied/{n}", each) for n, each in sketches.items())
+            sketches = self._follow(observer, device, adopt=False)
+        self.record.arrays.update((f"witness/{n}", each) for n, each in sketches.items())
+
+    def _follow(
+        self, observer: Observer, device: torch.device | None, adopt: bool
+    ) -> dict[str, np.ndarray]:
+        """One float64 run: fills in the floors, and returns the sketches of its results."""
+        sketches: dict[str, np.ndarray] = {}
+        shapes: dict[str, list[int]] = {}
+
+        def run(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+            tracer = self.trace.witness()
+            results, adopter = runs.witness(
+                self.subject, observer, adopt=adopt, device=device, tracer=tracer, sink=sink
             )
-            results = self._with_unmasked(results)
-            self._measure_floors(
-                results
-            )  # of those that adopting made NaN, as sqrt's gradient at 0
-        self._keep_witness("witness", results)
-        own = [n for n in results if n.startswith(("output", "grad.")) and UNMASKED not in n]
-        self.facts.witness_layout = digest({n: list(results[n].shape) for n in own})[:16]
+            if adopt:
+                counts, margins = zip(*group.exchange((adopter.count, adopter.margin)))
+                self.facts.ties, self.facts.tie_margin = sum(counts), max(margins)
+            return results
 
-    def _measure_floors(self, witness: Mapping[str, torch.Tensor]) -> None:
-        for name, fingerprint in self._fingerprints.items():
-            native, other = self._native[name], witness.get(name)
-            if fingerprint.floor is not None or other is None or not _comparable(native, other):
-                continue
-            if not dtypes.is_float(fingerprint.dtype):
-                differing = tensors.to_numpy(native) != tensors.to_numpy(other)
-                fingerprint.floor = float(np.count_nonzero(differing))
-                continue
-            distance = statistics.distance(native, other)
-            if not distance.unmatched:
-                fingerprint.floor, fingerprint.peak, fingerprint.peak_at = distance[:3]
+        def take(name: str, tensor: torch.Tensor) -> None:
+            if name.startswith(("output", "grad.")) and UNMASKED not in name:
+                shapes[name] = list(tensor.shape)
+            if name not in self._fingerprints:
+                return
+            fingerprint = self._fingerprints[name]
+            # The free run has floors only for what adopting made NaN, as sqrt's gradient at 0.
+            if fingerprint.floor is None:
+                _measure_floor(fingerprint, self._native[name], tensor)
+            if dtypes.is_float(fingerprint.dtype):
+                sketches[name] = statistics.summarise(tensor).sketch
+            else:
+                fingerprint.witness_sha256 = tensors.sha256(tensor)[:16]
+            if name == "loss" and self.record.rules.steps > sketch.SIZE:
+                self.record.arrays["curve/loss"] = tensors.to_numpy(tensor)
 
-    def _keep_witness(self, kind: str, witness: Mapping[str, torch.Tensor]) -> None:
-        for name, fingerprint in self._fingerprints.items():
-            if name not in witness:
-                continue
-            if not dtypes.is_float(fingerprint.dtype):
-                fingerprint.witness_sha256 = tensors.sha256(witness[name])[:16]
-                continue
-            self.record.arrays[f"{kind}/{name}"] = statistics.summarise(witness[name]).sketch
-        if self.record.rules.steps > sketch.SIZE and kind == "witness":
-            self.record.arrays["curve/loss"] = tensors.to_numpy(witness["loss"])
+        self._reduce(run, take)
+        self.facts.witness_layout = digest(shapes)[:16]
+        return sketches
 
     def _forget_witness(self) -> None:
         self.trace.forget_witness()
+        self.facts.witness_layout = ""
+        self.record.arrays.pop("curve/loss", None)
         for name, fingerprint in self._fingerprints.items():
             fingerprint.floor, fingerprint.witness_sha256 = None, ""
             for kind in ("witness", "tied"):
@@ -168,29 +203,38 @@ class Measurer:
         sizes = [f.numel for f in self.record.tensors.values() if dtypes.is_float(f.dtype)]
         small = sum(sizes) + sum(f.numel for f in self.record.state.values()) < _SMALL_CASE
         scalars = small and min(sizes, default=0) <= FEW_ELEMENTS
-        for trial in range(_SCALAR_JITTER_TRIALS if scalars else _JITTER_TRIALS):
-            try:
-                results = self._with_unmasked(runs.jittered(self.subject, self._observer, trial))
-            except Exception:  # the model may insist on its inputs, as symmetric or normalised
-                return
-            for name, fingerprint in self._fingerprints.items():
-                pair = baseline.get(name), results.pop(name, None)
-                if pair[0] is None or pair[1] is None or not _comparable(pair[0], pair[1]):
-                    continue
-                distance = statistics.distance(pair[0], pair[1])
+
+        def take(name: str, tensor: torch.Tensor) -> None:
+            fingerprint = self._fingerprints.get(name)
+            if fingerprint and name in baseline and _comparable(baseline[name], tensor):
+                distance = statistics.distance(baseline[name], tensor)
                 fingerprint.jitter = max(fingerprint.jitter or 0.0, distance.norm)
                 fingerprint.jitter_peak = max(fingerprint.jitter_peak, distance.peak)
 
+        for trial in range(_SCALAR_JITTER_TRIALS if scalars else _JITTER_TRIALS):
+            try:
+                self._reduce(
+                    functools.partial(runs.jittered, self.subject, self._observer, trial), take
+                )
+            except group.Stranded:
+                raise
+            except Exception:  # the model may insist on its inputs, as symmetric or normalised
+                return
+
     def repeat(self, slow: bool) -> None:
         """Find out whether the case gives the same bits again. A `slow` one is run only once."""
+
+        def again(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+            with self.subject.rebuild(sink) as instance:
+                return self.subject.rerun(instance)
+
         deadline = time.monotonic() + _REPEAT_SECONDS
         for _ in range(_MAX_REPEATS):
             if self.facts.repeats is False:
                 break
-            if self.facts.repeats and (slow or time.monotonic() > deadline):
+            if self.facts.repeats and group.anyone(slow or time.monotonic() > deadline):
                 break
-            with self.subject.rebuild() as instance:
-                self.facts.repeats = self.subject.matches(self.subject.rerun(instance))
+            self.facts.repeats = self.subject.reproduces(again, self._drains)
         self.facts.unstable = sorted(self.subject.unstable)
 
     def describe_state(self, names: Collection[str]) -> None:
@@ -219,6 +263,22 @@ class Measurer:
         return arrays
 
 
+def _as_case_error(error: BaseException) -> CaseError:
+    return CaseError(str(error) or type(error).__name__)
+
+
+def _measure_floor(fingerprint: Fingerprint, native: torch.Tensor, witness: torch.Tensor) -> None:
+    if not _comparable(native, witness):
+        return
+    if not dtypes.is_float(fingerprint.dtype):
+        differing = tensors.to_numpy(native) != tensors.to_numpy(witness)
+        fingerprint.floor = float(np.count_nonzero(differing))
+        return
+    distance = statistics.distance(native, witness)
+    if not distance.unmatched:
+        fingerprint.floor, fingerprint.peak, fingerprint.peak_at = distance[:3]
+
+
 def _comparable(one: torch.Tensor, other: torch.Tensor) -> bool:
     def kind(tensor: torch.Tensor) -> object:
         floating = dtypes.is_float(tensors.dtype_name(tensor))
@@ -238,9 +298,13 @@ def _mask(tensor: torch.Tensor) -> torch.Tensor | None:
     return mask
 
 
-def _require_memory(subject: Subject) -> None:
+def _require_memory(subject: Subject, drains: bool) -> None:
     """Refuse at once what would end in swapping or the kernel's out-of-memory killer."""
-    needed = 8 * sum(t.numel() for t in (*subject.state.values(), *subject.results.values()))
+    sizes = {name: t.numel() for name, t in {**subject.state, **subject.results}.items()}
+    drained = [
+        size for n, size in sizes.items() if drains and n.startswith("grad.") and size >= LARGE
+    ]
+    needed = 8 * (sum(sizes.values()) - sum(drained) + max(drained, default=0))
     with contextlib.suppress(OSError, StopIteration), open("/proc/meminfo") as file:
         free = 1024 * int(next(ln for ln in file if ln.startswith("MemAvailable")).split()[1])
         if needed > free:

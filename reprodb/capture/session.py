@@ -17,6 +17,7 @@ from reprodb.capture import environment, sources, switches, tensors
 from reprodb.capture.diagnosis import arranging, questions
 from reprodb.capture.loading import Loader
 from reprodb.capture.measuring import Measurer, describe
+from reprodb.capture.ranks import group, joining
 from reprodb.capture.subject import Subject
 from reprodb.capture.witness import draws
 from reprodb.capture.witness.call import Call
@@ -25,6 +26,7 @@ from reprodb.errors import CaseError, ReprodbError
 from reprodb.records import Environment, Fact, Record, split_target
 
 _SLOW_SECONDS = 0.25
+_NO_RANKS = ("process group has not been initialized", "env:// rendezvous", "'LOCAL_RANK'")
 
 
 class Session:
@@ -33,6 +35,7 @@ class Session:
     def __init__(self, root: str, *, isolated: bool) -> None:
         self.loader = Loader(root, isolated)
         self.spoiled = False  # this process should not be given another case
+        self._group = joining.facts()
         self._clean: switches.Snapshot | None = None
         self._measurer: Measurer | None = None
         self.subject: Subject | None = None
@@ -40,9 +43,13 @@ class Session:
     def call(self, method: str, **arguments: Any) -> Any:
         """Call a method, turning whatever the user's code raises into a CaseError."""
         self._clean = self._clean or switches.Snapshot()
+        if method == "close":  # which must work though the ranks are out of step
+            return self.close()
         try:
-            return getattr(self, method)(**arguments)
+            with group.together(self._explained):
+                return getattr(self, method)(**arguments)
         except ReprodbError:
+            self.spoiled |= group.size() > 1  # its process group may be in mid-operation
             raise
         except BaseException as error:
             # In process, Ctrl-C and pytest's skip and fail belong to the caller.
@@ -61,11 +68,13 @@ class Session:
         text = "".join(traceback.format_exception_only(type(error), error)).strip()
         if os.environ.get("REPRODB_DEBUG"):
             lines = traceback.format_tb(error.__traceback__)
+        if not group.joined() and any(symptom in text for symptom in _NO_RANKS):
+            text = f"{text.rstrip('.')}. To give it ranks, record it under torchrun."
         return CaseError(f"The case raised {text[:2000]}", "\n".join(lines))
 
     def environment(self, device: str | None) -> Environment:
         chosen = environment.require_device(device) if device else environment.best_device()
-        return {**environment.platform_facts(chosen), **environment.settings()}
+        return {**environment.platform_facts(chosen), **environment.settings(), **joining.facts()}
 
     def discover(self, target: str) -> list[dict[str, str]]:
         where = split_target(target)[0]
@@ -138,7 +147,7 @@ class Session:
                 self.loader.unload()
                 (build,) = self.loader.cases(target).values()
             with self.subject.build(build) as instance:
-                state = tensors.dense(instance.state())
+                state = instance.layout.logical(tensors.dense(instance.state()))
         first = self.subject.state
         return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
 
@@ -175,6 +184,7 @@ class Session:
         self._record = Record("")
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
             self.spoiled = True
+        self.spoiled |= joining.facts() != self._group
         self._clean = None
         if self.loader.isolated:
             self.loader.unload()

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, ContextManager, Iterator, Mapping
+from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
 
 import torch
 
 from reprodb.capture import environment, switches, tensors
+from reprodb.capture.draining import LARGE, Sink
 from reprodb.capture.execution import Backward, execute
 from reprodb.capture.instance import Instance
+from reprodb.capture.ranks import group, joining
+from reprodb.capture.ranks.layout import Layout
 from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
 from reprodb.records import Fact, Record
+
+Run = Callable[[Optional[Sink]], Mapping[str, torch.Tensor]]
 
 BUILD_SEED = 0
 _SMALL_WEIGHTS = 2**26  # bytes; above this, weights are copied only if the run writes to them
@@ -33,9 +38,13 @@ class Subject:
         self._device = environment.require_device(device) if device else None
         self._dtype = getattr(torch, dtype) if dtype else None
         self._settings = settings
-        self._guard_weights = shared
+        self._shared = self._guard_weights = shared
+        self._layout: Layout | None = None
         self._imported = switches.Snapshot()
         self._first: list[torch.Tensor] = []
+        # This rank's own, whereas `state` and `results` are logical tensors.
+        self._held: dict[str, torch.Tensor] = {}
+        self._produced: set[str] = set()
         self.state: dict[str, torch.Tensor] = {}
         self.results: dict[str, torch.Tensor] = {}
         self.unstable: set[str] = set()
@@ -46,7 +55,9 @@ class Subject:
         self._imported.restore()
         switches.apply(self._settings)
         switches.seed(BUILD_SEED)
-        with Instance(as_case((function or self._build)())) as instance:
+        case = as_case((function or self._build)())
+        with Instance(case, self._layout, self._shared) as instance:
+            self._layout = instance.layout
             switches.apply(self._settings)  # the caller's word is the last
             if self._first:
                 known = {id(tensor) for tensor in self._first}
@@ -63,24 +74,29 @@ class Subject:
 
     def run(self, replay: Mapping[str, torch.Tensor] | None = None) -> Record:
         """The unobserved run, from which the hashes are taken."""
-        self.results, self._replayed = {}, set(replay or ())
+        self.results, self._replayed = {}, set()
         with self.build() as instance:
-            instance.start_from(replay or {})
+            if replay:
+                own = instance.layout.own(replay, self.state, self._held)
+                self._replayed = set(own)
+                instance.start_from(own)
             live = instance.state()
             self._first = list(live.values())
-            self.state = tensors.dense(live)
+            self._held = tensors.dense(live)
+            self.state = instance.layout.logical(self._held)
             self.case = instance.case
             record = Record("", rules=rules_of(self.case), state=tensors.hashed(self.state))
-            weights = {name: t for name, t in self.state.items() if name.startswith("param.")}
+            weights = {name: t for name, t in self._held.items() if name.startswith("param.")}
             size = sum(tensor.numel() * tensor.element_size() for tensor in weights.values())
             guard = self._guard_weights or self.case.steps > 0 or size <= _SMALL_WEIGHTS
             versions = _versions(weights)
             settings, allocations = environment.settings(), environment.cuda_allocations()
             results = execute(instance, guarded=self._guarded(live, guard))
             self.module_names = {type(m).__module__ for m in instance.holdings.modules().values()}
-        if not guard and _versions(weights) != versions:
+        if group.anyone(not guard and _versions(weights) != versions):
             self._guard_weights = True
             return self.run(replay)
+        self._produced, results = set(results), instance.layout.logical(results)
         if not results:
             raise CaseError("The model produced nothing to record. Have it return its tensors.")
         self.results = results
@@ -89,6 +105,7 @@ class Subject:
             devices.append(torch.device("cuda", torch.cuda.current_device()))
         self.device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
         record.environment = {**environment.platform_facts(self.device), **settings}
+        record.environment.update(joining.facts())
         record.tensors = tensors.hashed(results)
         return record
 
@@ -97,10 +114,15 @@ class Subject:
         return {name for name in names if weights or not name.startswith("param.")}
 
     @contextlib.contextmanager
-    def rebuild(self) -> Iterator[Instance]:
-        """A fresh build, with no caches or counters, holding the values of the first."""
+    def rebuild(self, sink: Sink | None = None) -> Iterator[Instance]:
+        """A fresh build, with no caches or counters, holding the values of the first.
+
+        Its large gradients go to `sink`, and are left out of the results.
+        """
         with self.build() as instance:
-            self.unstable.update(set(instance.start_from(self.state)) - self._replayed)
+            instance.sink = sink
+            differing = set(instance.start_from(self._held)) - self._replayed
+            self.unstable.update(*group.exchange(differing))
             yield instance
 
     def rerun(
@@ -110,15 +132,31 @@ class Subject:
         backward: Backward = torch.autograd.backward,
     ) -> dict[str, torch.Tensor]:
         """Run a rebuilt instance, for the same names as the first run gave."""
-        guarded = self._guarded(self.state, weights=False) | set(self.results)
-        return execute(
-            instance, guarded=guarded, updated=self.results, watching=watching, backward=backward
+        guarded = self._guarded(self._held, weights=False) | self._produced
+        results = execute(
+            instance, guarded=guarded, updated=self._produced, watching=watching, backward=backward
         )
+        return instance.layout.logical(results)
 
-    def matches(self, results: Mapping[str, torch.Tensor]) -> bool:
-        return results.keys() == self.results.keys() and all(
-            tensors.equal_bits(tensor, self.results[name]) for name, tensor in results.items()
-        )
+    @property
+    def can_drain(self) -> bool:
+        """An optimizer reads the gradients after the backward pass, and so do DDP and FSDP."""
+        if self.case.steps or group.joined() or joining.has_process_group():
+            return False
+        return any(n.startswith("grad.") and t.numel() >= LARGE for n, t in self.results.items())
+
+    def reproduces(self, run: Run, drain: bool) -> bool:
+        """Whether `run` gives each result once, with the first run's bits."""
+        seen: list[tuple[str, bool]] = []
+
+        def compare(name: str, tensor: torch.Tensor) -> None:
+            seen.append(
+                (name, name in self.results and tensors.equal_bits(tensor, self.results[name]))
+            )
+
+        for name, tensor in run(compare if drain else None).items():
+            compare(name, tensor)
+        return sorted(seen) == [(name, True) for name in sorted(self.results)]
 
 
 def _versions(weights: Mapping[str, torch.Tensor]) -> list[int]:

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import math
 import os
 from concurrent.futures import ThreadPoolExecutor
-from typing import Mapping
+from typing import Iterator, Mapping
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from reprodb import dtypes
+from reprodb.capture.ranks import sharded
 from reprodb.errors import CaseError
 from reprodb.records import Fingerprint
 
 _MAX_DENSE = 2**26
 _WORTH_A_THREAD = 2**18
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For our own arithmetic in the middle of a run, which no mode may see or change."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
 
 
 def dtype_name(tensor: torch.Tensor) -> str:
@@ -43,8 +53,8 @@ def dense(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
 
 
 def flat(tensor: torch.Tensor) -> torch.Tensor:
-    """The elements in row-major order, with a stride of one."""
-    line = tensor.resolve_conj().resolve_neg().contiguous().view(-1)
+    """The elements in row-major order, with a stride of one. A DTensor is gathered."""
+    line = sharded.whole(tensor).resolve_conj().resolve_neg().contiguous().view(-1)
     return line.as_strided(line.shape, (1,))  # one element or none may have any stride
 
 
@@ -76,6 +86,8 @@ def from_numpy(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
 
 def with_strides(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """A private copy laid out as `like` is, since the layout can choose the kernel."""
+    if sharded.is_sharded(like):
+        return values.clone()
     if like.layout != torch.strided:
         return values.to_sparse(layout=like.layout)
     if any(stride == 0 and size > 1 for stride, size in zip(like.stride(), like.shape)):
@@ -90,8 +102,13 @@ def sha256(tensor: torch.Tensor) -> str:
 
 def hashed(tensors: Mapping[str, torch.Tensor]) -> dict[str, Fingerprint]:
     """Fingerprints that hold no more than a hash."""
+    # Ranks must gather in the same order, so DTensors stay on this thread.
     large = sorted(
-        (name for name, tensor in tensors.items() if tensor.numel() >= _WORTH_A_THREAD),
+        (
+            n
+            for n, t in tensors.items()
+            if t.numel() >= _WORTH_A_THREAD and not sharded.is_sharded(t)
+        ),
         key=lambda name: -tensors[name].numel(),
     )
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:

@@ -12,6 +12,7 @@ import torch
 
 from reprodb import sketch
 from reprodb.capture import statistics, tensors
+from reprodb.capture.ranks import group
 from reprodb.capture.tracing import Point, Tracer
 from reprodb.records import digest
 
@@ -67,17 +68,22 @@ def _key(tracer: Tracer, point: Point) -> tuple[Any, ...]:
 
 
 class Trace:
-    """Hands out a tracer for each run that a record takes anyway, and joins what they saw."""
+    """Hands out a tracer for each run that a record takes anyway, and joins what they saw.
+
+    On several ranks there is none, since no rank sees a module's logical result.
+    """
 
     def __init__(self) -> None:
         self._native: Tracer | None = None
         self._witnesses: list[Tracer] = []  # with ties adopted, then free if any were
 
-    def native(self) -> Tracer:
-        self._native = Tracer(read)
+    def native(self) -> Tracer | None:
+        self._native = None if group.joined() else Tracer(read)
         return self._native
 
-    def witness(self) -> Tracer:
+    def witness(self) -> Tracer | None:
+        if self._native is None:
+            return None
         self._witnesses.append(Tracer(functools.partial(read, hashed=False)))
         return self._witnesses[-1]
 

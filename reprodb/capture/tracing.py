@@ -17,11 +17,11 @@ from collections.abc import Mapping
 from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
 from reprodb.capture.execution import Backward
 from reprodb.capture.instance import Instance
 from reprodb.capture.subject import Subject
+from reprodb.capture.tensors import unobserved
 from reprodb.capture.witness.constants import patched
 
 MAX_CALLS = 4096
@@ -50,8 +50,8 @@ class Point(NamedTuple):
 
 @contextlib.contextmanager
 def unseen() -> Iterator[None]:
-    """For our own arithmetic, which no mode may see and whose failure must not end the run."""
-    with torch._C.DisableTorchFunction(), _disable_current_modes(), contextlib.suppress(Exception):
+    """For tracing, whose failure must not end the run."""
+    with unobserved(), contextlib.suppress(Exception):
         yield
 
 

@@ -21,21 +21,37 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
-    root = sys.argv.pop()
-    try:
-        session = _open_session(root)
-    except ReprodbError as error:
-        wire.send(replies, {"error": str(error)})
-        return
-    inbox: queue.Queue[Any] = queue.Queue()
-    threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+    meeting, root = sys.argv.pop(), sys.argv.pop()
+    with contextlib.ExitStack() as joined:
+        try:
+            _require_torch()
+            from reprodb.capture.ranks import joining
+
+            inbox: queue.Queue[Any] = queue.Queue()
+            threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+            if meeting:
+                joined.enter_context(joining.as_worker(meeting))
+        except ReprodbError as error:
+            wire.send(replies, {"error": str(error), "last": True})
+            return
+        _answer(root, inbox, replies)
+
+
+def _answer(root: str, inbox: queue.Queue[Any], replies: IO[bytes]) -> None:
+    from reprodb.capture.ranks import group
+    from reprodb.capture.session import Session
+
+    session = Session(root, isolated=True)
     wire.send(replies, {"result": None})
     while True:
         request = inbox.get()
         try:
             reply = {"result": session.call(request["method"], **request["arguments"])}
+            if group.rank():
+                reply = {"result": None}
         except ReprodbError as error:
-            reply = {"error": str(error), "details": error.details}
+            stranded = isinstance(error, group.Stranded)
+            reply = {"error": str(error), "details": error.details, "stranded": stranded}
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
@@ -53,7 +69,7 @@ def _listen(requests: IO[bytes], inbox: queue.Queue[Any]) -> None:
     os._exit(0)
 
 
-def _open_session(root: str) -> Any:
+def _require_torch() -> None:
     try:
         import numpy
         import torch
@@ -66,6 +82,3 @@ def _open_session(root: str) -> Any:
         ) from None
     if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 1):
         raise ReprodbError(f"torch {torch.__version__} is too old: reprodb needs 2.1 or later.")
-    from reprodb.capture.session import Session
-
-    return Session(root, isolated=True)

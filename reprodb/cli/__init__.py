@@ -18,6 +18,7 @@ from reprodb.errors import ReprodbError, suggest
 COMMANDS = {
     "record": "Store golden fingerprints of cases.",
     "check": "Run cases and compare them with their goldens.",
+    "merge": "Join the reports of a check that ran in shards.",
     "explain": "Find where a result first differs, and what restores its bits.",
     "probe": "Test a case for batch, back-end and run-to-run effects.",
     "breaks": "Say which environment changes broke the bits.",
@@ -61,6 +62,11 @@ class _Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             getattr(stream, "reconfigure", dict)(errors="backslashreplace")
         try:
+            if "TORCHELASTIC_RUN_ID" in os.environ:
+                from reprodb.runner import torchrun
+
+                if torchrun.is_idle():
+                    return None
             return super().invoke(ctx)
         except (click.exceptions.Exit, BrokenPipeError):
             raise

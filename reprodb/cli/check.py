@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 
 import click
 
-from reprodb import config
+from reprodb import config, shards
 from reprodb.cli import options
 from reprodb.runner import Worker
 
@@ -31,13 +32,8 @@ from reprodb.runner import Worker
     metavar="NAME=VALUE,...",
     help="Run with each of these values of a setting. Repeatable.",
 )
-@click.option(
-    "--jobs",
-    "at_once",
-    type=click.IntRange(min=1),
-    metavar="N",
-    help="Combinations to run at once.  [default: one per core, up to 4]",
-)
+@options.jobs
+@click.option("--shard", "part", metavar="I/N", help="Check only the I-th of N parts of the cases.")
 @options.device
 @options.dtype
 @options.timeout
@@ -52,6 +48,7 @@ def command(
     pythons: tuple[str, ...],
     assignments: tuple[str, ...],
     at_once: int | None,
+    part: str | None,
     device: str | None,
     dtype: str | None,
     timeout: float | None,
@@ -63,15 +60,15 @@ def command(
     A CASE is a name, a pattern or a target; with none, all are checked. The exit code is 0 for
     identical or rounding, 1 for changed or stale, and 2 when a case could not be compared.
 
-    Every combination of --python and --set is run. If that is interrupted under --save, the same
-    command carries on where it stopped.
+    Every combination of --python and --set is run, up to four at once unless --jobs says
+    otherwise. If that is interrupted under --save, the same command carries on where it stopped.
 
     \b
     Example:
       reprodb check classifier --python ../torch-nightly/bin/python
       reprodb check --save --set threads=1,2 --set cpu_capability=default,avx2
     """
-    project = config.load(golden)
+    project, shard = config.load(golden), None if part is None else shards.parse(part)
     if timeout is not None:
         project.timeout = timeout
     if assignments or len(pythons) > 1:
@@ -79,31 +76,31 @@ def command(
         from reprodb.workflows import matrix
 
         todo = matrix.legs(pythons, assignments)
-        request = matrix.Request(cases, device, dtype, full, bitwise, save)
+        request = matrix.Request(cases, device, dtype, full, bitwise, save, shard)
         matrix.Matrix(project, request, todo).run(
             at_once or matrix.default_jobs(todo, device),
             lambda leg: click.echo(legs.summary(leg), err=True) if sys.stderr.isatty() else None,
         )
         if as_json:
-            options.echo_json(matrix.to_json(todo))
+            options.echo_json(matrix.to_json(todo, shard))
         else:
             options.echo_lines(legs.render(todo, verbose))
         raise SystemExit(max(leg.report.exit_code for leg in todo))
     python = pythons[0] if pythons else None
     with Worker(project.root, python, timeout=project.timeout) as worker:
         from reprodb.report import terminal
-        from reprodb.workflows import jobs
+        from reprodb.workflows import jobs, parallel
         from reprodb.workflows.checking import check_case
         from reprodb.workflows.outcome import Report
         from reprodb.workflows.trial import Context
 
         context = Context(project, worker, device, full)
-        plan = jobs.plan(context, cases, dtype, recording=False)
-        outcomes = [
-            check_case(context, job, bitwise=bitwise, save_to=context.store if save else None)
-            for job in options.progress(plan.jobs, "Checking")
-        ]
-    report = Report([*outcomes, *plan.failures], plan.left)
+        plan = jobs.plan(context, cases, dtype, recording=False).within(shard)
+        save_to = context.store if save else None
+        workflow = functools.partial(check_case, bitwise=bitwise, save_to=save_to)
+        with options.progress(len(plan.jobs), "Checking") as done:
+            outcomes = parallel.cases(context, plan.jobs, workflow, at_once or 1, done)
+    report = Report([*outcomes, *plan.failures], plan.left, shard)
     if as_json:
         options.echo_json(report.to_json())
     else:

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import click
 
 from reprodb.records import FLOAT_VARIANTS
-
-T = TypeVar("T")
 
 _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 
@@ -47,6 +46,13 @@ timeout = click.option(
     metavar="SECONDS",
     help="The limit for one case; 0 for none.  [default: 900]",
 )
+jobs = click.option(
+    "--jobs",
+    "at_once",
+    type=click.IntRange(1, 256),
+    metavar="N",
+    help="Worker processes to run at once.",
+)
 
 
 def echo_json(document: Any) -> None:
@@ -62,20 +68,14 @@ def repeated(**options: str | None) -> list[str]:
     return [f"--{name}={value}" for name, value in options.items() if value]
 
 
-def progress(items: Sequence[T], label: str) -> Iterator[T]:
-    """With a bar on a terminal, which is wiped when done."""
+@contextlib.contextmanager
+def progress(count: int, label: str) -> Iterator[Callable[[Any], None]]:
+    """Gives a function to call as each item is done. A terminal shows a bar until the end."""
     if not sys.stderr.isatty():
-        yield from items
+        yield lambda item: None
         return
-    from reprodb.report.text import safe
-
     with click.progressbar(
-        items,
-        label=label,
-        file=sys.stderr,
-        show_pos=True,
-        width=20,
-        item_show_func=lambda item: safe(getattr(item, "label", "") or "")[:30],
+        length=count, label=label, file=sys.stderr, show_pos=True, width=20
     ) as bar:
-        yield from bar
+        yield lambda item: bar.update(1)
     click.echo("\x1b[A\x1b[2K", err=True, nl=False)

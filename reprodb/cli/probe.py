@@ -82,16 +82,18 @@ def command(
         context, found = Context(project, worker, device), []
         chosen = probes.Options(runs, min_agreement, compiled)
         jobs = choosing.every(context, target, dtype)
-        for job in options.progress(jobs, "Probing"):
-            try:
-                found += probes.probe(context, job, only or _PROBES, chosen)
-            except CaseError as error:
-                if len(jobs) == 1:
-                    raise
-                found += [
-                    probes.Finding(ERROR, str(error), name=name, case=job.label)
-                    for name in only or _PROBES
-                ]
+        with options.progress(len(jobs), "Probing") as done:
+            for job in jobs:
+                try:
+                    found += probes.probe(context, job, only or _PROBES, chosen)
+                except CaseError as error:
+                    if len(jobs) == 1:
+                        raise
+                    found += [
+                        probes.Finding(ERROR, str(error), name=name, case=job.label)
+                        for name in only or _PROBES
+                    ]
+                done(job)
     code = max(finding.exit_code for finding in found)
     if as_json:
         options.echo_json({"exit_code": code, "probes": [finding.to_json() for finding in found]})

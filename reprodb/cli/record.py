@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import click
 
 from reprodb import config
@@ -16,6 +18,7 @@ from reprodb.runner import Worker
 @options.full
 @options.golden
 @options.python
+@options.jobs
 @options.device
 @options.dtype
 @options.timeout
@@ -28,6 +31,7 @@ def command(
     full: bool,
     golden: str | None,
     python: str | None,
+    at_once: int | None,
     device: str | None,
     dtype: str | None,
     timeout: float | None,
@@ -51,17 +55,16 @@ def command(
         project.root, python, timeout=project.timeout if timeout is None else timeout
     ) as worker:
         from reprodb.report import terminal
-        from reprodb.workflows import jobs
+        from reprodb.workflows import jobs, parallel
         from reprodb.workflows.outcome import Report
         from reprodb.workflows.recording import record_case
         from reprodb.workflows.trial import Context
 
         context = Context(project, worker, device, full)
         plan = jobs.plan(context, targets, dtype, recording=True)
-        outcomes = [
-            record_case(context, job, accept=accept, here=here)
-            for job in options.progress(plan.jobs, "Recording")
-        ]
+        workflow = functools.partial(record_case, accept=accept, here=here)
+        with options.progress(len(plan.jobs), "Recording") as done:
+            outcomes = parallel.cases(context, plan.jobs, workflow, at_once or 1, done)
     report = Report([*outcomes, *plan.failures], plan.left)
     if as_json:
         options.echo_json(report.to_json())

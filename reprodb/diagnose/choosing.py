@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from reprodb.compare.results import some
 from reprodb.errors import ReprodbError
+from reprodb.runner import torchrun
 from reprodb.workflows import jobs
 from reprodb.workflows.trial import Context, Job
 
@@ -16,6 +17,11 @@ def _planned(context: Context, word: str, dtype: str | None, recording: bool) ->
         raise ReprodbError(
             f"{some(list(plan.left))} was recorded from a test or from Python, so only that code "
             "can build it. Move it to a function that takes no arguments, and record that."
+        )
+    if spread := [job.label for job in plan.jobs if job.ranks or torchrun.world_size()]:
+        raise ReprodbError(
+            f"{some(spread)} runs on several ranks, and explain and probe follow one process. "
+            "Record the unwrapped model as a case of its own, or try `check --set world_size=1,2`."
         )
     return plan.jobs
 

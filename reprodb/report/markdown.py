@@ -67,7 +67,9 @@ def _rank(entry: Entry) -> tuple[bool, int]:
 
 def _tally(sheets: Sequence[Sheet]) -> str:
     counts = count_verdicts(sheets)
-    return ", ".join(f"{counts[word]:,} {word}" for word in WORST_FIRST if counts[word])
+    return (
+        ", ".join(f"{counts[word]:,} {word}" for word in WORST_FIRST if counts[word]) or "no cases"
+    )
 
 
 def _heading(sheets: Sequence[Sheet]) -> list[str]:
@@ -106,7 +108,8 @@ def _overview(sheets: Sequence[Sheet], limit: int) -> list[str]:
         header = ["case", *map(_label, sheets)]
         marks = [{entry.name: _mark(entry) for entry in sheet.cases} for sheet in sheets]
         names = dict.fromkeys(entry.name for entry in entries)
-        rows = [[code(name), *(found.get(name, "not run") for found in marks)] for name in names]
+        absent = "" if any(sheet.shard for sheet in sheets) else "not run"
+        rows = [[code(name), *(found.get(name, absent) for found in marks)] for name in names]
     else:
         header, noun = ["job", "verdicts"], "job"
         rows = [

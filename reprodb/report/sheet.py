@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, VERDICTS
+from reprodb.shards import Shard
 
 FILE = "reprodb-sheet.json"
 WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
@@ -39,6 +40,7 @@ class Sheet:
     name: str = ""
     job: str = ""
     jobs: int = 1  # in its matrix
+    shard: Shard | None = None
     environment: str = ""
     problem: str = ""  # why nothing was checked
     directory: str = "."
@@ -64,4 +66,5 @@ def count_verdicts(sheets: Sequence[Sheet]) -> dict[str, int]:
 
 def worst_verdict(sheets: Sequence[Sheet]) -> str:
     found = count_verdicts(sheets)
-    return next((word for word in WORST_FIRST if found[word]), ERROR)
+    nothing = IDENTICAL if sheets and all(sheet.shard for sheet in sheets) else ERROR
+    return next((word for word in WORST_FIRST if found[word]), nothing)

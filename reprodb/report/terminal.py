@@ -42,6 +42,8 @@ def render(report: Report, flags: Sequence[str] = (), verbose: bool = False) -> 
         names = [name for name, by in report.left.items() if by == origin]
         caller = "pytest" if origin == "pytest" else "the Python code that recorded them"
         lines += text.wrap(f"Left to {caller}: {some(names)}.", indent="")
+    if report.shard and not report.outcomes:
+        lines.append(f"Shard {report.shard.index}/{report.shard.count} has no cases.")
     if len(report.outcomes) > 1:
         counts = Counter(outcome.action or outcome.verdict for outcome in report.outcomes)
         summary = ", ".join(f"{count} {word}" for word, count in counts.most_common())

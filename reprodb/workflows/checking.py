@@ -28,7 +28,7 @@ def check_case(
         if save_to is None or not job.target:
             return failure(job.label, error, job.target)
         problem = error  # the run is still worth saving: it can be accepted later
-    with context.runner.case():
+    with context.runner.case(job.ranks):
         try:
             trial = Trial(context, job)
             if problem is None:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from reprodb.config import Project
 from reprodb.errors import CaseError, ReprodbError, suggest
 from reprodb.records import split_target, split_variant
+from reprodb.runner.torchrun import MAX_RANKS
+from reprodb.shards import Shard
 from reprodb.store import lineage
 from reprodb.workflows.outcome import Outcome, failure
 from reprodb.workflows.trial import Context, Job
@@ -22,6 +24,13 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     failures: list[Outcome] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # cases that only their own caller can run
+
+    def within(self, shard: Shard | None) -> Plan:
+        """What could not be loaded is reported by every shard."""
+        if shard is None:
+            return self
+        own = shard.take(job.label for job in self.jobs)
+        return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
 
 
 def _functions(context: Context, target: str) -> list[dict[str, str]]:
@@ -57,6 +66,11 @@ def discover(context: Context, targets: Iterable[str]) -> Plan:
     return plan
 
 
+def _ranks(found: lineage.Lineage) -> int | None:
+    size = found.baselines[0].environment.get("world_size") if found.baselines else None
+    return size if isinstance(size, int) and 1 <= size <= MAX_RANKS else None
+
+
 def _recorded(context: Context) -> list[Job]:
     """A job for each case that has goldens, or should have but for damage."""
     jobs = []
@@ -71,6 +85,7 @@ def _recorded(context: Context) -> list[Job]:
                     latest.target if latest else "",
                     dtype,
                     latest.origin if latest else "target",
+                    ranks=_ranks(found),
                 )
             )
     return jobs
@@ -92,6 +107,11 @@ class _Catalogue:
     def _variants(self, job: Job) -> list[Job]:
         kinds = [self._dtype] if self._dtype else [v.dtype for v in self.recorded.get(job.name, [])]
         return [dataclasses.replace(job, dtype=kind) for kind in kinds or [None]]
+
+    def ranks(self, job: Job) -> int | None:
+        """A new variant runs on as many ranks as the case's other variants."""
+        variants = sorted(self.recorded.get(job.name, []), key=lambda v: v.dtype != job.dtype)
+        return variants[0].ranks if variants else None
 
     def everything(self) -> Plan:
         failures = self._configured.failures
@@ -155,7 +175,7 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
         parts[0].failures += _unknown_tables(project, parts[0])
     result = Plan(failures=list({o.name: o for part in parts for o in part.failures}.values()))
     for job in {job.label: job for part in parts for job in part.jobs}.values():
-        job.named = job.named and bool(words)
+        job.named, job.ranks = job.named and bool(words), catalogue.ranks(job)
         problem = None
         if job.origin != "target":
             result.left[job.label] = job.origin
@@ -177,6 +197,7 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
             f"There are no goldens in {project.golden} and no targets under [tool.reprodb]. "
             "Start with `reprodb record cases.py`."
         )
+    result.jobs.sort(key=lambda job: job.ranks or 0)  # each change of world size restarts torch
     return result
 
 

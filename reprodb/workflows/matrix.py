@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import queue
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from reprodb.config import Project
 from reprodb.errors import ReprodbError
 from reprodb.records import Environment
 from reprodb.runner import Worker, interpreter
-from reprodb.workflows import jobs, settings
+from reprodb.shards import Shard
+from reprodb.workflows import jobs, parallel, settings
 from reprodb.workflows.checking import check_case
 from reprodb.workflows.journal import Journal
 from reprodb.workflows.outcome import Report, failure
@@ -30,6 +30,7 @@ class Request:
     full: bool = False
     bitwise: bool = False
     save: bool = False
+    shard: Shard | None = None
 
 
 @dataclass
@@ -56,10 +57,10 @@ def default_jobs(todo: Sequence[Leg], device: str | None) -> int:
     return min(cores or 1, len(todo), 4)
 
 
-def to_json(done: Sequence[Leg]) -> dict[str, Any]:
+def to_json(done: Sequence[Leg], shard: Shard | None) -> dict[str, Any]:
     """The document of `check`, with one entry of "cases" for each case in each leg."""
     left = {name: origin for leg in done for name, origin in leg.report.left.items()}
-    document = Report([o for leg in done for o in leg.report.outcomes], left).to_json()
+    document = Report([o for leg in done for o in leg.report.outcomes], left, shard).to_json()
     owners = [leg for leg in done for _ in leg.report.outcomes]
     for entry, leg in zip(document["cases"], owners, strict=True):
         entry.update(python=leg.python, settings=leg.settings)
@@ -69,42 +70,21 @@ def to_json(done: Sequence[Leg]) -> dict[str, Any]:
 class Matrix:
     def __init__(self, project: Project, request: Request, todo: Sequence[Leg]) -> None:
         self._project, self._request, self._legs = project, request, todo
-        command = [vars(request), [(leg.python, leg.settings) for leg in todo]]
+        command = [asdict(request), [(leg.python, leg.settings) for leg in todo]]
         self._journal = Journal(project, command) if request.save else None
         self._stopped = threading.Event()
         self._workers: list[Worker] = []
 
     def run(self, at_once: int, finished: Callable[[Leg], None] = lambda leg: None) -> None:
         """Fill in every leg's report, calling `finished` in this thread as each one ends."""
-        ended: queue.Queue[Leg | BaseException] = queue.Queue()
-        waiting = list(reversed(self._legs))
-
-        def serve() -> None:
-            while not self._stopped.is_set():
-                try:
-                    leg = waiting.pop()
-                except IndexError:
-                    return
-                try:
-                    ended.put(self._check(leg))
-                except BaseException as error:
-                    ended.put(error)
-
-        try:
-            for _ in range(min(at_once, len(waiting))):
-                threading.Thread(target=serve, daemon=True).start()
-            for _ in self._legs:
-                result = ended.get()
-                if isinstance(result, BaseException):
-                    raise result
-                finished(result)
-        except BaseException:
-            self._stopped.set()
-            for worker in self._workers:  # in sessions of their own, Ctrl-C does not reach them
-                worker.__exit__()
-            raise
+        parallel.run(self._legs, [self._check] * at_once, finished, self._cancel)
         if self._journal:
             self._journal.close()
+
+    def _cancel(self) -> None:
+        self._stopped.set()
+        for worker in self._workers:
+            worker.stop()
 
     def _check(self, leg: Leg) -> Leg:
         project = self._project
@@ -123,6 +103,7 @@ class Matrix:
     def _cases(self, leg: Leg, context: Context) -> None:
         request, journal = self._request, self._journal
         plan = jobs.plan(context, request.cases, request.dtype, recording=False)
+        plan = plan.within(request.shard)
         where, save_to = [leg.python, leg.settings, leg.facts], context.store if journal else None
         outcomes = list(plan.failures)
         leg.report = Report(outcomes, plan.left)

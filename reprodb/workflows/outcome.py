@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,6 +11,7 @@ from reprodb import environments
 from reprodb.compare import Comparison
 from reprodb.errors import ReprodbError
 from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, VERDICTS, Record
+from reprodb.shards import Shard
 
 
 @dataclass
@@ -92,10 +93,15 @@ def failure(name: str, error: ReprodbError, target: str = "") -> Outcome:
     return Outcome(name, Comparison(ERROR, message=str(error)), target, details=error.details)
 
 
+def worst(counts: Mapping[str, int]) -> str:
+    return next((v for v in (ERROR, CHANGED, STALE, ROUNDING) if counts[v]), IDENTICAL)
+
+
 @dataclass
 class Report:
     outcomes: Sequence[Outcome]
     left: dict[str, str] = field(default_factory=dict)  # case -> who checks it: pytest or python
+    shard: Shard | None = None
 
     @property
     def exit_code(self) -> int:
@@ -107,8 +113,7 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        found = [v for v in (ERROR, CHANGED, STALE, ROUNDING) if self.counts[v]]
-        return found[0] if found else IDENTICAL
+        return worst(self.counts)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -117,4 +122,5 @@ class Report:
             "counts": self.counts,
             "cases": [outcome.to_json() for outcome in self.outcomes],
             "left": [{"name": name, "to": origin} for name, origin in self.left.items()],
+            "shard": self.shard and dataclasses.asdict(self.shard),
         }

@@ -20,7 +20,7 @@ _GITHUB_WARNS = 50 * 2**20
 
 
 def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
-    with context.runner.case():
+    with context.runner.case(job.ranks):
         try:
             known = sound_lineage(context.project, job.label, accept and not here)
             return _record(context, job, known, accept, here)

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from reprodb.errors import ReprodbError, suggest
 from reprodb.records import Fact
+from reprodb.runner import torchrun
 
 Settings = dict[str, Fact]
 
@@ -20,6 +21,8 @@ def _value(name: str, word: str) -> Fact:
         return None if word == "unset" else word
     if name == "cpu_capability":
         return word.upper()
+    if name == "world_size":
+        return torchrun.valid(word)
     if name == "threads":
         if not re.fullmatch("[0-9]{1,4}", word) or not 1 <= int(word) <= _MAX_THREADS:
             raise ReprodbError(f"threads must be from 1 to {_MAX_THREADS}, not {word!r}.")

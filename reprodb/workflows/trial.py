@@ -35,6 +35,7 @@ class Job:
     origin: str = "target"
     case: Any = None
     place: tuple[str, int] | None = None  # file and line, where `case` cannot tell
+    ranks: int | None = None  # the world size of its baseline
     arrangement: dict[str, Any] | None = None  # how a probe splits, pads or compiles the case
 
     @property

@@ -8,8 +8,8 @@ import sys
 from typing import Any, Callable, Iterator
 
 import torch
-from torch.utils._python_dispatch import _disable_current_modes
 
+from reprodb.capture import tensors
 from reprodb.capture.witness.tape import Tape
 
 _NativeDtype = Callable[[Any, torch.dtype], torch.dtype]
@@ -66,7 +66,7 @@ def _asking(native: _NativeDtype) -> contextlib.ExitStack:
 @functools.lru_cache(maxsize=None)
 def _rms_norm_epsilon(rms_norm: Any, dtype: torch.dtype, device: torch.device) -> float:
     """Measured, since releases disagree on whether it is the dtype's own or float32's."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with tensors.unobserved():
         small = 2.0**-12
         seen = rms_norm(torch.full((1,), small, dtype=dtype, device=device), (1,)).item()
     return min(

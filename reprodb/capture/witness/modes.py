@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from reprodb import dtypes
 from reprodb.capture import tensors
+from reprodb.capture.ranks import sharded
 from reprodb.capture.witness import constants, draws, promotion, ties
 from reprodb.capture.witness.call import Call, is_real
 from reprodb.capture.witness.tape import Tape
@@ -29,17 +30,37 @@ class OperatorMode(TorchDispatchMode):
     def handle(self, call: Call) -> Any:
         raise NotImplementedError
 
+    def recast(self, call: Call) -> Call:
+        """A call on DTensors, whose own idea of their dtype must follow their shards'."""
+        return call
+
     def __torch_dispatch__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
+            if any(map(sharded.wraps, types)):
+                call = Call(func, tuple(args), kwargs)
+                recast = self.recast(call)
+                if recast is call:
+                    return NotImplemented  # its operators on plain tensors will come here
+                with self:
+                    return recast.run()
+            if _inferring_shapes():
+                return func(*args, **kwargs)
             # Inference mode skips autograd, which is where dropout and the like are taken apart.
             if torch.is_inference_mode_enabled() and _is_composite(func):
                 with self:
                     key = torch._C.DispatchKey.CompositeImplicitAutograd
                     return func._op_dk(key, *args, **kwargs)
             return self.handle(Call(func, tuple(args), kwargs))
+
+
+def _inferring_shapes() -> bool:
+    """DTensor tries each operator on fake tensors, the first time that it meets one."""
+    if not hasattr(torch._C, "_get_dispatch_mode"):  # before torch 2.2
+        return False
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
 
 
 def _is_composite(func: Any) -> bool:
@@ -139,6 +160,12 @@ class Follower(OperatorMode):
         if ties.decides(call):
             return self._decide(call)
         return call.run()
+
+    def recast(self, call: Call) -> Call:
+        dtype = call.kwargs.get("dtype")
+        if not self._promote or dtype not in promotion.WIDER:
+            return call
+        return call._replace(kwargs={**call.kwargs, "dtype": promotion.WIDER[dtype]})
 
     def _view(self, call: Call) -> Any:
         """Bit tricks mean something only in the dtypes that they were written for."""

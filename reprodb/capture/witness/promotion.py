@@ -8,6 +8,7 @@ from typing import Any, Callable, Sequence
 import torch
 from torch.overrides import TorchFunctionMode
 
+from reprodb.capture.ranks import sharded
 from reprodb.capture.witness.call import Call, mapped
 
 # float8 is left alone: a model casts to it in order to quantise.
@@ -56,6 +57,9 @@ class Promoter(TorchFunctionMode):
         kwargs = {key: mapped(change, value) for key, value in (kwargs or {}).items()}
         return func(*mapped(change, tuple(args)), **kwargs)
 
+    def _widened(self, tensor: torch.Tensor) -> torch.Tensor:
+        return widened(tensor, self._device)
+
     def _anything(self, value: Any) -> Any:
         return _option(self._tensor(value), self._device)
 
@@ -66,7 +70,7 @@ class Promoter(TorchFunctionMode):
             return value
         if value.is_leaf:
             try:
-                self._swap(value, widened(value.detach(), self._device))
+                self._swap(value, sharded.changed(value.detach(), self._widened))
                 return value
             except RuntimeError:  # wrapped by vmap, for one
                 pass

@@ -11,6 +11,7 @@ import torch
 
 from reprodb import dtypes, sketch
 from reprodb.capture import tensors
+from reprodb.capture.draining import Sink
 from reprodb.capture.instance import Instance
 from reprodb.capture.subject import Subject
 from reprodb.capture.tracing import Tracer
@@ -43,10 +44,11 @@ def witness(
     adopt: bool,
     device: torch.device | None,
     tracer: Tracer | None = None,
+    sink: Sink | None = None,
 ) -> tuple[dict[str, torch.Tensor], Adopter]:
     """The results in float64, on `device` if that is not the case's own."""
     follower = Follower(observer, adopt=adopt, promote=True, device=device)
-    with subject.rebuild() as instance:
+    with subject.rebuild(sink) as instance:
         instance.convert(lambda tensor: promotion.widened(tensor, device))
         watching = in_float64(instance, follower, device)
         rerun = functools.partial(tracer.run, subject) if tracer else subject.rerun
@@ -54,12 +56,14 @@ def witness(
     return results, follower.adopter
 
 
-def jittered(subject: Subject, observer: Observer, trial: int) -> dict[str, torch.Tensor]:
+def jittered(
+    subject: Subject, observer: Observer, trial: int, sink: Sink | None = None
+) -> dict[str, torch.Tensor]:
     """The native results after flipping the last bit of half the weights and inputs.
 
     How far they move is what rounding can do to them, measured without trusting a witness.
     """
-    with subject.rebuild() as instance:
+    with subject.rebuild(sink) as instance:
         instance.convert(functools.partial(_jitter, precision=observer.precision, trial=trial))
         return subject.rerun(instance, Follower(observer, adopt=True, promote=False).watching())
 

@@ -1,0 +1,173 @@
+"""Running cases in another process, which may be another Python with another torch."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from reprodb.errors import CaseError, ReprodbError, WorkerDied
+from reprodb.records import Fact
+from reprodb.runner import torchrun
+from reprodb.runner.base import Runner
+from reprodb.runner.crew import Crew
+
+_START_SECONDS, _CLOSE_SECONDS = 600, 60
+
+
+def interpreter(python: str | None) -> str:
+    """An absolute path. Links stay unresolved, since a virtual environment is one."""
+    if python is None:
+        return sys.executable
+    python = os.path.expanduser(python)
+    inside = [os.path.join(python, *part) for part in (("bin", "python"), ("Scripts", "python"))]
+    found = next(filter(None, map(shutil.which, [python, *inside])), None)
+    if found is None:
+        raise ReprodbError(f"There is no Python at {python}. Give --python an interpreter's path.")
+    return os.path.abspath(found)
+
+
+def _variables(settings: Mapping[str, Fact]) -> tuple[dict[str, str], dict[str, Fact]]:
+    """Settings split into those that torch reads as it starts, and switches set afterwards."""
+    variables, switches = {}, {}
+    for name, value in settings.items():
+        if name == "cpu_capability":
+            variables["ATEN_CPU_CAPABILITY"] = str(value).lower()
+        elif name.isupper():
+            variables[name] = "" if value is None else str(value)
+        elif name != "world_size":
+            switches[name] = value
+    if "threads" in switches:
+        variables.update(
+            dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(switches["threads"]))
+        )
+    return variables, switches
+
+
+class Worker(Runner):
+    """Imports torch once, and starts afresh when a case kills or spoils its process.
+
+    `settings` are environment facts to force, by the names that `reprodb env` shows.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        python: str | None = None,
+        *,
+        timeout: float = 0,
+        settings: Mapping[str, Fact] | None = None,
+    ) -> None:
+        self.python = interpreter(python)
+        self._root, self._timeout, self._settings = root, timeout, settings or {}
+        self._variables, self._switches = _variables(self._settings)
+        forced = self._settings.get("world_size")
+        self._ranks = self._forced = torchrun.valid(forced) if forced else torchrun.world_size()
+        self._crew: Crew | None = None
+        self._deadline: float | None = None
+        self._ready = self._spoiled = False
+        self._served = 0
+
+    def __enter__(self) -> Worker:
+        self._launched()  # torch loads while the parent does its own work
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def twin(self) -> Worker:
+        return Worker(self._root, self.python, timeout=self._timeout, settings=self._settings)
+
+    def _launched(self) -> Crew:
+        if self._crew is None:
+            merged = {"PYTHONHASHSEED": "0", **os.environ, **self._variables}
+            variables = {k: v for k, v in merged.items() if v or k not in self._variables}
+            self._ready, self._spoiled, self._served = False, False, 0
+            self._crew = Crew(self.python, self._root, variables, self._ranks)
+        return self._crew
+
+    def stop(self) -> None:
+        crew, self._crew = self._crew, None
+        if crew is not None:
+            crew.kill()
+
+    def _started(self) -> Crew:
+        """Wait for torch. A failure here is no case's fault, and is not a CaseError."""
+        crew = self._launched()
+        if self._ready:
+            return crew
+        try:
+            self._reply(crew, time.monotonic() + _START_SECONDS)
+        except WorkerDied as error:
+            raise ReprodbError(
+                f"{self.python} stopped while importing torch. Check that it is Python 3.8 or "
+                "later, and that `import torch` works there.",
+                error.details,
+            ) from None
+        except CaseError as error:
+            self.stop()
+            raise ReprodbError(str(error)) from None
+        self._ready = True
+        self._start_clock()
+        return crew
+
+    def _start_clock(self) -> None:
+        self._deadline = time.monotonic() + self._timeout if self._timeout else None
+
+    @contextlib.contextmanager
+    def case(self, ranks: int | None = None) -> Iterator[None]:
+        self._ranks = self._forced or ranks
+        if self._crew is not None and self._crew.ranks != self._ranks:
+            self.stop()
+        self._started().forget_printed()
+        self._start_clock()
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+        finally:
+            self._served += 1
+            self._deadline = time.monotonic() + _CLOSE_SECONDS
+            with contextlib.suppress(ReprodbError):
+                if self._crew is not None:
+                    self.call("close")
+            if self._spoiled:
+                self.stop()
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        crew = self._started()
+        if method == "run":
+            arguments["settings"] = {**self._switches, **arguments["settings"]}
+        crew.send({"method": method, "arguments": arguments})
+        try:
+            return self._reply(crew, self._deadline)
+        except CaseError:
+            if not (self._spoiled and self._served and method in ("run", "discover")):
+                raise
+        self.stop()  # an earlier case may be to blame, so this one gets a clean process
+        return self.call(method, **arguments)
+
+    def _reply(self, crew: Crew, deadline: float | None) -> Any:
+        try:
+            reply = crew.reply(deadline)
+        except WorkerDied:
+            self.stop()
+            raise
+        except TimeoutError:
+            printed = crew.printed()
+            self.stop()
+            raise CaseError(
+                f"The case did not finish in {self._timeout:g} seconds. Make it smaller, "
+                "or raise --timeout.",
+                printed,
+            ) from None
+        self._spoiled = reply.get("spoiled", False)
+        if "error" in reply:
+            raise CaseError(reply["error"], reply.get("details") or crew.printed())
+        return reply["result"]
