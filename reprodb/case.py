@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -116,6 +115,6 @@ def parse_tolerances(rtol: Any, atol: Any, by_pattern: Any) -> list[Tolerance]:
 def _tolerance(pattern: str, rtol: Any, atol: Any) -> Tolerance:
     for name, bound in (("rtol", rtol), ("atol", atol)):
         number = isinstance(bound, (int, float)) and not isinstance(bound, bool)
-        if bound is not None and not (number and 0 <= bound < math.inf):
+        if bound is not None and not (number and 0 <= bound <= sys.float_info.max):
             raise ValueError(f"{name} must be a number of at least 0, not {bound!r}.")
     return Tolerance(pattern, float(rtol or 0), float(atol or 0))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import math
 import os
 import sys
 from collections.abc import Mapping
@@ -44,7 +43,7 @@ class Project:
         where, name = split_target(typed)
         if where.lower().endswith(".py"):
             path = Path(where.replace("\\", "/"))
-            if not path.is_file():
+            if not os.path.isfile(path):
                 raise ReprodbError(f"There is no file {where} in {Path.cwd()}.")
             try:
                 where = Path(os.path.relpath(path.resolve(), self.root)).as_posix()
@@ -72,7 +71,7 @@ def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None
             break
     if golden is not None:
         project.golden = (here / golden).resolve()
-    if project.golden.exists() and not project.golden.is_dir():
+    if os.path.exists(project.golden) and not os.path.isdir(project.golden):
         raise ReprodbError(f"{project.golden} is not a folder. Name another with --golden.")
     return project
 
@@ -137,7 +136,7 @@ def _checked(raw: Any, keys: tuple[str, ...]) -> dict[str, Any]:
 
 def _number(table: Mapping[str, Any], key: str, default: float) -> float:
     value = table.get(key, default)
-    if type(value) not in (int, float) or not 0 <= value < math.inf:
+    if type(value) not in (int, float) or not 0 <= value <= sys.float_info.max:
         raise ValueError(f"{key} must be a number of at least 0, not {value!r}.")
     return float(value)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
+import sys
 import types
 import typing
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
+_BOUNDS = {int: 2**63, float: sys.float_info.max}
 
 
 def decode(kind: type[T], value: Any) -> T:
@@ -20,7 +21,8 @@ def decode(kind: type[T], value: Any) -> T:
 
 
 def _expect(value: Any, kinds: tuple[type, ...]) -> Any:
-    if type(value) not in kinds or (type(value) is float and not math.isfinite(value)):
+    kind = type(value)
+    if kind not in kinds or (kind in _BOUNDS and not abs(value) <= _BOUNDS[kind]):
         raise ValueError(f"expected {kinds[0].__name__}, found {str(value)[:40]!r}")
     return value
 

@@ -48,8 +48,8 @@ def command(
         found = (pruning.plan(database, folder, keep, days) for folder in database.folders(cases))
         plans = [plan for plan in found if plan]
     if not dry_run:
-        for plan in plans:
-            pruning.carry_out(plan)
+        for plan in (plan for plan in plans if plan.removed):
+            pruning.carry_out(database.store, plan)
     problems = list(dict.fromkeys(database.problems))
     if as_json:
         rows = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
 import re
 from collections import deque
@@ -16,7 +15,8 @@ from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.entries import Entry
 from reprodb.history.steps import grouped
-from reprodb.store import lineage
+from reprodb.store import lineage, manifest
+from reprodb.store.folder import Store
 
 _ATTEMPTS = 64  # each analyses the case afresh
 
@@ -26,8 +26,10 @@ class Pruning:
     case: str
     kept: int
     removed: list[str] = field(default_factory=list)  # record ids
-    files: list[Path] = field(default_factory=list)  # manifests before data, the order to delete in
+    manifests: list[Path] = field(default_factory=list)
+    data: list[Path] = field(default_factory=list)
     size: int = 0
+    seen: set[str] = field(default_factory=set)  # the ids that this plan took into account
 
 
 def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | None:
@@ -47,21 +49,37 @@ def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | 
     kept = _with_the_same_answer(database, folder, entries, kept, answer)
     gone = [entry for entry in entries if entry.id not in kept]
     ids = {entry.id for entry in gone}
-    manifests = (*database.store.manifests(folder), *database.store.manifests(folder, runs=True))
-    files = [path for path in manifests if path.name.split("-")[1].lower() in ids]
+    files = [path for path in _manifests(database.store, folder) if _id(path) in ids]
     # Only data that a removed record names: any other may be that of a run being saved now.
     unused = {entry.data for entry in gone} - {e.data for e in entries if e.id in kept}
-    data = (folder / "data" / f"{name}.h5" for name in unused if re.fullmatch("[0-9a-f]+", name))
-    files += sorted(path for path in data if path.is_file())
-    size = sum(path.stat().st_size for path in files)
-    return Pruning(known.case, len(entries) - len(gone), [e.id for e in gone], files, size)
+    named = (folder / "data" / f"{name}.h5" for name in unused if re.fullmatch("[0-9a-f]+", name))
+    data = sorted(path for path in named if path.is_file())
+    size = sum(path.stat().st_size for path in (*files, *data))
+    removed, seen = [entry.id for entry in gone], {entry.id for entry in entries}
+    return Pruning(known.case, len(entries) - len(gone), removed, files, data, size, seen)
 
 
-def carry_out(pruning: Pruning) -> None:
-    for path in pruning.files:
+def _manifests(store: Store, folder: Path) -> list[Path]:
+    return [*store.manifests(folder), *store.manifests(folder, runs=True)]
+
+
+def _id(path: Path) -> str:
+    return path.name.split("-")[1].lower()
+
+
+def carry_out(store: Store, pruning: Pruning) -> None:
+    """Manifests go before data, and data stays if a record saved since the plan shares it."""
+    _remove(pruning.manifests)
+    paths = _manifests(store, store.folder(pruning.case))
+    newer = [manifest.read(path) for path in paths if _id(path) not in pruning.seen]
+    shared = {store.data_path(record.case, record.data) for record in newer if record.data}
+    _remove([path for path in pruning.data if path not in shared])
+
+
+def _remove(paths: Sequence[Path]) -> None:
+    for path in paths:
         try:
-            with contextlib.suppress(FileNotFoundError):
-                path.unlink()
+            path.unlink(missing_ok=True)
         except OSError as error:
             raise StoreError(
                 f"Cannot remove {path}: {error.strerror}. What remains is whole; check the "

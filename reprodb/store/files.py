@@ -45,7 +45,11 @@ def write(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(temporary, path)
+        try:
+            os.replace(temporary, path)
+        except PermissionError:  # Windows cannot replace a file that another process is reading
+            if not path.is_file() or path.read_bytes() != content:
+                raise
     except OSError as error:
         raise StoreError(
             f"Cannot write {path}: {error.strerror}. What was stored before is untouched; check "

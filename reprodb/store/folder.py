@@ -98,11 +98,14 @@ class Store:
             if not (self.path / name).exists():
                 files.write(self.path / name, content)
         if record.arrays:
-            record.data, content = hdf5.encode(record.arrays)
-            files.write(self.data_path(record.case, record.data), content)
+            record.data, arrays = hdf5.encode(record.arrays)
+            files.write(self.data_path(record.case, record.data), arrays)
         record.id = manifest.identify(record)
         name, content = manifest.encode(record)
         files.write(
             self.folder(record.case) / ("runs" if record.kind == "run" else "") / name, content
         )
+        # `prune` may have taken the same data from an old run, before this manifest named it.
+        if record.arrays and record.data and not self.data_path(record.case, record.data).exists():
+            files.write(self.data_path(record.case, record.data), arrays)
         return record

@@ -12,7 +12,7 @@ from typing import Any
 from reprodb.decoding import decode
 from reprodb.errors import Unreadable
 from reprodb.records import FORMAT, Record, digest, plain
-from reprodb.store import files
+from reprodb.store import files, validation
 
 MAX_BYTES = 2**27
 NAME = re.compile(r"(golden|run|retirement)-([0-9a-f]{12})-([0-9a-f]{8})\.json", re.IGNORECASE)
@@ -64,8 +64,7 @@ def parse(path: Path, content: bytes) -> Record:
         record = decode(Record, {**document, "arrays": {}})
         if (record.kind, record.id) != (named[1], named[2]):
             raise ValueError("its name is that of another record")
-        if record.data and not re.fullmatch(r"[0-9a-f]{64}", record.data.sha256):
-            raise ValueError("it names no valid data file")
+        validation.require_consistent(record)
     except (ValueError, RecursionError) as error:
         raise files.damaged(path, str(error)) from None
     return record

@@ -231,3 +231,13 @@ def test_inputs_are_read_whatever_their_case_and_line_endings():
     given = {"CASES": "\ufeffa\r\nb, c*\r\n", "DEVICE": "CUDA:1", "MATRIX": '{"torch": "2.1"}'}
     inputs = read_inputs({f"REPRODB_{name}": value for name, value in given.items()})
     assert (inputs.cases, inputs.device, inputs.name) == (["a", "b", "c*"], "cuda:1", "torch 2.1")
+
+
+def test_shards_combine_and_a_missing_one_is_an_error(guarded):
+    for index in (1, 2):  # the second has no case
+        ran = run_steps(guarded.path, working_directory="sub", shard=f"{index}/2")
+        assert (ran.code, ran.outputs["verdict"]) == (0, "identical")
+        guarded.write(f"reports/{index}/{FILE}", Path(ran.outputs["records"], FILE).read_text())
+        ran = run_steps(guarded.path, combine="reports")
+        assert ("no report from shard 2/2" in ran.summary) == (ran.code == 2) == (index == 1)
+    assert ran.code == 0 and "**1 identical** in 2 jobs" in ran.summary

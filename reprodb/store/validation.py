@@ -1,0 +1,72 @@
+"""What a manifest must satisfy beyond its types. A checksum shows only that it is as written."""
+
+from __future__ import annotations
+
+import re
+
+from reprodb import dtypes, sketch
+from reprodb.records import VERDICTS, Fingerprint, Record
+
+MAX_DIMENSIONS, MAX_ELEMENTS = 64, 2**48
+_SKETCHES = ("sketch", "state-sketch", "witness", "tied")
+
+
+def require_consistent(record: Record) -> None:
+    """Raises ValueError."""
+    if not record.case or record.verdict not in ("", *VERDICTS):
+        raise ValueError("it has no case, or an unknown verdict")
+    roles = ("baseline", "follower", "exception") if record.kind == "golden" else ("",)
+    if record.role not in roles or not (record.tensors or record.kind == "retirement"):
+        raise ValueError("it has no tensors, or an unknown role")
+    if record.measurement and not dtypes.is_float(record.measurement.precision):
+        raise ValueError("its precision is not a float dtype")
+    for group in (record.state, record.tensors, record.unmasked):
+        for name, fingerprint in group.items():
+            if not _possible(fingerprint):
+                raise ValueError(f"{name[:80]} has an impossible shape or statistic")
+    if record.data is None:
+        return
+    if not re.fullmatch(r"[0-9a-f]{64}", record.data.sha256):
+        raise ValueError("it names no valid data file")
+    results = {**record.tensors, **record.unmasked}
+    for key, (dataset, _, count) in record.data.arrays.items():
+        kind, _, name = key.partition("/")
+        described = (record.state if kind.startswith("state") else results).get(name)
+        if not _fits(kind, dataset, count, described):
+            raise ValueError(f"the array {key[:80]} does not fit its tensor")
+    for kinds, group in (
+        (("values", "sketch"), results),
+        (("state", "state-sketch"), record.state),
+    ):
+        for name in group:
+            if not any(f"{kind}/{name}" in record.data.arrays for kind in kinds):
+                raise ValueError(f"{name[:80]} has neither values nor a sketch")
+
+
+def _possible(f: Fingerprint) -> bool:
+    numbers = f.norm, f.absmax, f.nan, f.inf, f.floor, f.peak, f.peak_at, f.jitter, f.jitter_peak
+    return (
+        len(f.shape) <= MAX_DIMENSIONS
+        and min((0, *f.shape, *filter(None, numbers))) == 0
+        and f.numel <= MAX_ELEMENTS
+    )
+
+
+def _fits(kind: str, dataset: str, count: int, tensor: Fingerprint | None) -> bool:
+    if kind not in ("values", "state", "signs", *_SKETCHES):
+        return True  # later releases may add kinds
+    if tensor is None:
+        return False
+    numbers = tensor.numel * (2 if dtypes.is_complex(tensor.dtype) else 1)
+    if kind == "signs":
+        return (dataset, count) == ("uint8", -(-numbers // 4))
+    if not dtypes.is_float(tensor.dtype) and dtypes.storage(tensor.dtype) != tensor.dtype:
+        return True  # bytes of a dtype whose width only torch knows
+    if kind in ("values", "state"):
+        return (dataset, count) == (dtypes.storage(tensor.dtype), numbers)
+    # A witness may come out in another shape than the native result.
+    return (
+        dataset == "float64"
+        and count <= sketch.SIZE
+        and (kind in ("witness", "tied") or count == min(numbers, sketch.SIZE))
+    )

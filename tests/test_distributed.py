@@ -1,0 +1,162 @@
+"""DDP, FSDP2 and tensor parallelism, on real gloo processes."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from conftest import BUG, REPOSITORY, Project
+
+import reprodb
+from reprodb import config
+from reprodb.store.folder import Store
+from reprodb.workflows.upkeep import find_record
+
+KINDS = ["ddp", "fsdp", "tensor_parallel"]
+CASES = (REPOSITORY / "examples/distributed.py").read_text()
+
+
+def torchrun(project, *words, ranks=2):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    command = [*launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", *words]
+    return subprocess.run(command, cwd=project.path, capture_output=True, text=True, timeout=300)
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    made = Project(tmp_path_factory.mktemp("ranks"))
+    made.write("cases.py", CASES)
+    done = torchrun(made, "-m", "reprodb", "record", "cases.py", "--json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    cases = json.loads(done.stdout)["cases"]  # one document, so one rank reported
+    assert [(c["name"], c["action"], c["warnings"]) for c in cases] == [
+        (kind, "created", []) for kind in KINDS
+    ]
+    return made
+
+
+@pytest.fixture
+def spread(project, recorded):
+    shutil.copytree(recorded.path, project.path, dirs_exist_ok=True)
+    return project
+
+
+def test_the_logical_tensors_are_those_of_one_process(spread):
+    spread.write("one.py", CASES + "\n\ndef one():\n    return _model(), _batch().requires_grad_()")
+    assert reprodb.record("one.py:one")
+    project = config.load()
+    alone, *others = (Store(project.golden).load(find_record(project, n)) for n in ["one", *KINDS])
+    for record in others:
+        assert (record.environment["world_size"], record.environment["backend"]) == (2, "gloo")
+        assert record.measurement.witness == "cpu" and record.measurement.repeats
+        assert record.state == alone.state and record.tensors.keys() == alone.tensors.keys()
+        for name in alone.tensors:
+            np.testing.assert_allclose(
+                record.array("values", name), alone.array("values", name), atol=1e-5
+            )
+
+
+def test_breaks_blames_the_world_size_and_a_bug_is_no_rounding(spread):
+    assert spread.json("check")["counts"]["identical"] == 3  # on the goldens' two ranks
+    assert spread.json("check", "--save", "--set", "world_size=4")["counts"]["rounding"] == 3
+    for case in spread.json("breaks")["cases"]:
+        (step,) = case["breaks"]
+        assert step["changes"] == {"world_size": [2, 4]} and step["certain"]
+    assert "world_size 2 → 4" in spread.run("breaks").stdout.replace("->", "→")
+    assert "several ranks" in spread.run("explain", "ddp", code=2).stderr
+
+
+FAULTS = """
+
+def _failing(fail):
+    case = ddp()
+    if dist.get_rank() == 1:
+        case["model"].register_forward_hook(lambda *_: fail())
+    return case
+
+
+def a_rank_dies():
+    import os
+
+    return _failing(lambda: os._exit(7))
+
+
+def a_rank_raises():
+    return _failing(lambda: 1 / 0)
+"""
+
+
+def test_a_lost_rank_is_one_error_and_bugs_are_still_found_after_it(spread):
+    spread.write("cases.py", CASES.replace(*BUG) + FAULTS)
+    done = torchrun(
+        spread,
+        "-m",
+        "reprodb",
+        "record",
+        "cases.py:a_rank_dies",
+        "cases.py:a_rank_raises",
+        *KINDS,
+        "--json",
+    )
+    found = {case["name"]: case for case in json.loads(done.stdout)["cases"]}
+    assert done.returncode != 0
+    assert "Rank 1 of 2 exited with code 7" in found["a_rank_dies"]["message"]
+    assert "On rank 1: The case raised ZeroDivisionError" in found["a_rank_raises"]["message"]
+    assert [(found[kind]["action"], found[kind]["cause"]) for kind in KINDS] == [
+        ("refused", "math")
+    ] * 3
+
+
+SCRIPT = """
+import json, os
+import torch.distributed as dist
+import reprodb
+import cases
+
+dist.init_process_group("gloo")
+own = cases.ddp()
+
+
+def unsynced():
+    case = cases.ddp()
+    return {**case, "model": case["model"].module}
+
+
+def broken():
+    assert dist.get_rank() == 0
+    return own
+
+
+results = [
+    reprodb.check(cases.fsdp),
+    reprodb.record(own, name="own"),
+    reprodb.check(broken, name="own"),
+    reprodb.check(own, name="own"),
+    reprodb.check(unsynced, name="ddp"),
+]
+with open(f"{dist.get_rank()}.json", "w") as file:
+    json.dump([result.to_json() for result in results], file)
+dist.destroy_process_group()
+"""
+
+
+def test_every_rank_of_a_script_gets_the_same_result_and_one_writes(spread):
+    spread.write("script.py", SCRIPT)
+    done = torchrun(spread, "script.py")
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((spread.path / f"{rank}.json").read_text()) for rank in (0, 1))
+    assert first == second and first[1]["warnings"] == []
+    verdicts = [result["verdict"] for result in first]
+    assert verdicts[1:] == ["identical", "error", "identical", "changed"] and first[0]["passed"]
+    assert "grad.0.weight[rank 1]" in {tensor["name"] for tensor in first[-1]["tensors"]}
+    assert len(list(spread.path.glob("golden/own/golden-*"))) == 1
+
+
+def test_a_case_that_needs_ranks_says_how_to_get_them(project):
+    project.write("cases.py", CASES)
+    assert "under torchrun" in reprodb.record("cases.py:ddp").to_json()["message"]
+    several = {"TORCHELASTIC_RUN_ID": "x", "WORLD_SIZE": "4", "LOCAL_WORLD_SIZE": "2"}
+    assert "one machine" in project.run("check", code=2, env=several).stderr
+    assert "from 1 to 64" in project.run("check", "--set", "world_size=65", code=2).stderr
