@@ -61,9 +61,8 @@ def test_the_logical_tensors_are_those_of_one_process(spread):
 def test_breaks_blames_the_world_size_and_a_bug_is_no_rounding(spread):
     assert spread.json("check")["counts"]["identical"] == 3  # on the goldens' two ranks
     assert spread.json("check", "--save", "--set", "world_size=4")["counts"]["rounding"] == 3
-    for case in spread.json("breaks")["cases"]:
-        (step,) = case["breaks"]
-        assert step["changes"] == {"world_size": [2, 4]} and step["certain"]
+    steps = [(s["case"], s["changes"], s["certain"]) for s in spread.json("breaks")["breaks"]]
+    assert sorted(steps) == [(kind, {"world_size": [2, 4]}, True) for kind in KINDS]
     assert "world_size 2 → 4" in spread.run("breaks").stdout.replace("->", "→")
     assert "several ranks" in spread.run("explain", "ddp", code=2).stderr
 

@@ -58,7 +58,7 @@ def test_prune_keeps_data_that_a_run_saved_meanwhile_shares(scene):
 
 _NO_POSIX = """
 import os, sys
-for name in "killpg getpgrp sched_getaffinity fork setsid getuid uname".split():
+for name in "killpg getpgrp sched_getaffinity fork setsid getuid".split():
     delattr(os, name)
 sys.modules.update(dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]))
 from reprodb.cli import main

@@ -39,4 +39,6 @@ def test_a_key_value_cache_is_recorded_and_widened(versus):
     result = versus(llama("sdpa"), llama("eager"))
     rules = {tensor["name"]: tensor["rule"] for tensor in result["tensors"]}
     assert result["verdict"] == "rounding", result["message"]
-    assert "output.past_key_values.1.0" in rules and "dtype" not in rules.values()
+    # transformers has called the field both past_key_values and cache.
+    assert {"output.past_key_values.1.0", "output.cache.1.0"} & set(rules)
+    assert "dtype" not in rules.values()

@@ -96,8 +96,7 @@ def baselines() -> dict[str, str]:
 def breaks() -> set[str]:
     status, output = quick("breaks", "--json")
     assert status == 0, output
-    cases = json.loads(output)["cases"]
-    return {repr((c["name"], b["changes"], b["verdict"])) for c in cases for b in c["breaks"]}
+    return {repr((b["case"], b["changes"], b["verdict"])) for b in json.loads(output)["breaks"]}
 
 
 class Scene:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 
-from reprodb import dtypes, sketch
+from reprodb import dtypes
 from reprodb.records import VERDICTS, Fingerprint, Record
 
 MAX_DIMENSIONS, MAX_ELEMENTS = 64, 2**48
+_SKETCH_SIZE = 256  # sketch.SIZE: reading a manifest must not import numpy
 _SKETCHES = ("sketch", "state-sketch", "witness", "tied")
 
 
@@ -16,8 +17,8 @@ def require_consistent(record: Record) -> None:
     if not record.case or record.verdict not in ("", *VERDICTS):
         raise ValueError("it has no case, or an unknown verdict")
     roles = ("baseline", "follower", "exception") if record.kind == "golden" else ("",)
-    if record.role not in roles or not (record.tensors or record.kind == "retirement"):
-        raise ValueError("it has no tensors, or an unknown role")
+    if record.role not in roles or (record.kind == "golden" and not record.tensors):
+        raise ValueError("it is a golden without tensors, or has an unknown role")
     if record.measurement and not dtypes.is_float(record.measurement.precision):
         raise ValueError("its precision is not a float dtype")
     for group in (record.state, record.tensors, record.unmasked):
@@ -67,6 +68,6 @@ def _fits(kind: str, dataset: str, count: int, tensor: Fingerprint | None) -> bo
     # A witness may come out in another shape than the native result.
     return (
         dataset == "float64"
-        and count <= sketch.SIZE
-        and (kind in ("witness", "tied") or count == min(numbers, sketch.SIZE))
+        and count <= _SKETCH_SIZE
+        and (kind in ("witness", "tied") or count == min(numbers, _SKETCH_SIZE))
     )

@@ -239,5 +239,5 @@ def test_shards_combine_and_a_missing_one_is_an_error(guarded):
         assert (ran.code, ran.outputs["verdict"]) == (0, "identical")
         guarded.write(f"reports/{index}/{FILE}", Path(ran.outputs["records"], FILE).read_text())
         ran = run_steps(guarded.path, combine="reports")
-        assert ("no report from shard 2/2" in ran.summary) == (ran.code == 2) == (index == 1)
+        assert ("no report from shard 2/2" in ran.log) == (ran.code == 2) == (index == 1)
     assert ran.code == 0 and "**1 identical** in 2 jobs" in ran.summary

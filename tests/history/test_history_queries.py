@@ -30,7 +30,7 @@ def ask(**options):
 def prune(keep=0):
     with Database(config.load()) as database:
         for folder in database.folders():
-            pruning.carry_out(pruning.plan(database, folder, keep, 0))
+            pruning.carry_out(database.store, pruning.plan(database, folder, keep, 0))
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -59,7 +60,7 @@ class Recipe:
         number, home = environments.version(self.release).release, str(self.home)
         wanted = ["numpy<2" if number < (2, 3) else "numpy", *self.packages]
         if self.installer == "micromamba":
-            build = "=cpu_mkl*" if sys.platform == "linux" and os.uname()[4] == "x86_64" else ""
+            build = "=cpu_mkl*" if sys.platform == "linux" and platform.machine() == "x86_64" else ""
             python = "python=3.11" if number < (2, 14) else "python=3.13"
             create = ["micromamba", "create", "--yes", "--prefix", home, "--channel", "conda-forge"]
             return [[*create, f"pytorch={self.release}{build}", python, *wanted]]
