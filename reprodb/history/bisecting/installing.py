@@ -60,7 +60,9 @@ class Recipe:
         number, home = environments.version(self.release).release, str(self.home)
         wanted = ["numpy<2" if number < (2, 3) else "numpy", *self.packages]
         if self.installer == "micromamba":
-            build = "=cpu_mkl*" if sys.platform == "linux" and platform.machine() == "x86_64" else ""
+            build = (
+                "=cpu_mkl*" if sys.platform == "linux" and platform.machine() == "x86_64" else ""
+            )
             python = "python=3.11" if number < (2, 14) else "python=3.13"
             create = ["micromamba", "create", "--yes", "--prefix", home, "--channel", "conda-forge"]
             return [[*create, f"pytorch={self.release}{build}", python, *wanted]]
