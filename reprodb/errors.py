@@ -9,21 +9,33 @@ from typing import Iterable
 class ReprodbError(Exception):
     """Something could not be done. The message names the cause and the next step."""
 
-    def __init__(self, message: str, details: str = "") -> None:
+    def __init__(self, message: str, details: str = "", *, remedy: str = "") -> None:
+        """`remedy` is "record" or "accept", where doing that would end the error."""
         super().__init__(message)
-        self.details = details
+        self.details, self.remedy = details, remedy
 
 
 class CaseError(ReprodbError):
     """The user's case could not be imported, built or run."""
 
 
-class WorkerDied(CaseError):
+class Aborted(CaseError):
+    """The case gave no answer at all: it ran out of time, or worse."""
+
+
+class WorkerDied(Aborted):
     """The process running a case ended without answering."""
 
 
 class StoreError(ReprodbError):
     """A stored file is damaged, or could not be read or written."""
+
+    why = ""
+
+    @property
+    def reason(self) -> str:
+        """What is wrong, without the advice that suits only the user's own goldens."""
+        return (self.why or str(self)).rstrip(".")
 
 
 class Unreadable(StoreError):

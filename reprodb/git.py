@@ -30,17 +30,11 @@ class GitError(ReprodbError):
 
 def head(root: Path, golden: Path) -> tuple[str | None, bool]:
     """The commit, and whether tracked files outside `golden` differ from it."""
-    command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+    command = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
     paths = ["--", ":/"]
     if root in golden.parents:
         paths.append(f":(exclude,literal){os.path.relpath(golden, root)}")
-    try:
-        done = subprocess.run(
-            command + paths, cwd=root, capture_output=True, timeout=60, check=True
-        )
-    except (OSError, subprocess.SubprocessError):
-        return None, False
-    lines = done.stdout.decode(errors="replace").splitlines()
+    lines = (Repository(root).ask(*command, *paths) or "").splitlines()
     commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid")), None)
     return None if commit == "(initial)" else commit, any(line[0] != "#" for line in lines)
 
@@ -57,12 +51,13 @@ class Repository:
 
     path: Path
     variables: dict[str, str | None] = field(default_factory=dict, repr=False)
+    settings: Sequence[str] = ()  # each as for `git -c`
 
     def run(self, *arguments: str, feed: bytes = b"") -> bytes:
         merged = {**os.environ, "LC_ALL": "C", **self.variables}
         try:
             done = subprocess.run(
-                ["git", *arguments],
+                ["git", *(word for each in self.settings for word in ("-c", each)), *arguments],
                 cwd=self.path,
                 env={name: value for name, value in merged.items() if value is not None},
                 input=feed,

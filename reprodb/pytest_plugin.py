@@ -115,6 +115,7 @@ class Checker:
         label = f"{node}::{name}" if name else node
         context, job = api.prepare(project, case, label, device, dtype)
         job.target, job.origin, job.place = node, "pytest", (file, (item.location[1] or 0) + 1)
+        job.named = any(word.endswith(f"::{item.name}") for word in item.config.args)
         if job.label in self._used:
             raise ReprodbError(f"{job.label} is checked twice. Give each check its own name=...")
         self._used.add(job.label)
@@ -126,13 +127,10 @@ class Checker:
     def _next_step(self, outcome: Outcome) -> str:
         from reprodb.report.text import safe
 
-        message = outcome.comparison.message
-        if outcome.verdict == "rounding" or " has no golden" in message:
-            flag = "--reprodb-record"
-        elif outcome.verdict != "error" or "--accept" in message:
-            flag = "--reprodb-accept"
-        else:
+        remedy = {"rounding": "record", "error": outcome.remedy}.get(outcome.verdict, "accept")
+        if not remedy:
             return ""
+        flag = f"--reprodb-{remedy}"
         golden = self._option.reprodb_golden
         flags = [flag, f"--reprodb-golden={golden}"] if golden else [flag]
         file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)

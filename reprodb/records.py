@@ -12,7 +12,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Dict, Union
+from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
 
 if TYPE_CHECKING:
     import numpy as np
@@ -24,6 +24,7 @@ Environment = Dict[str, Fact]
 
 IDENTICAL, ROUNDING, CHANGED, STALE, ERROR = "identical", "rounding", "changed", "stale", "error"
 VERDICTS = (IDENTICAL, ROUNDING, CHANGED, STALE, ERROR)
+WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
 
 FLOAT_VARIANTS = ("float16", "bfloat16", "float32", "float64")  # what --dtype may name
 FEW_ELEMENTS = 4  # in so small a tensor, rounding errors may all be small by luck
@@ -153,6 +154,11 @@ class Record:
     def bits(self) -> str:
         """Equal for two records exactly when their results are."""
         return digest({n: [f.dtype, f.shape, f.sha256] for n, f in self.tensors.items()})
+
+
+def worst_of(verdicts: Iterable[str], default: str = IDENTICAL) -> str:
+    found = set(verdicts)
+    return next((verdict for verdict in WORST_FIRST if verdict in found), default)
 
 
 def same_bits(one: Fingerprint, other: Fingerprint) -> bool:

@@ -16,16 +16,16 @@ MAX_SHARDS = 256  # as many jobs as a GitHub matrix can have
 class Shard:
     index: int  # from 1
     count: int
-    suite: str = ""  # a digest of the names that were split
+    suite: str = ""  # a digest of what was split, and how it was to be checked
 
     def __post_init__(self) -> None:
         if not 1 <= self.index <= self.count <= MAX_SHARDS:
             raise ValueError(f"there is no shard {self.index}/{self.count}")
 
-    def take(self, names: Iterable[str]) -> set[str]:
+    def take(self, names: Iterable[str], conditions: object = None) -> set[str]:
         """Every n-th of all the suite's cases, by name."""
         ordered = sorted(names)
-        self.suite = digest(ordered)[:16]
+        self.suite = digest([ordered, conditions])[:16]
         return set(ordered[self.index - 1 :: self.count])
 
 
@@ -46,8 +46,8 @@ def problem(shards: Sequence[Shard]) -> str:
         missing = [i for i in range(1, count + 1) if Shard(i, count, suite) not in shards]
         if missing and len(splits) > 1:
             return (
-                "The shards split different lists of cases, or into different numbers of parts. "
-                "Run them all on one commit, with the same arguments."
+                "The shards come from different lists of cases, commits or options. Run them all "
+                "on one commit, with the same arguments."
             )
         if missing:
             names = ", ".join(f"{index}/{count}" for index in missing[:8])

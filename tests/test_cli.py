@@ -253,3 +253,11 @@ def test_a_package_that_changes_settings_on_import_does_so_for_its_own_cases(pro
     env = {"PYTHONPATH": os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])}
     cases = project.cases("record", "one.py", "two.py", env=env)
     assert [c["environment"]["default_dtype"] for c in cases.values()] == ["float64", "float32"]
+
+
+def test_a_check_whose_witness_kills_the_process_does_not_pass(project):
+    case = "import os, torch\ndef case():\n    return lambda x: x.sin(), torch.ones(9).bfloat16()\n"
+    project.write("cases.py", case)
+    project.run("record", "cases.py")
+    project.edit("cases.py", "x.sin()", "os._exit(9) if x.itemsize == 8 else x.sin() * 1.01")
+    assert "ended the process" in project.cases("check", code=2)["case"]["message"]

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import reprodb
-from reprodb import config, environments
+from reprodb import api, config, environments
 from reprodb.capture import environment
 from reprodb.store import lineage
 from reprodb.workflows import upkeep
+from reprodb.workflows.recording import record_case
 
 X = torch.linspace(0.1, 2, 400)
 
@@ -234,3 +235,23 @@ def test_a_new_release_does_not_excuse_another_distribution(project, monkeypatch
     monkeypatch.undo()
     monkeypatch.chdir(project.path)
     assert reprodb.check(case(1, 1.0), name="a").verdict == "stale"
+
+
+def test_accepting_a_whole_suite_promotes_no_exception_that_moved_by_rounding(do):
+    baseline = do("record")["saved"]
+    do("record", 2.0, "b", accept=True, here=True)
+
+    def case():
+        torch.backends.cudnn.benchmark = True
+        return lambda x: x.sin() * (2 + 4e-7), X
+
+    context, job = api.prepare(config.load(), case, "case", None, None)
+    job.named = False
+    assert record_case(context, job, accept=True).saved.role == "exception"
+    assert [record.id for record in standing().baselines] == [baseline]
+
+
+def test_a_folder_renamed_by_hand_does_not_drop_out_of_the_check(do, project):
+    do("record")
+    (project.path / "golden/case").rename(project.path / "golden/old")
+    assert "move it back" in project.cases("check", code=2)["case"]["message"]

@@ -91,3 +91,12 @@ def test_shards_cover_each_case_once_and_evenly(names, count):
     assert sorted(name for each in taken for name in each) == sorted(names)
     assert max(map(len, taken)) - min(map(len, taken)) <= 1
     assert not shards.problem(parts) and (count == 1 or shards.problem(parts[1:]))
+
+
+def test_shards_from_two_commits_do_not_merge(project):
+    project.write("cases.py", CASES)
+    project.run("record", "cases.py:a", "cases.py:b")
+    for index in (1, 2):
+        project.commit()
+        project.write(f"{index}.json", project.run("check", f"--shard={index}/2", "--json").stdout)
+    assert "one commit" in project.run("merge", "1.json", "2.json", code=2).stderr

@@ -49,6 +49,9 @@ def code(eps: float = 1e-5, threads: int = 1) -> Iterator[None]:
     variables = {"FAULTS_EPS": str(eps), "OMP_NUM_THREADS": str(threads)}
     before, count = dict(os.environ), torch.get_num_threads()
     os.environ.update(variables)
+    # The variable is for this process, which imports the file once; the edit is for the records.
+    if (source := Path("cases.py")).read_text() != (text := f"{CASES}# eps = {eps}\n"):
+        source.write_text(text)
     torch.set_num_threads(threads)
     try:
         yield
@@ -96,7 +99,9 @@ def baselines() -> dict[str, str]:
 def breaks() -> set[str]:
     status, output = quick("breaks", "--json")
     assert status == 0, output
-    return {repr((b["case"], b["changes"], b["verdict"])) for b in json.loads(output)["breaks"]}
+    found = {repr((b["case"], b["changes"], b["verdict"])) for b in json.loads(output)["breaks"]}
+    assert found
+    return found
 
 
 class Scene:

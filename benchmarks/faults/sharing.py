@@ -48,7 +48,7 @@ def _work(chance: random.Random, branch: str, eps: float) -> dict[Path, bytes]:
                 assert reprodb.record("cases.py:narrow", accept=True)
             else:
                 assert reprodb.check("cases.py:narrow", save=True)
-    _git("add", "-A")
+    _git("add", "golden")
     _git("commit", "-q", "--allow-empty", "-m", branch)
     return stored()
 
@@ -60,7 +60,7 @@ def merge(scene: Scene, chance: random.Random, count: int) -> Counter[str]:
     for _ in range(count):
         with scene.fresh():
             _git("init", "-qb", "main")
-            _git("add", "-A")
+            _git("add", "golden")
             _git("commit", "-qm", "start")
             chosen = chance.choices(versions, k=2)
             one, other = (_work(chance, f"b{i}", eps) for i, eps in enumerate(chosen))

@@ -30,7 +30,7 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
         context = Context(project, worker, inputs.device or None)
         plan = jobs.plan(context, inputs.cases, None, recording=False)
         anything = plan.jobs or plan.failures
-        plan, sheet.shard = plan.within(inputs.shard), inputs.shard
+        plan, sheet.shard = plan.within(inputs.shard, context, inputs.bitwise), inputs.shard
         outcomes = [
             check_case(context, job, bitwise=inputs.bitwise, save_to=Store(records))
             for job in plan.jobs

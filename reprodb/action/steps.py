@@ -101,7 +101,7 @@ def check() -> int:
                 report = checking.check(inputs, sheet, records)
     except Exception as error:
         sheet.problem = _explained(error)
-        report = {"verdict": ERROR, "exit_code": 2, "error": sheet.problem}
+        report = {"verdict": ERROR, "exit_code": 2, "cases": [], "error": sheet.problem}
     verdict, counts = worst_verdict(state.sheets), count_verdicts(state.sheets)
     if not report:
         cases = [
@@ -109,7 +109,8 @@ def check() -> int:
             for each in state.sheets
             for entry in each.cases
         ]
-        report = {"verdict": verdict, "counts": counts, "cases": cases}
+        code = 2 if verdict == ERROR else int(any(each.fails for each in state.sheets))
+        report = {"verdict": verdict, "exit_code": code, "counts": counts, "cases": cases}
     files.write(records / "junit.xml", junit.render(state.sheets))
     commands.set_outputs(
         verdict=verdict,

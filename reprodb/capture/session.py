@@ -35,7 +35,7 @@ class Session:
     def __init__(self, root: str, *, isolated: bool) -> None:
         self.loader = Loader(root, isolated)
         self.spoiled = False  # this process should not be given another case
-        self._group = joining.facts()
+        self._group = joining.facts("")
         self._clean: switches.Snapshot | None = None
         self._measurer: Measurer | None = None
         self.subject: Subject | None = None
@@ -74,7 +74,11 @@ class Session:
 
     def environment(self, device: str | None) -> Environment:
         chosen = environment.require_device(device) if device else environment.best_device()
-        return {**environment.platform_facts(chosen), **environment.settings(), **joining.facts()}
+        return {
+            **environment.platform_facts(chosen),
+            **environment.settings(),
+            **joining.facts(chosen.type),
+        }
 
     def discover(self, target: str) -> list[dict[str, str]]:
         where = split_target(target)[0]
@@ -184,7 +188,7 @@ class Session:
         self._record = Record("")
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
             self.spoiled = True
-        self.spoiled |= joining.facts() != self._group
+        self.spoiled |= joining.facts("") != self._group
         self._clean = None
         if self.loader.isolated:
             self.loader.unload()

@@ -105,7 +105,7 @@ class Subject:
             devices.append(torch.device("cuda", torch.cuda.current_device()))
         self.device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
         record.environment = {**environment.platform_facts(self.device), **settings}
-        record.environment.update(joining.facts())
+        record.environment.update(joining.facts(self.device.type))
         record.tensors = tensors.hashed(results)
         return record
 

@@ -84,7 +84,7 @@ class _Commands(click.Group):
 
 def _json_error(ctx: click.Context, message: str) -> None:
     if ctx.meta["json"]:
-        click.echo(json.dumps({"verdict": "error", "exit_code": 2, "error": message}))
+        click.echo(json.dumps({"verdict": "error", "exit_code": 2, "cases": [], "error": message}))
 
 
 def _fail(ctx: click.Context, error: Exception) -> None:

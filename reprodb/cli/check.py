@@ -95,7 +95,7 @@ def command(
         from reprodb.workflows.trial import Context
 
         context = Context(project, worker, device, full)
-        plan = jobs.plan(context, cases, dtype, recording=False).within(shard)
+        plan = jobs.plan(context, cases, dtype, recording=False).within(shard, context, bitwise)
         save_to = context.store if save else None
         workflow = functools.partial(check_case, bitwise=bitwise, save_to=save_to)
         with options.progress(len(plan.jobs), "Checking") as done:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import os
 import re
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.diagnose.settings import Settings, at_start
+from reprodb.git import GitError, Repository
 from reprodb.records import Record
 from reprodb.runner import Worker
 from reprodb.workflows.trial import Context, Job, Trial
@@ -72,18 +71,11 @@ def checkout(root: Path, commit: str) -> Iterator[Path | None]:
 
 
 def _exported(root: Path, commit: str, folder: Path) -> Path | None:
-    def git(*arguments: str) -> str:
-        variables = {**os.environ, "GIT_INDEX_FILE": str(folder / "index")}
-        done = subprocess.run(
-            ["git", *arguments], cwd=root, env=variables, capture_output=True, timeout=120
-        )
-        done.check_returncode()
-        return os.fsdecode(done.stdout).strip()
-
+    git = Repository(root, {"GIT_INDEX_FILE": str(folder / "index")})
     try:
-        git("read-tree", commit)
-        git("checkout-index", "--all", f"--prefix={folder.as_posix()}/tree/")
-        exported = folder / "tree" / git("rev-parse", "--show-prefix")
-    except (OSError, subprocess.SubprocessError):
+        git.run("read-tree", commit)
+        git.run("checkout-index", "--all", f"--prefix={folder.as_posix()}/tree/")
+        exported = folder / "tree" / git.text("rev-parse", "--show-prefix")
+    except GitError:
         return None
     return exported if exported.is_dir() else None

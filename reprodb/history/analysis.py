@@ -125,7 +125,8 @@ class _Analysis:
         return found
 
     def _break(self, step: Step, verdict: Json, sightings: list[Step]) -> Json:
-        doubt, harmless = doubts.doubt(step), self._safe.get(_signature(step), [])
+        doubt = doubts.doubt(step, verdict["verdict"] == CHANGED)
+        harmless = self._safe.get(_signature(step), [])
         return {
             "case": self._case,
             **verdict,
@@ -156,6 +157,10 @@ class _Analysis:
         for place in sides:
             proven = place.entry.repeats and not place.tainted
             self._evidence.update(entry.id for entry in place.entries[-1 if proven else -2 :])
+        common = {e.commit for e in sides[0].entries} & {e.commit for e in sides[-1].entries}
+        for place in sides if common and sides[0].entry.commit != sides[-1].entry.commit else ():
+            commit = max(common, key=str)
+            self._evidence.add(next(e.id for e in place.entries if e.commit == commit))
 
     def _break_before(self, place: Place, axis: str) -> Step | None:
         passed, found = [], None
@@ -192,12 +197,17 @@ class _Analysis:
         noisy = [place for place in self._places if place.noisy]
         if not noisy:
             return None
+        beyond: list[Json] = []
         for place in caught:
-            unlike = (e for e in place.entries if e.bits != place.entry.bits or e.repeats is False)
-            self._evidence.update([place.entry.id, next(unlike).id])
+            last = place.entry
+            unlike = next(e for e in place.entries if e.bits != last.bits or e.repeats is False)
+            self._evidence.update([last.id, unlike.id])
+            # An edit to a file that records do not hash looks like this too.
+            if unlike.commit != last.commit and self._judge(unlike, last)["verdict"] == CHANGED:
+                commits = [entry.commit and entry.commit[:8] for entry in (unlike, last)]
+                beyond.append({"changes": {"commit": commits}, "verdict": CHANGED})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
         touching = [s for s in steps.between(self._places) if s.old.noisy or s.new.noisy]
-        beyond = []
         for group in grouped(filter(_moved, touching), _signature):
             step = max(group, key=_strength)
             verdict = self._judge(step.old.entry, step.new.entry)["verdict"]
@@ -213,7 +223,12 @@ class _Analysis:
 
 
 def _strength(step: Step) -> tuple[object, ...]:
-    return doubts.doubt(step) is None, when(step.new.entry), when(step.old.entry)
+    return (
+        doubts.doubt(step) is None,
+        doubts.doubt(step, True) is None,
+        when(step.new.entry),
+        when(step.old.entry),
+    )
 
 
 def _conditions(sightings: list[Step], harmless: list[Step]) -> dict[str, Fact]:

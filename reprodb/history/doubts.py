@@ -10,11 +10,18 @@ from reprodb.history.places import CONTENT, Place
 from reprodb.history.steps import Step
 from reprodb.records import Fact
 
-_FORCEABLE = ("threads", "cpu_capability", "deterministic", "matmul_precision", "flush_denormal")
+_FORCEABLE = (
+    "threads",
+    "world_size",
+    "cpu_capability",
+    "deterministic",
+    "matmul_precision",
+    "flush_denormal",
+)
 _SWITCH_FAMILIES = ("cudnn_", "onednn_", "sdp_", "fp16_", "bf16_", "mha_")
 
 
-def doubt(step: Step) -> str | None:
+def doubt(step: Step, beyond_tolerance: bool = False) -> str | None:
     """None when the step's one change is certainly what moved the bits."""
     if len(step.changes) > 1:
         return f"{len(step.changes)} things changed together"
@@ -25,13 +32,23 @@ def doubt(step: Step) -> str | None:
         return "the case was not seen to repeat on both sides"
     if not all(side.entry.code for side in sides):
         return "no source file was hashed, so the code may differ too"
+    if beyond_tolerance and _commits_differ(step):
+        return "the commits differ too, and a file that is not Python may have changed"
     return None
+
+
+def _commits_differ(step: Step) -> bool:
+    old, new = ({entry.commit for entry in side.entries} for side in (step.old, step.new))
+    return "code" not in step.changes and not old & new
 
 
 def next_run(step: Step) -> dict[str, Any]:
     """The run to make: like the record `like`, but `with` these changes."""
     if len(step.changes) == 1:
         unproven = next((side for side in (step.old, step.new) if not side.repeats), None)
+        if unproven is None and step.old.entry.code and step.new.entry.code:
+            commit = (step.new.entry.commit or "unknown")[:8]
+            return _run(step.old, {}, f"Run commit {commit} with {_where(step.old)}")
         if unproven is None:
             return _run(step.new, {}, "Define the case in a file, and save a run on each side")
         return _run(unproven, {}, f"Save another run with {_where(unproven)}")

@@ -49,7 +49,8 @@ class Place:
     @property
     def repeats(self) -> bool:
         """A race can repeat by luck inside one process, so a tainted place needs two records."""
-        return len(self.entries) > 1 or (bool(self.entry.repeats) and not self.tainted)
+        again = self.entries[0].time != self.entry.time  # an accepted run keeps its time
+        return again or (bool(self.entry.repeats) and not self.tainted)
 
 
 def lane(facts: Mapping[str, Fact]) -> frozenset[tuple[str, Fact]]:

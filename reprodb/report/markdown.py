@@ -7,9 +7,9 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
+from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, WORST_FIRST
 from reprodb.report.markup import block, code, prose, table
-from reprodb.report.sheet import WORST_FIRST, Entry, Sheet, count_verdicts, worst_verdict
+from reprodb.report.sheet import Entry, Sheet, count_verdicts, worst_verdict
 from reprodb.report.text import plural
 
 _HEADLINES = {

@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, VERDICTS
+from reprodb.records import ERROR, IDENTICAL, VERDICTS, worst_of
 from reprodb.shards import Shard
 
 FILE = "reprodb-sheet.json"
-WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
 
 
 @dataclass
@@ -67,4 +66,4 @@ def count_verdicts(sheets: Sequence[Sheet]) -> dict[str, int]:
 def worst_verdict(sheets: Sequence[Sheet]) -> str:
     found = count_verdicts(sheets)
     nothing = IDENTICAL if sheets and all(sheet.shard for sheet in sheets) else ERROR
-    return next((word for word in WORST_FIRST if found[word]), nothing)
+    return worst_of((word for word in found if found[word]), nothing)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from reprodb.errors import CaseError, ReprodbError, WorkerDied
+from reprodb.errors import Aborted, CaseError, ReprodbError, WorkerDied
 from reprodb.records import Fact
 from reprodb.runner import torchrun
 from reprodb.runner.base import Runner
@@ -25,7 +25,8 @@ def interpreter(python: str | None) -> str:
     if python is None:
         return sys.executable
     python = os.path.expanduser(python)
-    inside = [os.path.join(python, *part) for part in (("bin", "python"), ("Scripts", "python"))]
+    layouts = ("bin", "python"), ("Scripts", "python.exe"), ("python.exe",)
+    inside = [os.path.join(python, *layout) for layout in layouts]
     found = next(filter(None, map(shutil.which, [python, *inside])), None)
     if found is None:
         raise ReprodbError(f"There is no Python at {python}. Give --python an interpreter's path.")
@@ -162,7 +163,7 @@ class Worker(Runner):
         except TimeoutError:
             printed = crew.printed()
             self.stop()
-            raise CaseError(
+            raise Aborted(
                 f"The case did not finish in {self._timeout:g} seconds. Make it smaller, "
                 "or raise --timeout.",
                 printed,

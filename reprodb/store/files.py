@@ -13,10 +13,10 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def damaged(path: Path, why: str) -> StoreError:
-    return StoreError(
-        f"{path} is damaged: {why}. Restore it from git, or replace it with "
-        "`reprodb record --accept`."
-    )
+    advice = "Restore it from git, or replace it with `reprodb record --accept`."
+    error = StoreError(f"{path} is damaged: {why}. {advice}", remedy="accept")
+    error.why = why
+    return error
 
 
 def read(path: Path, limit: int) -> bytes:

@@ -53,8 +53,17 @@ class Store:
                 continue
         return folder.name if paths else None
 
+    def held(self) -> dict[Path, str]:
+        return {folder: case for folder in self.folders() if (case := self.case_of(folder))}
+
     def cases(self) -> list[str]:
-        return sorted(filter(None, map(self.case_of, self.folders())))
+        return sorted(self.held().values())
+
+    def misplaced(self, folder: Path, case: str) -> StoreError:
+        return StoreError(
+            f"{folder} holds {case}: move it back to {self.folder(case)}. "
+            "`reprodb forget --renamed-to` renames a case."
+        )
 
     def records(self, case: str) -> Iterator[Record]:
         """Every golden and run of a case, without arrays."""

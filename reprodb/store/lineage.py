@@ -93,7 +93,7 @@ def read(project: Project, case: str) -> Lineage:
                 f"The baseline {name} of {case} is missing from {store.folder(case)}. Restore it "
                 "from git, or set a new one with `reprodb record --accept`."
             )
-            lineage.damaged.setdefault(name, StoreError(message))
+            lineage.damaged.setdefault(name, StoreError(message, remedy="accept"))
         return lineage
     try:
         _settle(project, lineage, standing)
@@ -112,7 +112,8 @@ def _settle(project: Project, lineage: Lineage, standing: list[Record]) -> None:
             )
             lineage.conflict = ReprodbError(
                 f"Two branches accepted different baselines for {lineage.case}: {both}. "
-                "Run `reprodb record --accept` to settle it on the merged code."
+                "Run `reprodb record --accept` to settle it on the merged code.",
+                remedy="accept",
             )
     current = {record.acceptance for record in lineage.baselines}
     kept = {name for record in lineage.baselines for name in record.keeps}

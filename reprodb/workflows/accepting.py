@@ -107,10 +107,8 @@ def _against(
 
 def _admitted(project: Project, known: lineage.Lineage, run: Record) -> bool:
     """Whether this run's difference from the baseline was accepted with --here before."""
-    current = known.choose(run.environment)[0] if known.baselines else None
-    if current is None or current.role != "exception" or current.id in known.damaged:
-        return False
-    return _against(project, known, current, run).passed
+    exception = recording.exception_for(known, run)
+    return exception is not None and _against(project, known, exception, run).passed
 
 
 def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list[Outcome]:

@@ -16,7 +16,7 @@ from reprodb.errors import ReprodbError, StoreError
 from reprodb.records import Record
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
-from reprodb.workflows.branch import RUN_FILE, reason
+from reprodb.workflows.branch import RUN_FILE
 
 MAX_BYTES = 2**31  # of a zip, packed or unpacked
 MAX_FILES = 20_000
@@ -54,7 +54,7 @@ def read(folder: Path) -> list[tuple[Store, Record]]:
             store.load(record)
         except StoreError as error:
             name = "/".join(path.parts[-3:])
-            raise ReprodbError(f"Cannot accept {name}: {reason(error)}. {_AGAIN}") from None
+            raise ReprodbError(f"Cannot accept {name}: {error.reason}. {_AGAIN}") from None
         found.append((store, record))
     return found
 

@@ -134,15 +134,10 @@ def pull(golden: Path, root: Path, remote: str) -> Pulled:
                 if data is None or sha256(data).hexdigest() != record.data.sha256:
                     raise StoreError("its data file is missing, too large or damaged")
         except StoreError as error:
-            result.problems.append(f"Skipped {name} of {BRANCH}: {reason(error)}.")
+            result.problems.append(f"Skipped {name} of {BRANCH}: {error.reason}.")
             continue
         if data is not None:
             files.write(path, data)
         files.write(golden / name, content)
         result.new[record.case] = result.new.get(record.case, 0) + 1
     return result
-
-
-def reason(error: StoreError) -> str:
-    """What is wrong with a file, less the advice that suits only the user's own goldens."""
-    return str(error).split(" is damaged: ")[-1].partition(" Restore it from git")[0].rstrip(".")

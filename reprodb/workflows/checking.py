@@ -47,7 +47,9 @@ def check_case(
 def _no_golden(job: Job) -> ReprodbError:
     command = f"reprodb record {job.target}" + (f" --dtype {job.dtype}" if job.dtype else "")
     how = f"Run `{command}`" if job.origin == "target" else "Record it"
-    return ReprodbError(f"{job.label} has no golden. {how}, then commit the golden folder.")
+    return ReprodbError(
+        f"{job.label} has no golden. {how}, then commit the golden folder.", remedy="record"
+    )
 
 
 def _compare(trial: Trial, job: Job, known: lineage.Lineage) -> Outcome:

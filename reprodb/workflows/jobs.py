@@ -25,11 +25,13 @@ class Plan:
     failures: list[Outcome] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # cases that only their own caller can run
 
-    def within(self, shard: Shard | None) -> Plan:
+    def within(self, shard: Shard | None, context: Context, bitwise: bool) -> Plan:
         """What could not be loaded is reported by every shard."""
         if shard is None:
             return self
-        own = shard.take(job.label for job in self.jobs)
+        own = shard.take(
+            (job.label for job in self.jobs), [context.head[0], context.device, bitwise]
+        )
         return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
 
 
@@ -66,15 +68,15 @@ def discover(context: Context, targets: Iterable[str]) -> Plan:
     return plan
 
 
-def _ranks(found: lineage.Lineage) -> int | None:
+def ranks_of(found: lineage.Lineage) -> int | None:
     size = found.baselines[0].environment.get("world_size") if found.baselines else None
     return size if isinstance(size, int) and 1 <= size <= MAX_RANKS else None
 
 
-def _recorded(context: Context) -> list[Job]:
+def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
     """A job for each case that has goldens, or should have but for damage."""
     jobs = []
-    for case in context.store.cases():
+    for case in cases:
         found = lineage.read(context.project, case)
         if found.baselines or found.damaged:
             latest = next(iter(found.goldens or found.records), None)
@@ -85,7 +87,7 @@ def _recorded(context: Context) -> list[Job]:
                     latest.target if latest else "",
                     dtype,
                     latest.origin if latest else "target",
-                    ranks=_ranks(found),
+                    ranks=ranks_of(found),
                 )
             )
     return jobs
@@ -97,7 +99,13 @@ class _Catalogue:
     def __init__(self, context: Context, dtype: str | None, recording: bool) -> None:
         self._context, self._dtype, self._recording = context, dtype, recording
         self.recorded: dict[str, list[Job]] = {}
-        for job in _recorded(context):
+        store, held = context.store, context.store.held()
+        self.misplaced = [
+            failure(case, store.misplaced(folder, case))
+            for folder, case in held.items()
+            if store.manifests(folder) and not store.folder(case).exists()
+        ]
+        for job in _recorded(context, sorted(set(held.values()))):
             self.recorded.setdefault(job.name, []).append(job)
 
     @functools.cached_property
@@ -172,7 +180,7 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
         parts += [catalogue.named(word) for word in words if not catalogue.is_target(word)]
     else:
         parts = [catalogue.everything()]
-        parts[0].failures += _unknown_tables(project, parts[0])
+        parts[0].failures += [*catalogue.misplaced, *_unknown_tables(project, parts[0])]
     result = Plan(failures=list({o.name: o for part in parts for o in part.failures}.values()))
     for job in {job.label: job for part in parts for job in part.jobs}.values():
         job.named, job.ranks = job.named and bool(words), catalogue.ranks(job)

@@ -103,14 +103,14 @@ class Matrix:
     def _cases(self, leg: Leg, context: Context) -> None:
         request, journal = self._request, self._journal
         plan = jobs.plan(context, request.cases, request.dtype, recording=False)
-        plan = plan.within(request.shard)
+        plan = plan.within(request.shard, context, request.bitwise)
         where, save_to = [leg.python, leg.settings, leg.facts], context.store if journal else None
         outcomes = list(plan.failures)
         leg.report = Report(outcomes, plan.left)
         for job in plan.jobs:
             if self._stopped.is_set():
                 return
-            outcome = journal.recall(where, job) if journal else None
+            outcome = journal.recall(context, where, job) if journal else None
             leg.resumed += outcome is not None
             if outcome is None:
                 outcome = check_case(context, job, save_to=save_to)

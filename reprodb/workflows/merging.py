@@ -10,9 +10,8 @@ from typing import Any
 
 from reprodb.decoding import decode
 from reprodb.errors import ReprodbError
-from reprodb.records import VERDICTS
+from reprodb.records import VERDICTS, worst_of
 from reprodb.shards import Shard, problem
-from reprodb.workflows.outcome import worst
 
 MAX_BYTES = 2**28  # of one report
 
@@ -71,7 +70,7 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     counts = {verdict: sum(case["verdict"] == verdict for case in cases) for verdict in VERDICTS}
     left = {each.name: each.to for document in documents for each in document.left}
     return {
-        "verdict": worst(counts),
+        "verdict": worst_of(case["verdict"] for case in cases),
         "exit_code": 2 if counts["error"] else int(not all(case["passed"] for case in cases)),
         "counts": counts,
         "cases": cases,

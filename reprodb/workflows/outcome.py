@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from reprodb import environments
 from reprodb.compare import Comparison
 from reprodb.errors import ReprodbError
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, VERDICTS, Record
+from reprodb.records import CHANGED, ERROR, ROUNDING, STALE, VERDICTS, Record, worst_of
 from reprodb.shards import Shard
 
 
@@ -27,6 +27,7 @@ class Outcome:
     retired: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     details: str = ""  # of an error: where it was raised, or what the case printed
+    remedy: str = ""  # of an error
     bitwise: bool = False
 
     @property
@@ -90,11 +91,13 @@ def describe(record: Record) -> dict[str, Any]:
 
 
 def failure(name: str, error: ReprodbError, target: str = "") -> Outcome:
-    return Outcome(name, Comparison(ERROR, message=str(error)), target, details=error.details)
-
-
-def worst(counts: Mapping[str, int]) -> str:
-    return next((v for v in (ERROR, CHANGED, STALE, ROUNDING) if counts[v]), IDENTICAL)
+    return Outcome(
+        name,
+        Comparison(ERROR, message=str(error)),
+        target,
+        details=error.details,
+        remedy=error.remedy,
+    )
 
 
 @dataclass
@@ -113,7 +116,7 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        return worst(self.counts)
+        return worst_of(outcome.verdict for outcome in self.outcomes)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -62,7 +62,8 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     if current is not None and current.id in known.damaged:
         current = None
     # Accepting a whole suite must not promote a difference that was admitted for here alone.
-    here = here or (not job.named and _admitted(known, trial.record))
+    if accept and not job.named and (exception := exception_for(known, trial.record)):
+        here = here or trial.against(exception).passed
     role = role_of(known, comparison, trial.record, accept=accept, here=here)
     if role is None:
         outcome.action = "refused"
@@ -85,14 +86,15 @@ def role_of(
         return "follower"
     if accept and not here:
         return "baseline"
-    return "exception" if accept or _admitted(known, record) else None
+    exception = exception_for(known, record)
+    return "exception" if accept or (exception and identical(exception, record)) else None
 
 
-def _admitted(known: Lineage, record: Record) -> bool:
-    if not known.baselines:
-        return False
-    golden = known.choose(record.environment)[0]
-    return golden.role == "exception" and identical(golden, record)
+def exception_for(known: Lineage, record: Record) -> Record | None:
+    """The golden that was accepted with --here for this record's environment, if any."""
+    golden = known.choose(record.environment)[0] if known.baselines else None
+    sound = golden and golden.role == "exception" and golden.id not in known.damaged
+    return golden if sound else None
 
 
 def install(project: Project, known: Lineage, record: Record, role: str, outcome: Outcome) -> None:

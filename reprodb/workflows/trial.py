@@ -16,7 +16,7 @@ from reprodb.compare.noise import NoiseModel
 from reprodb.compare.replay import replayable
 from reprodb.compare.state import differing
 from reprodb.config import Project
-from reprodb.errors import WorkerDied
+from reprodb.errors import CaseError, WorkerDied
 from reprodb.records import STALE, Fact, Record, variant
 from reprodb.runner import Runner
 from reprodb.store.folder import Store
@@ -128,7 +128,7 @@ class Trial:
         try:
             self._ask("measure", steps=todo, state=state, budget=budget, whole=list(whole))
         except WorkerDied:
-            if "witness" not in todo:
+            if "witness" not in todo or "world_size" in self.record.environment:
                 raise
             self._witness_problem = "the float64 run ended the process, perhaps for lack of memory"
             self._done = {"witness"}
@@ -169,6 +169,11 @@ class Trial:
         # Before blaming precision, make sure that this run's floor was not luck.
         if comparison.cause == "precision" or NoiseModel(self.record).far_tensors():
             comparison = after("jitter")
+        if self._witness_problem and comparison.passed and NoiseModel(golden).facts.witness:
+            raise CaseError(
+                f"The bits differ, and {self._witness_problem}. Without it a small bug would "
+                "pass. Free some memory, lower --jobs, or make the case smaller."
+            )
         return comparison
 
     def complete(self, like: Record | None = None) -> Record:

@@ -59,12 +59,9 @@ class Verification:
 def verify(project: Project) -> Verification:
     """Read every byte that is stored, and say what is wrong with any of it."""
     store, result = Store(project.golden), Verification()
-    for folder in store.folders():
-        case = store.case_of(folder)
-        if case is None:
-            continue
+    for folder, case in store.held().items():
         if store.folder(case) != folder:
-            result.problems.append(f"{folder} holds {case}: move it back to {store.folder(case)}.")
+            result.problems.append(str(store.misplaced(folder, case)))
             continue
         known = lineage.read(project, case)
         replaced = {name for record in known.records for name in record.supersedes}

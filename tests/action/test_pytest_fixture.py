@@ -69,3 +69,12 @@ def test_a_project_that_does_not_use_it_imports_nothing_heavy(project):
     project.write("test_a.py", f"import sys\ndef test_a(): assert not {heavy} & set(sys.modules)")
     assert "reprodb" not in run(project)
     assert "needs --reprodb-accept" in run(project, "--reprodb-here", code=4)
+
+
+def test_accepting_every_test_keeps_an_exception_where_it_is(project, monkeypatch):
+    test = "def test_it(reprodb_check):\n    reprodb_check((lambda x: x * FACTOR, torch.ones(3)))\n"
+    project.write("test_a.py", f"import os, torch\nFACTOR = 2 + ('MKL_CBWR' in os.environ)\n{test}")
+    run(project, "--reprodb-record")
+    monkeypatch.setenv("MKL_CBWR", "AUTO")
+    run(project, "--reprodb-accept", "--reprodb-here")
+    assert "1 unchanged" in run(project, "--reprodb-accept")

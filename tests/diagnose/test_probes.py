@@ -282,3 +282,13 @@ def test_the_questions_are_rounding_on_cuda(project, case, name):
     assert found["verdict"] in PASSING
     if name == "backend":
         assert {"cuDNN off", "TF32 off"} <= {row["backend"] for row in found["backends"]}
+
+
+@pytest.mark.parametrize("name", ["batch", "accumulate"])
+@pytest.mark.parametrize(("samples", "verdict"), [(3, "skipped"), (5, "changed")])
+def test_an_odd_batch_does_not_hide_batch_norm(probed, name, samples, verdict):
+    def case():
+        model = nn.Sequential(nn.Linear(6, 4), nn.BatchNorm1d(4))
+        return {"model": model, "inputs": torch.randn(samples, 6), "loss": lambda y: y.exp().sum()}
+
+    assert probed(case, name)["verdict"] == verdict

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import sysconfig
 import zipfile
 
 import pytest
@@ -136,3 +137,22 @@ def test_pip_builds_an_environment_once_and_a_failure_leaves_none(tmp_path, monk
     with pytest.raises(ReprodbError, match="Move it aside"):
         missing.build(said.append)
     assert (missing.home / "theirs").exists()
+
+
+def test_no_change_is_no_answer_when_the_last_stop_cannot_run(project):
+    made = commits(project, GOOD, GOOD, BROKEN)
+    found = bisect(project, made[0], code=2)
+    assert (found["status"], found["skipped"]) == ("inconclusive", [made[2][:8]])
+
+
+def test_an_editable_package_in_any_folder_comes_from_each_commit(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    (packages,) = tmp_path.glob("env/lib/*/site-packages")
+    (packages / "own.pth").write_text(f"{project.path / 'lib'}\n{sysconfig.get_path('purelib')}\n")
+    project.write("cases.py", CASE)
+    made = []
+    for version in (GOOD, BAD):
+        project.write("lib/library.py", version)
+        made.append(project.commit())
+    words = "cases.py:scaled", "--commits", f"{made[0]}..HEAD", "--python", tmp_path / "env"
+    assert project.json("bisect", *words)["first_bad"]["commit"] == made[1]

@@ -8,8 +8,12 @@ import time
 import pytest
 from conftest import torch_release
 
+import reprodb
+from reprodb import api, config
 from reprodb.errors import ReprodbError
 from reprodb.workflows import settings
+from reprodb.workflows.checking import check_case
+from reprodb.workflows.journal import Journal
 
 CASES = """
 import os
@@ -63,6 +67,19 @@ def test_an_interrupted_matrix_resumes_and_then_blames_threads(project, monkeypa
     found = [(b["case"], b["verdict"], b["changes"], b["certain"]) for b in history["breaks"]]
     assert found == [("a_total", "rounding", {"threads": [1, 2]}, True)]
     assert [item["case"] for item in history["nondeterministic"]] == ["b_racy"]
+
+
+def test_a_saved_run_is_not_reused_once_a_data_file_changes_its_bits(project):
+    project.write("factor.txt", "2")
+    model = "lambda x: x * float(open('factor.txt').read())"
+    project.write("cases.py", f"import torch\ndef case():\n    return {model}, torch.ones(3)\n")
+    assert reprodb.record("cases.py:case")
+    context, job = api.prepare(config.load(), "cases.py:case", None, None, None)
+    journal = Journal(context.project, "command")
+    journal.note("here", job, check_case(context, job, save_to=context.store).saved)
+    assert journal.recall(context, "here", job).verdict == "identical"
+    project.write("factor.txt", "3")
+    assert journal.recall(context, "here", job) is None
 
 
 @pytest.mark.releases

@@ -213,3 +213,15 @@ def test_pruning_a_sparse_history_leaves_its_breaks_as_they_were(project, seed):
     prune()
     removed = records - ask()["cases"][0]["records"]
     assert claims() == before and removed > 0
+
+
+def test_a_real_change_across_commits_is_not_certainly_the_environments(project):
+    edited = [run(far=True, threads=threads) for threads in (2, 1)]
+    for record in edited:
+        record.provenance.commit = "c" * 40  # of a file that no record hashes
+    save(project, golden(), edited[0])
+    (step,) = ask()["breaks"]
+    assert not step["certain"] and step["next_run"]["text"].startswith("Run commit cccccccc")
+    save(project, edited[1])
+    (noise,) = ask()["nondeterministic"]
+    assert ["commit"] in [list(moved["changes"]) for moved in noise["beyond_tolerance"]]

@@ -60,7 +60,10 @@ class Batch:
         return self._instance.case.model(*args, **kwargs)
 
     def pieces(self, size: int) -> list[tuple[int, int]]:
-        return [(start, min(size, self.size - start)) for start in range(0, self.size, size)]
+        pieces = [(start, min(size, self.size - start)) for start in range(0, self.size, size)]
+        if size > 1 and pieces[-1][1] == 1:  # no sample is left on its own
+            pieces[-2:] = [(pieces[-2][0], size + 1)]
+        return pieces
 
 
 def _rebuilt(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
@@ -135,10 +138,7 @@ def _unflattened(outputs: dict[str, torch.Tensor]) -> Any:
 def _joined(batch: Batch, size: int, outputs: dict[str, list[int]]) -> Any:
     if not outputs:  # the model may return its first sample's result alone
         return batch.run(0, size)
-    pieces = batch.pieces(size)
-    if size > 1 and pieces[-1][1] == 1:  # no sample is left on its own
-        pieces[-2:] = [(pieces[-2][0], size + 1)]
-    parts = [flatten("output", batch.run(*piece)) for piece in pieces]
+    parts = [flatten("output", batch.run(*piece)) for piece in batch.pieces(size)]
     joined = {}
     for name, (dim, rank) in outputs.items():
         shaped = [p[name] if p[name].dim() == rank else p[name].unsqueeze(dim) for p in parts]

@@ -112,7 +112,10 @@ def _channel(store: Any, rank: int, size: int) -> group.Channel:
         ) from None
 
 
-def facts() -> Environment:
+def facts(device: str = "cpu") -> Environment:
+    """Of a back end such as "cpu:gloo,cuda:nccl", only the part that this device type uses."""
     if not group.joined():
         return {}
-    return {"world_size": group.size(), "backend": str(dist.get_backend())}
+    whole = str(dist.get_backend())
+    parts = dict(part.split(":", 1) for part in whole.split(",") if ":" in part)
+    return {"world_size": group.size(), "backend": parts.get(device, whole)}

@@ -16,11 +16,10 @@ from reprodb.diagnose.probes.bench import (
     Variant,
     lowest_agreement,
     row,
-    worst,
 )
 from reprodb.diagnose.settings import Settings
-from reprodb.errors import ReprodbError
-from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Environment
+from reprodb.errors import Aborted, ReprodbError
+from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Environment, worst_of
 
 _FUSED_ATTENTION = ("sdp_flash", "sdp_mem_efficient", "sdp_cudnn")
 
@@ -59,19 +58,22 @@ def _across_sizes(bench: Bench, chosen: Settings, compiled: bool) -> float | Non
     return agreement
 
 
-def _row(bench: Bench, base: Variant, title: str, chosen: Settings) -> dict[str, Any]:
+def _row(
+    bench: Bench, base: Variant, title: str, chosen: Settings, compiled: bool = False
+) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": title, "settings": chosen}
-    compiled = title == "compile"
     try:
         comparison = bench.judge(base, Variant({"compiled": compiled}, chosen))
         found.update(row(comparison), batch_agreement=_across_sizes(bench, chosen, compiled))
+    except Aborted:
+        raise
     except ReprodbError as error:
         return {**found, "verdict": SKIPPED, "message": str(error).splitlines()[0][:200]}
     # These switches are there to trade precision, so only the function must stay.
-    if comparison.cause == "precision" and title.startswith(("TF32", "cuDNN")):
-        here = bench.record.environment
-        if title.startswith("TF32") or here["cudnn_tf32"]:
-            found.update(verdict=ROUNDING, cause=None, message="TF32 keeps 10 bits of 23")
+    tf32 = "cudnn_tf32" in chosen
+    tf32 |= "cudnn_enabled" in chosen and bool(bench.record.environment["cudnn_tf32"])
+    if comparison.cause == "precision" and tf32:
+        found.update(verdict=ROUNDING, cause=None, message="TF32 keeps 10 bits of 23")
     return found
 
 
@@ -80,7 +82,7 @@ def backend(bench: Bench) -> Finding:
     others = [("default", {}), *_others(bench.record.environment)]
     rows = [_row(bench, base, title, chosen) for title, chosen in others]
     if bench.options.compile:
-        rows.append(_row(bench, base, "compile", {}))
+        rows.append(_row(bench, base, "compile", {}, compiled=True))
     else:
         why = "give --compile to try it"
         rows.append({"backend": "compile", "settings": {}, "verdict": SKIPPED, "message": why})
@@ -89,7 +91,7 @@ def backend(bench: Bench) -> Finding:
         default=None,
     )
     facts = {"backends": rows, "agreement": agreement}
-    finding = Finding(worst(r["verdict"] for r in rows), "", facts=facts)
+    finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
     finding.disagrees = agreement is not None and agreement < least
     if finding.verdict == CHANGED:
         names = ", ".join(r["backend"] for r in rows if r["verdict"] == CHANGED)

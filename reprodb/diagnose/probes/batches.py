@@ -15,10 +15,9 @@ from reprodb.diagnose.probes.bench import (
     Variant,
     lowest_agreement,
     row,
-    worst,
 )
-from reprodb.errors import CaseError
-from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Record
+from reprodb.errors import Aborted, CaseError
+from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Record, worst_of
 
 _SIZES = (2, 8, 32)
 
@@ -35,6 +34,8 @@ def unsplittable(bench: Bench) -> str:
             f"The model does not run on a part of {', '.join(layout['inputs'])} "
             f'({layout["problem"]}). Set "batch_dim" in the case to say where the samples are.'
         )
+    if layout["size"] < 2 * layout["smallest"]:
+        return "The model needs two samples at a time. Give the case a batch of at least four."
     if layout["random"]:
         return "The model draws random numbers, which depend on the batch's shape. Call .eval()."
     return ""
@@ -72,7 +73,7 @@ def batch(bench: Bench) -> Finding:
         padded = bench.judge(variant, Variant({"pad_to": shapes}), wanted)
         rows.append({"size": total, "padded": True, **row(padded)})
     agreement = facts["agreement"] = lowest_agreement(rows)
-    finding = Finding(worst(r["verdict"] for r in rows), "", facts=facts)
+    finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
     finding.disagrees = agreement is not None and agreement < bench.options.min_agreement
     finding.message, finding.advice = _batch_words(finding, leaks)
     return finding
@@ -137,6 +138,8 @@ def accumulate(bench: Bench) -> Finding:
         )
         try:
             comparison = bench.judge(whole, parts, lambda name: name.startswith("grad."))
+        except Aborted:
+            raise
         except CaseError as error:
             return Finding(SKIPPED, f"The loss cannot be taken of one sample. {error}")
         wide = _float64_difference(bench.measured(whole), bench.measured(parts))

@@ -14,7 +14,7 @@ from reprodb.compare.decisions import decisions
 from reprodb.compare.noise import NoiseModel
 from reprodb.diagnose.settings import Settings
 from reprodb.diagnose.sides import Run, running
-from reprodb.records import CHANGED, ERROR, IDENTICAL, STALE, VERDICTS, Record
+from reprodb.records import CHANGED, ERROR, IDENTICAL, STALE, Record
 from reprodb.workflows.trial import Context, Job
 
 SKIPPED = "skipped"
@@ -48,10 +48,6 @@ class Finding:
     def to_json(self) -> dict[str, Any]:
         own = {key: getattr(self, key) for key in ("name", "case", "verdict", "message", "advice")}
         return {**own, "passed": self.exit_code == 0, **self.facts}
-
-
-def worst(verdicts: Iterable[str]) -> str:
-    return max((v for v in verdicts if v != SKIPPED), key=VERDICTS.index, default=IDENTICAL)
 
 
 @dataclass

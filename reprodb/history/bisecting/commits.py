@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 import shutil
 import subprocess
@@ -11,28 +12,28 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from reprodb import git
 from reprodb.errors import ReprodbError
 from reprodb.history.bisecting.stops import Setup, Stop
 from reprodb.records import split_target
+from reprodb.runner import interpreter
 
 # Set when we are called from a git hook, these would point every command at the user's checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
+_ASK_FOR_PATHS = """
+import json, os, sys
+finders = [module for name, module in sys.modules.items() if name.startswith("__editable__")]
+paths = [os.path.dirname(p) for finder in finders for p in getattr(finder, "MAPPING", {}).values()]
+own = tuple(os.path.join(prefix, "") for prefix in (sys.prefix, sys.base_prefix))
+print(json.dumps([path for path in sys.path + paths if not os.path.join(path, "").startswith(own)]))
+"""
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    try:
-        done = subprocess.run(
-            ["git", "-c", f"core.hooksPath={os.devnull}", *arguments],
-            cwd=folder,
-            env={key: value for key, value in os.environ.items() if key not in _REDIRECTS},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-        )
-    except OSError as error:
-        raise ReprodbError(f"Cannot run git: {error.strerror}. --commits needs it.") from None
-    if done.returncode:
-        raise ReprodbError(f"git {arguments[0]} failed.", done.stderr.decode(errors="replace"))
-    return os.fsdecode(done.stdout).strip()
+    repository = git.Repository(
+        folder, dict.fromkeys(_REDIRECTS), (f"core.hooksPath={os.devnull}",)
+    )
+    return repository.text(*arguments)
 
 
 def _resolve(top: Path, name: str) -> str:
@@ -69,6 +70,7 @@ def stops(root: Path, text: str, python: str | None, target: str) -> Iterator[li
         inner = tree / root.relative_to(top)
         # An editable install would import the user's checkout at every commit, and hide the change.
         own = [Path(p).resolve() for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
+        own += [folder for folder in _editable(python) if folder.is_relative_to(top)]
         mapped = [tree / p.relative_to(top) if p.is_relative_to(top) else p for p in own]
         path = os.pathsep.join(map(str, [inner / "src", inner, *mapped]))
         lent = _never_committed(root, target, line[-1])
@@ -89,6 +91,16 @@ def stops(root: Path, text: str, python: str | None, target: str) -> Iterator[li
         finally:
             with contextlib.suppress(ReprodbError):
                 _git(top, "worktree", "remove", "--force", str(tree))
+
+
+def _editable(python: str | None) -> list[Path]:
+    """The folders that editable installs import from, by a .pth file or by setuptools' finder."""
+    try:
+        command = [interpreter(python), "-I", "-c", _ASK_FOR_PATHS]
+        printed = subprocess.run(command, capture_output=True, timeout=120).stdout
+        return [Path(folder).resolve() for folder in json.loads(printed.splitlines()[-1])]
+    except (OSError, subprocess.SubprocessError, IndexError, ValueError):
+        return []  # the first stop will say what is wrong with this Python
 
 
 def _never_committed(root: Path, target: str, newest: str) -> str | None:

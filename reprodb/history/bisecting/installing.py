@@ -117,7 +117,14 @@ def _run(command: list[str]) -> None:
 @contextlib.contextmanager
 def _locked(path: Path) -> Iterator[None]:
     with open(path, "a") as file:
-        if sys.platform != "win32":
+        if sys.platform == "win32":
+            import msvcrt
+
+            while True:
+                with contextlib.suppress(OSError):  # each attempt waits ten seconds
+                    msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+                    break
+        else:
             import fcntl
 
             fcntl.flock(file, fcntl.LOCK_EX)

@@ -185,6 +185,13 @@ class Search:
                 "Seed it, use one thread or deterministic algorithms"
                 + (", or leave out --bitwise." if self.bitwise else ".")
             )
+        elif bad is None and newest.position < len(self.stops) - 1:
+            result.last_good = newest
+            result.skipped = [stop.label for stop in self.stops[newest.position + 1 :]]
+            result.message = (
+                f"The case had not changed by {newest.stop.label}, and cannot run after that. "
+                "Mend it there, or end the search earlier."
+            )
         elif bad is None:
             result.status, result.last_good = UNCHANGED, newest
             how = "has the same bits" if self.bitwise else "is within tolerance"

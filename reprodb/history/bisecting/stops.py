@@ -10,7 +10,7 @@ from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.records import Fact, split_target, split_variant, variant
 from reprodb.runner import Worker, interpreter
-from reprodb.store import manifest
+from reprodb.store import lineage, manifest
 from reprodb.store.folder import Store
 from reprodb.workflows import jobs
 from reprodb.workflows.trial import Context, Job
@@ -37,6 +37,13 @@ def at_interpreter(root: Path, python: str) -> Stop:
 
 def find_job(project: Project, word: str, dtype: str | None, pythons: Sequence[str]) -> Job:
     """The one case that `word` names. It needs no golden."""
+    job = _named(project, word, dtype, pythons)
+    sizes = (jobs.ranks_of(lineage.read(project, name)) for name in (job.label, job.name))
+    job.ranks = next(filter(None, sizes), None)
+    return job
+
+
+def _named(project: Project, word: str, dtype: str | None, pythons: Sequence[str]) -> Job:
     name, suffix = split_variant(word)
     dtype, store = dtype or suffix, Store(project.golden)
     if function := split_target(name)[1]:
