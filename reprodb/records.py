@@ -29,6 +29,7 @@ WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
 FLOAT_VARIANTS = ("float16", "bfloat16", "float32", "float64")  # what --dtype may name
 FEW_ELEMENTS = 4  # in so small a tensor, rounding errors may all be small by luck
 UNMASKED = "[unmasked]"  # ends the name of an output taken without its mask values
+OF_RANK = "[rank "  # starts the suffix of one rank's copy, where the copies differ
 
 
 @dataclass

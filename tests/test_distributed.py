@@ -111,7 +111,8 @@ def test_a_lost_rank_is_one_error_and_bugs_are_still_found_after_it(spread):
 
 
 SCRIPT = """
-import json, os
+import json
+import torch
 import torch.distributed as dist
 import reprodb
 import cases
@@ -125,6 +126,12 @@ def unsynced():
     return {**case, "model": case["model"].module}
 
 
+def recurrent():
+    part = torch.randn(5, 12, 3).chunk(2, 1)[dist.get_rank()]
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.LSTM(3, 8, 2))
+    return {"model": model, "inputs": part, "batch_dim": {"input.0": 1}}
+
+
 def broken():
     assert dist.get_rank() == 0
     return own
@@ -136,6 +143,8 @@ results = [
     reprodb.check(broken, name="own"),
     reprodb.check(own, name="own"),
     reprodb.check(unsynced, name="ddp"),
+    reprodb.record(unsynced),
+    reprodb.record(recurrent, name="recurrent"),
 ]
 with open(f"{dist.get_rank()}.json", "w") as file:
     json.dump([result.to_json() for result in results], file)
@@ -150,8 +159,14 @@ def test_every_rank_of_a_script_gets_the_same_result_and_one_writes(spread):
     first, second = (json.loads((spread.path / f"{rank}.json").read_text()) for rank in (0, 1))
     assert first == second and first[1]["warnings"] == []
     verdicts = [result["verdict"] for result in first]
-    assert verdicts[1:] == ["identical", "error", "identical", "changed"] and first[0]["passed"]
-    assert "grad.0.weight[rank 1]" in {tensor["name"] for tensor in first[-1]["tensors"]}
+    assert verdicts[1:5] == ["identical", "error", "identical", "changed"] and first[0]["passed"]
+    assert "grad.0.weight[rank 1]" in {tensor["name"] for tensor in first[4]["tensors"]}
+    assert "all-reduce" in first[4]["notes"][-1] and "all-reduce" in first[5]["warnings"][0]
+    recurrent = find_record(config.load(), "recurrent").tensors
+    assert [recurrent[name].shape for name in ("output.0", "output.1.0")] == [
+        [5, 12, 8],
+        [2, 12, 8],
+    ]
     assert len(list(spread.path.glob("golden/own/golden-*"))) == 1
 
 

@@ -38,6 +38,8 @@ def command(action: str | None, as_json: bool) -> None:
             f"This copy of reprodb does not know its GitHub repository. In {workflow}, replace "
             "OWNER/reprodb@000... with that repository and a commit."
         )
+    if action and files[workflow] == "kept":
+        warnings.append(f"{workflow} exists, so --action was not applied. Edit its `uses:` line.")
     if as_json:
         listed = [{"path": path, "action": what} for path, what in files.items()]
         options.echo_json({"files": listed, "warnings": warnings})

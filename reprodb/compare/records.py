@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from reprodb import sketch
-from reprodb.compare import difference
+from reprodb.compare import difference, ranks
 from reprodb.compare.decisions import decisions
 from reprodb.compare.results import Comparison, TensorResult, some
 from reprodb.compare.state import StateChanges, state_changes
@@ -64,6 +64,13 @@ def compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance] = ()
 
     The case's own tolerances come before `tolerances`, which are the project's.
     """
+    comparison = _compare(golden, actual, tolerances)
+    if not comparison.passed:
+        comparison.notes += ranks.notes(golden, actual)
+    return comparison
+
+
+def _compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance]) -> Comparison:
     judge = Judge(golden, actual, [*actual.rules.tolerances, *tolerances])
     state = state_changes(golden, actual)
     reshaped = state.one_sided and golden.tensors.keys() != actual.tensors.keys()
@@ -108,6 +115,8 @@ def _stale(golden: Record, actual: Record, names: list[str]) -> Comparison:
     message = f"The case no longer starts from the recorded values: {some(names)} changed."
     if golden.measurement and set(names) & set(golden.measurement.unstable):
         message += " They differ on every build: seed them, and avoid torch.empty."
+    elif actual.origin == "pytest" and golden.environment == actual.environment:
+        message += " If you did not edit them, seed the fixture that makes them."
     elif golden.environment.get("torch") != actual.environment.get("torch"):
         if same_sources(golden, actual):
             message += (

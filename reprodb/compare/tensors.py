@@ -29,6 +29,7 @@ WITNESS_CAP = 4e-4  # and never further than this fraction of the tensor's scale
 NOTICEABLE = 1e-3  # of that allowance; float64 rounding itself stays far below
 SPARSE_PEAKS = 32  # the same when only a few elements moved, in peaks scaled to float32
 FLOOR_RATIO = 10  # how many times the floor may grow or shrink
+CURVE_RATIO = 1000  # the same for a loss curve, along which rounding compounds
 PEAK_RATIO = 12  # and the error of the worst element
 # Kernels for another layout or instruction set can be tens of times less accurate. That passes,
 # with a note, while the error stays under this line and this ratio and no narrower dtype appears.
@@ -157,7 +158,10 @@ class Judge:
             if own.matches(plain):
                 return [_Test("tolerance", blame, moved, _allowance(own, old), estimated)]
         if witness is not None and self.old.on_trajectory(name):
-            return [witness]
+            return [
+                witness,
+                *(self._curve_tests(old, new, before, after) if name == "loss" else ()),
+            ]
         if witness is None or not (before.witnessed and after.witnessed) or before.far:
             precision = coarser(self.old.precision, old.dtype)
             if self.across_tf32:
@@ -172,6 +176,21 @@ class Judge:
             allowance = max(3 * before.floor, fallback_tolerance(old.dtype) * before.scale / 10)
             return [_Test("floor", blame, moved, allowance, estimated)]
         return [witness, *self._precision_tests(name, old, new, before, after)]
+
+    def _curve_tests(
+        self, old: Fingerprint, new: Fingerprint, before: Noise, after: Noise
+    ) -> list[_Test]:
+        """A cast or a faulty kernel in the optimizer, which the first step does not show."""
+        ratio = FLOOR_RATIO if self.recast else CURVE_RATIO
+        least = fallback_tolerance("float16") if self.across_tf32 else HARMLESS_ERROR
+        sides = ((new, before), (old, after)) if self.recast else ((new, before),)
+        return [
+            _Test(
+                "floor", "precision", f.floor or 0.0, max(ratio * noise.floor, least * before.scale)
+            )
+            for f, noise in sides
+            if noise.witnessed
+        ]
 
     def _witness_test(self, name: str, old: Fingerprint, noise: Noise) -> _Test | None:
         """Did the function change? Rounding barely moves a float64 result."""

@@ -21,7 +21,7 @@ def _planned(context: Context, word: str, dtype: str | None, recording: bool) ->
     if spread := [job.label for job in plan.jobs if job.ranks or torchrun.world_size()]:
         raise ReprodbError(
             f"{some(spread)} runs on several ranks, and explain and probe follow one process. "
-            "Record the unwrapped model as a case of its own, or try `check --set world_size=1,2`."
+            "Record the plain model without torchrun, under another name or after `reprodb forget`."
         )
     return plan.jobs
 

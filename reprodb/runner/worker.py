@@ -165,7 +165,9 @@ class Worker(Runner):
             self.stop()
             raise Aborted(
                 f"The case did not finish in {self._timeout:g} seconds. Make it smaller, "
-                "or raise --timeout.",
+                "or raise --timeout."
+                + " A rank may be waiting in a collective that another skipped."
+                * bool(crew.ranks),
                 printed,
             ) from None
         self._spoiled = reply.get("spoiled", False)

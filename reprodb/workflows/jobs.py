@@ -188,7 +188,10 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
         if job.origin != "target":
             result.left[job.label] = job.origin
             if job.named:
-                problem = ReprodbError(f"Only the {job.origin} code that recorded it can run it.")
+                problem = ReprodbError(
+                    f"Only the {job.origin} code that recorded it can run it. For commands, "
+                    "build the case in a function without arguments, and record that."
+                )
         elif not job.target:
             problem = ReprodbError(
                 f"{next(iter(lineage.read(project, job.label).damaged.values()), '')} No other "

@@ -65,6 +65,10 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     documents, entries = zip(*map(_read, paths), strict=True)
     if reason := problem([document.shard for document in documents]):
         raise ReprodbError(reason)
+    seen: dict[int, object] = {}
+    for document, own in zip(documents, entries, strict=True):
+        if seen.setdefault(document.shard.index, own) != own:
+            raise ReprodbError(f"Two reports of shard {document.shard.index} differ. Give one.")
     distinct = {json.dumps(case, sort_keys=True): case for each in entries for case in each}
     cases = sorted(distinct.values(), key=lambda case: case["name"])
     counts = {verdict: sum(case["verdict"] == verdict for case in cases) for verdict in VERDICTS}

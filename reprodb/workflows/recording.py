@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from reprodb.compare import Comparison, identical
+from reprodb.compare import Comparison, identical, ranks
 from reprodb.compare.noise import NoiseModel
 from reprodb.compare.results import some
 from reprodb.config import Project
@@ -150,7 +150,7 @@ def _says_the_same(golden: Record, record: Record) -> bool:
 
 def _warnings(record: Record, known: Lineage) -> list[str]:
     noise = NoiseModel(record)
-    facts, warnings = noise.facts, []
+    facts, warnings = noise.facts, ranks.disagreement(record)
     if facts.dropout:
         warnings.append(
             "Dropout is on, and its masks differ between devices and releases. Call .eval() on "

@@ -93,3 +93,23 @@ def test_explain_tells_the_model_from_the_optimizer(explainer):
 def test_an_incomplete_training_case_is_an_error(project, change, words):
     outcome = reprodb.record(lambda: {**training()(), **change}, name="case").to_json()
     assert outcome["verdict"] == "error" and words in outcome["message"]
+
+
+def _damaging(damage):
+    class Optimizer(torch.optim.SGD):
+        def step(self):
+            super().step()
+            for parameter in self.param_groups[0]["params"]:
+                parameter.data.copy_(damage(parameter.data))
+
+    return Optimizer
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [torch.Tensor.bfloat16, lambda w: w * (0.99 if w.dtype == torch.float32 else 1)],
+    ids=["a cast", "a kernel that float64 does not share"],
+)
+def test_lost_precision_in_the_optimizer_shows_in_the_curve(versus, damage):
+    found = versus(training(torch.optim.SGD), training(_damaging(damage)))
+    assert (found["verdict"], found["cause"]) == ("changed", "precision")

@@ -10,6 +10,7 @@ import torch
 
 from reprodb.capture import tensors
 from reprodb.capture.ranks import group, sharded
+from reprodb.records import OF_RANK
 
 Tensors = Mapping[str, torch.Tensor]
 _INPUT_GRADIENT = "grad.input."
@@ -77,11 +78,19 @@ class Layout:
         """The batch dimension, if the pieces can be joined along it."""
         dim = self._batch_dim
         if isinstance(dim, Mapping):
-            dim = dim.get(name, None if name.startswith("input") else 0)
-        if dim is None or any(p is None or not -len(p.shape) <= dim < len(p.shape) for p in pieces):
+            usual = next((each for each in dim.values() if each is not None), None)
+            dim = dim.get(name, None if name.startswith("input") else usual)
+        shapes = [piece.shape for piece in pieces if piece]
+        if dim is None or len(shapes) < len(pieces) or len(set(map(len, shapes))) > 1:
             return None
-        rest = {(p.dtype, *np.delete(p.shape, dim)) for p in pieces if p}
-        return int(dim) if len(rest) == 1 else None
+        rank = len(shapes[0])
+        stated = [dim % rank] if -rank <= dim < rank else []
+        # A recurrent layer's state, for one, has its samples elsewhere than its input does.
+        fitting = [d for d in (*stated, *range(rank)) if [s[d] for s in shapes] == self._samples]
+        for dim in (fitting or stated)[:1]:
+            if len({(p.dtype, *np.delete(p.shape, dim)) for p in pieces if p}) == 1:
+                return int(dim)
+        return None
 
     def _along(self, name: str, pieces: list[_Piece | None]) -> int | None:
         if name.startswith(_INPUT_GRADIENT):
@@ -184,4 +193,4 @@ class Layout:
 
 
 def _of_rank(name: str, rank: int) -> str:
-    return f"{name}[rank {rank}]"
+    return f"{name}{OF_RANK}{rank}]"
