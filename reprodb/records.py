@@ -90,6 +90,7 @@ class Measurement:
     has_kinks: bool = False  # whether any operator decided by comparing floats
     ties: int = 0  # decisions that fell the other way in float64
     tie_margin: float = 0.0
+    ties_unseen: bool = False  # watching moved its outputs, so its own decisions are unknown
     draws: str = ""  # digest of the random operators called, with their arguments
     dropout: bool = False
     repeats: bool | None = None

@@ -565,3 +565,26 @@ def test_a_parameter_whose_gradient_is_truly_zero_is_always_a_result_of_training
 
     reprodb.record(build)
     assert tensor(reprodb.check(build).to_json(), "param.bias")["verdict"] == "identical"
+
+
+@pytest.mark.parametrize(("fault", "verdict"), [(1.0, "rounding"), (1.5, "changed")])
+def test_a_tie_that_falls_the_other_way_only_when_compiled(versus, fault, verdict):
+    """The back end stands for any kernel that rounds differently; one element sits on the kink."""
+    x = torch.linspace(1, 2, 3000)
+    x[0] = 1 - 2**-24
+
+    def model(x):
+        return (x - 1).relu()
+
+    def backend(graph, examples):
+        def run(x):
+            y = ((x + 2**-22) - 1).relu()
+            return (y * fault - y.detach() * (fault - 1) if fault != 1 else y,)
+
+        return run
+
+    torch._dynamo.reset()
+    compiled = torch.compile(model, backend=backend)
+    result = versus(lambda: (model, x.requires_grad_()), lambda: (compiled, x.requires_grad_()))
+    assert result["verdict"] == verdict
+    assert (verdict == "rounding") == any("torch.compile" in note for note in result["notes"])

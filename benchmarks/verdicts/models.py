@@ -116,7 +116,7 @@ MODELS = {
         lambda: _vision("AutoModel", "facebook/dinov2-small", 56),
         "encoder.layer.3.mlp.fc2",
         "encoder.layer.0.norm1",
-        "encoder.layer.3.mlp.activation",
+        "encoder.layer.3.mlp.activation_fn",
         held_out=True,
         pretrained=True,
     ),

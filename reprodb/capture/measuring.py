@@ -136,6 +136,11 @@ class Measurer:
         observer.precision = min(group.exchange(observer.precision), key=dtypes.mantissa_bits)
         self.facts.precision = observer.precision
         self.facts.has_kinks = group.anyone(observer.has_kinks)
+        self.facts.ties_unseen = self.facts.has_kinks and any(
+            not tensors.equal_bits(tensor, self._observed.get(name, tensor))
+            for name, tensor in self.subject.results.items()
+            if name.startswith("output")
+        )
         self.facts.draws, self.facts.dropout = observer.draws.digest, observer.draws.dropout
         self.facts.unstable = sorted(self.subject.unstable)
         if observer.draws.digest:

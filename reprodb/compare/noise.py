@@ -6,7 +6,8 @@ import math
 import statistics
 from typing import NamedTuple
 
-from reprodb import dtypes, environments
+from reprodb import dtypes, environments, sketch
+from reprodb.compare import difference
 from reprodb.records import FEW_ELEMENTS, Fingerprint, Measurement, Record
 
 # Tolerances on the norm of the difference, for a tensor that has no usable witness.
@@ -15,6 +16,8 @@ _FALLBACK = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-
 _JITTER_PER_ROUNDING = 3
 # A gap to the witness this many times the jitter's effect is not rounding.
 _JITTERS_TO_DISTRUST = 10
+# The most that a ReLU or pooling tie was seen to move a gradient, as a fraction of its scale.
+TIE_EFFECT = 5e-2
 
 
 class Noise(NamedTuple):
@@ -52,6 +55,12 @@ class NoiseModel:
         """Whether a tensor comes from many training steps, over which rounding compounds."""
         return self.record.rules.steps > 1 and not name.startswith(("output", "grad."))
 
+    def tie_effect(self, name: str, scale: float) -> float:
+        """How far ties may have moved a gradient. In 16 bits there are many, and they add up."""
+        free, tied = (self.record.array(kind, name) for kind in ("witness", "tied"))
+        apart = difference.subtract(free, tied)
+        return max(TIE_EFFECT * scale, 0.0 if apart is None else 2 * sketch.norm(apart))
+
     def of(self, name: str, fingerprint: Fingerprint) -> Noise:
         # A gradient that is truly zero is all rounding, so it borrows its neighbours' scale.
         typical = self._median_gradient if name.startswith("grad.") else 0.0
@@ -64,6 +73,8 @@ class NoiseModel:
         measured, peak, far = share * jitter, share * fingerprint.jitter_peak, False
         if fingerprint.floor is not None:
             healthy = fallback_tolerance(coarser(self.precision, fingerprint.dtype)) * scale
+            if self.facts.ties_unseen and name.startswith("grad."):
+                healthy = max(healthy, self.tie_effect(name, scale))
             far = fingerprint.floor > max(healthy, _JITTERS_TO_DISTRUST * jitter)
             far = far and not self.on_trajectory(name)
             if not far:

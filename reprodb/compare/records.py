@@ -10,6 +10,7 @@ import numpy as np
 from reprodb import sketch
 from reprodb.compare import difference, ranks
 from reprodb.compare.decisions import decisions
+from reprodb.compare.noise import TIE_EFFECT
 from reprodb.compare.results import Comparison, TensorResult, some
 from reprodb.compare.state import StateChanges, state_changes
 from reprodb.compare.tensors import Judge
@@ -42,8 +43,6 @@ _UNWITNESSED = (
 )
 _WITNESSED = ("witness", "floor", "peak")
 _PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
-# The most that a ReLU or pooling tie was seen to move a gradient, as a fraction of its scale.
-_TIE_EFFECT = 5e-2
 
 
 def identical(golden: Record, actual: Record) -> bool:
@@ -139,7 +138,7 @@ def _undecided(names: list[str], why: str) -> Comparison:
 
 def _could_be_ties(judge: Judge, changed: list[TensorResult]) -> bool:
     return judge.old.facts.has_kinks and all(
-        r.name.startswith("grad.") and r.rule == "witness" and (r.error or 0) < _TIE_EFFECT
+        r.name.startswith("grad.") and r.rule == "witness" and (r.error or 0) < TIE_EFFECT
         for r in changed
     )
 
@@ -228,6 +227,11 @@ def _notes(judge: Judge, comparison: Comparison, state: StateChanges) -> list[st
                 f"The float64 result of {some(nudged, 2)} moved too, though by less than float32 "
                 "rounding. A rounded constant does that, and so does a change that nearly cancels."
             )
+    if judge.excused and comparison.passed:
+        notes.append(
+            f"{some(judge.excused, 2)} moved as much as a ReLU or pooling tie can, and such ties "
+            "cannot be seen under torch.compile. Check the model without it to rule out a kernel."
+        )
     if judge.across_tf32 and comparison.passed:
         notes.append("One side may use TF32, so its lower precision was allowed for.")
     ties = [f"{r.name}: {r.detail}" for r in comparison.tensors if r.rule == "tie"]

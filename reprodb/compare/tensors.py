@@ -56,6 +56,7 @@ class Judge:
         self.old, self.new = NoiseModel(golden), NoiseModel(actual)
         self._tolerances = tolerances
         self.tied = bool(self.old.facts.ties or self.new.facts.ties)
+        self.excused: list[str] = []  # gradients that an unseen tie may have moved
         self.recast = self.old.facts.precision != self.new.facts.precision
         devices = {record.environment.get("device") for record in (golden, actual)}
         tf32 = any(environments.may_use_tf32(record.environment) for record in (golden, actual))
@@ -240,6 +241,13 @@ class Judge:
                         self.less_accurate[name] = (new.floor or 0.0) / (old.floor or before.floor)
                     allowance = max(allowance, lenient * ratio / FLOOR_RATIO)
                 tests.append(_Test(rule, "precision", error, allowance))
+        unseen = [side for side in (self.old, self.new) if side.facts.ties_unseen]
+        if unseen and name.startswith("grad.") and not self.recast and any(t.failed for t in tests):
+            error = max(old.floor or 0.0, new.floor or 0.0)
+            allowance = max(side.tie_effect(name, before.scale) for side in unseen)
+            if error <= allowance:
+                self.excused.append(name)
+                return [_Test("floor", "precision", error, allowance)]
         return tests
 
 
