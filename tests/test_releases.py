@@ -97,3 +97,14 @@ def test_an_initialiser_edited_along_with_the_upgrade_is_stale(upgraded):
     assert case["verdict"] == "identical"
     project.edit("cases.py", "std=0.02", "std=0.021")
     assert "stale" in project.run("check", "new_initialiser", "--python", new, code=1).stdout
+
+
+def test_the_worker_runs_in_python_3_8(project):
+    python = ("--python", torch_release("2.1.2-py3.8"))
+    project.write("cases.py", CASES)
+    project.run("record", "cases.py:encoder", "reprodb.atlas:adam", *python)
+    found = project.cases("check", "--set", "world_size=1", *python)["encoder"]
+    assert found["environment"]["python"].startswith("3.8.")
+    project.run("probe", "cases.py:encoder", "--only", "batch", *python)
+    project.edit("cases.py", "dropout=0.0", "dropout=0.0, layer_norm_eps=1e-3")
+    assert project.json("explain", "encoder", *python)["first_difference"]["module"] == "norm1"
