@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from reprodb import dtypes, sketch
-from reprodb.capture import keeping, statistics, tensors
+from reprodb.capture import keeping, memory, statistics, tensors
 from reprodb.capture.draining import LARGE, Sink
 from reprodb.capture.ranks import group
 from reprodb.capture.subject import Run, Subject
@@ -310,10 +310,8 @@ def _require_memory(subject: Subject, drains: bool) -> None:
         size for n, size in sizes.items() if drains and n.startswith("grad.") and size >= LARGE
     ]
     needed = 8 * (sum(sizes.values()) - sum(drained) + max(drained, default=0))
-    with contextlib.suppress(OSError, StopIteration), open("/proc/meminfo") as file:
-        free = 1024 * int(next(ln for ln in file if ln.startswith("MemAvailable")).split()[1])
-        if needed > free:
-            raise MemoryError(f"it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+    if needed > (free := memory.available()):
+        raise MemoryError(f"it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
 
 def _brief(error: Exception) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-from reprodb.capture import environment, sources, switches, tensors
+from reprodb.capture import environment, memory, sources, switches, tensors
 from reprodb.capture.diagnosis import arranging, questions
 from reprodb.capture.loading import Loader
 from reprodb.capture.measuring import Measurer, describe
@@ -26,6 +26,7 @@ from reprodb.errors import CaseError, ReprodbError
 from reprodb.records import Environment, Fact, Record, split_target
 
 _SLOW_SECONDS = 0.25
+_LARGE_CASE = 10**7  # elements of state
 _NO_RANKS = ("process group has not been initialized", "env:// rendezvous", "'LOCAL_RANK'")
 
 
@@ -37,6 +38,7 @@ class Session:
         self.spoiled = False  # this process should not be given another case
         self._group = joining.facts("")
         self._clean: switches.Snapshot | None = None
+        self._after_large_case = False
         self._measurer: Measurer | None = None
         self.subject: Subject | None = None
 
@@ -97,6 +99,8 @@ class Session:
         arrangement: dict[str, Any] | None = None,
     ) -> Record:
         """Hashes from one unobserved run of `target` or, in process, of `case`."""
+        if self._after_large_case:  # not in `close`, which would slow a lone case down
+            memory.release()
         if case is None:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
@@ -123,6 +127,7 @@ class Session:
         started = time.monotonic()
         record = self._record = self.subject.run(replay)
         self._slow = time.monotonic() - started > _SLOW_SECONDS
+        self._after_large_case = sum(f.numel for f in record.state.values()) > _LARGE_CASE
         self._measurer = None
         file, line = _place(self._function)
         record.sources, packages = sources.used_by(

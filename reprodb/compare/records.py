@@ -210,7 +210,10 @@ def _notes(judge: Judge, comparison: Comparison, state: StateChanges) -> list[st
         why = next(filter(None, problems), "the witness is too far from the native run to trust")
         if judge.old.facts.precision == "float64" and not any(problems):
             why = "nothing is wider than float64"
-        notes.append(f"Judged by the per-dtype tolerance, since {why}: {some(fallback)}.")
+        notes.append(
+            f"Judged by the per-dtype tolerance, since {why}: {some(fallback)}. "
+            "That misses small bugs."
+        )
     for side, record in ((judge.old, judge.golden), (judge.new, judge.actual)):
         if side.facts.witness not in ("", record.environment.get("device")):
             notes.append(f"The witness ran on the CPU, since {side.facts.witness_problem}.")
