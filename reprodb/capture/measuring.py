@@ -40,11 +40,11 @@ def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> np.ndarray:
 class Measurer:
     """Completes a subject's record step by step, since a check may stop early."""
 
-    def __init__(self, subject: Subject, record: Record) -> None:
+    def __init__(self, subject: Subject, record: Record, traced: bool) -> None:
         self.subject = subject
         self.record = record
         self.facts = record.measurement = Measurement()
-        self.trace = Trace()
+        self.trace = Trace(traced)
         self._observer: Observer | None = None
         self._drains = False
         self._observed: Mapping[str, torch.Tensor] = subject.results

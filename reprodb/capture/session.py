@@ -161,7 +161,12 @@ class Session:
         return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
 
     def measure(
-        self, steps: list[str], state: list[str], budget: float | None, whole: list[str]
+        self,
+        steps: list[str],
+        state: list[str],
+        budget: float | None,
+        whole: list[str],
+        traced: bool = True,
     ) -> Record:
         """Take these further `steps` ("witness", "jitter", "repeat") and return all so far.
 
@@ -169,7 +174,7 @@ class Session:
         results by name, state as "state/<name>".
         """
         assert self.subject is not None
-        measurer = self._measurer = self._measurer or Measurer(self.subject, self._record)
+        measurer = self._measurer = self._measurer or Measurer(self.subject, self._record, traced)
         if "witness" in steps:
             measurer.witness()
         if "jitter" in steps:

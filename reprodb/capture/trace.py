@@ -73,12 +73,13 @@ class Trace:
     On several ranks there is none, since no rank sees a module's logical result.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: bool) -> None:
+        self._wanted = wanted and not group.joined()
         self._native: Tracer | None = None
         self._witnesses: list[Tracer] = []  # with ties adopted, then free if any were
 
     def native(self) -> Tracer | None:
-        self._native = None if group.joined() else Tracer(read)
+        self._native = Tracer(read) if self._wanted else None
         return self._native
 
     def witness(self) -> Tracer | None:

@@ -30,7 +30,7 @@ def check_case(
         problem = error  # the run is still worth saving: it can be accepted later
     with context.runner.case(job.ranks):
         try:
-            trial = Trial(context, job)
+            trial = Trial(context, job, traced=save_to is not None)
             if problem is None:
                 outcome = _compare(trial, job, known)
             else:

@@ -65,8 +65,9 @@ class Context:
 class Trial:
     """Use inside `runner.case()`. Creating one runs the case, for its hashes."""
 
-    def __init__(self, context: Context, job: Job) -> None:
-        self._context, self._job = context, job
+    def __init__(self, context: Context, job: Job, traced: bool = True) -> None:
+        """A record that is neither stored nor explained need not be `traced`, which is quicker."""
+        self._context, self._job, self._traced = context, job, traced
         self._runner = context.runner
         self._replayed: dict[str, Any] = {}
         self._done: set[str] = set()
@@ -125,8 +126,9 @@ class Trial:
         whole: Sequence[str] = (),
     ) -> None:
         state, todo = list(state), [step for step in steps if step not in self._done]
+        wanted = {"state": state, "budget": budget, "whole": list(whole), "traced": self._traced}
         try:
-            self._ask("measure", steps=todo, state=state, budget=budget, whole=list(whole))
+            self._ask("measure", steps=todo, **wanted)
         except WorkerDied:
             if "witness" not in todo or "world_size" in self.record.environment:
                 raise
