@@ -24,7 +24,7 @@ def _table(path: str) -> dict[str, int]:
 
 
 def release() -> None:
-    """A model's reference cycles, and then glibc, would keep gigabytes from the next case."""
+    """A model's reference cycles, and then glibc, would keep gigabytes from the next."""
     gc.collect()
     with contextlib.suppress(OSError, AttributeError, TypeError):
         ctypes.CDLL(None).malloc_trim(0)

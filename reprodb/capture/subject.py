@@ -7,7 +7,7 @@ from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
 
 import torch
 
-from reprodb.capture import environment, switches, tensors
+from reprodb.capture import environment, memory, switches, tensors
 from reprodb.capture.draining import LARGE, Sink
 from reprodb.capture.execution import Backward, execute
 from reprodb.capture.instance import Instance
@@ -20,6 +20,7 @@ from reprodb.records import Fact, Record
 Run = Callable[[Optional[Sink]], Mapping[str, torch.Tensor]]
 
 BUILD_SEED = 0
+_WORTH_COLLECTING = 2 * 10**8  # elements; a collection takes 0.3 s once transformers is imported
 _SMALL_WEIGHTS = 2**26  # bytes; above this, weights are copied only if the run writes to them
 
 
@@ -119,6 +120,8 @@ class Subject:
 
         Its large gradients go to `sink`, and are left out of the results.
         """
+        if sum(tensor.numel() for tensor in self._held.values()) > _WORTH_COLLECTING:
+            memory.release()  # the build before this one
         with self.build() as instance:
             instance.sink = sink
             differing = set(instance.start_from(self._held)) - self._replayed
