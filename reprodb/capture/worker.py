@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
+import gc
 import os
 import queue
 import signal
@@ -24,7 +25,10 @@ def serve() -> None:
     meeting, root = sys.argv.pop(), sys.argv.pop()
     with contextlib.ExitStack() as joined:
         try:
+            gc.disable()  # importing torch makes no garbage, and looking for it is slow
             _require_torch()
+            gc.freeze()
+            gc.enable()
             from reprodb.capture.ranks import joining
 
             inbox: queue.Queue[Any] = queue.Queue()
