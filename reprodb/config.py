@@ -57,7 +57,12 @@ class Project:
         return f"{where}:{name}" if name else where
 
 
-def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None) -> Project:
+def load(
+    golden: str | os.PathLike[str] | None = None,
+    start: Path | None = None,
+    *,
+    timeout: float | None = None,
+) -> Project:
     """The nearest folder with a [tool.reprodb] table or goldens, else the current one."""
     here = (start or Path.cwd()).resolve()
     project = Project(here, here / "golden")
@@ -69,6 +74,8 @@ def load(golden: str | os.PathLike[str] | None = None, start: Path | None = None
             break
         if (folder / ".git").exists():
             break
+    if timeout is not None:
+        project.timeout = timeout
     if golden is not None:
         project.golden = (here / golden).resolve()
     if os.path.exists(project.golden) and not os.path.isdir(project.golden):

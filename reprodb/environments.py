@@ -34,7 +34,7 @@ _PARTS = {
     "gpu": frozenset(["gpu_capability", "gpu_multiprocessors"]),
     "torch_build": BUNDLED - {"torch_build"},
 }
-_INSTRUCTION_SETS = ("DEFAULT", "AVX2", "AVX512")
+INSTRUCTION_SETS = ("DEFAULT", "AVX2", "AVX512")
 _LEADING = (
     "device",
     "gpu",
@@ -91,8 +91,8 @@ def is_default(key: str, value: Fact, release: Fact) -> bool:
 
 def order(value: Fact) -> tuple[object, ...]:
     """Sorts the values of any one fact: 2.9 before 2.10, 2 before 16, AVX2 before AVX512."""
-    if value in _INSTRUCTION_SETS:
-        return 1, Version(str(_INSTRUCTION_SETS.index(str(value)))), [], str(value)
+    if value in INSTRUCTION_SETS:
+        return 1, Version(str(INSTRUCTION_SETS.index(str(value)))), [], str(value)
     runs = re.split("([0-9]+)", str(value))
     natural = [run.zfill(20) if run.isdigit() else run for run in runs]
     return int(value is not None), version(value), natural, str(value)

@@ -97,9 +97,7 @@ def command(
         raise click.UsageError("Give one of: --python twice or more, --torch, or --commits.")
     if span is None and (installer or packages):
         raise click.UsageError("--installer and --with need --torch.")
-    project = config.load(golden)
-    if timeout is not None:
-        project.timeout = timeout
+    project = config.load(golden, timeout=timeout)
     paths = [interpreter(python) for python in pythons]
     recipes = [] if span is None else _recipes(span, installer, packages)
     job = stops.find_job(project, case, dtype, paths)

@@ -68,9 +68,10 @@ def command(
       reprodb check classifier --python ../torch-nightly/bin/python
       reprodb check --save --set threads=1,2 --set cpu_capability=default,avx2
     """
-    project, shard = config.load(golden), None if part is None else shards.parse(part)
-    if timeout is not None:
-        project.timeout = timeout
+    project, shard = (
+        config.load(golden, timeout=timeout),
+        None if part is None else shards.parse(part),
+    )
     if assignments or len(pythons) > 1:
         from reprodb.report import legs
         from reprodb.workflows import matrix

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from pathlib import Path
 
 import click
@@ -64,9 +63,7 @@ def command(
     Example:
       reprodb explain classifier --repro repro.py
     """
-    project = config.load(golden)
-    if timeout is not None:
-        project = dataclasses.replace(project, timeout=timeout)
+    project = config.load(golden, timeout=timeout)
     if repro is not None:
         _require_free(Path(repro))
     golden_python = golden_python and interpreter(golden_python)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import click
 
 from reprodb import config
@@ -71,9 +69,7 @@ def command(
     Example:
       reprodb probe cases.py:classifier --only batch
     """
-    project = config.load(golden)
-    if timeout is not None:
-        project = dataclasses.replace(project, timeout=timeout)
+    project = config.load(golden, timeout=timeout)
     with Worker(project.root, python, timeout=project.timeout) as worker:
         from reprodb.diagnose import choosing, probes
         from reprodb.report import findings

@@ -50,10 +50,8 @@ def command(
     """
     if here and not accept:
         raise click.UsageError("--here needs --accept.")
-    project = config.load(golden)
-    with Worker(
-        project.root, python, timeout=project.timeout if timeout is None else timeout
-    ) as worker:
+    project = config.load(golden, timeout=timeout)
+    with Worker(project.root, python, timeout=project.timeout) as worker:
         from reprodb.report import terminal
         from reprodb.workflows import jobs, parallel
         from reprodb.workflows.outcome import Report

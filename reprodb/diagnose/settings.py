@@ -6,7 +6,9 @@ import os
 import shlex
 from collections.abc import Mapping
 
+from reprodb.environments import INSTRUCTION_SETS
 from reprodb.records import Environment, Fact
+from reprodb.workflows.settings import MAX_THREADS
 
 Settings = dict[str, Fact]
 
@@ -44,8 +46,6 @@ _VARIABLES = frozenset(
     NVIDIA_TF32_OVERRIDE ONEDNN_DEFAULT_FPMATH_MODE ONEDNN_MAX_CPU_ISA PYTORCH_MPS_FAST_MATH
     PYTORCH_MPS_PREFER_METAL""".split()
 )
-_INSTRUCTION_SETS = ("DEFAULT", "AVX2", "AVX512")
-_MAX_THREADS = 1024
 _FLIPPED = ("onednn_enabled", "sdp_flash", "mha_fastpath", "deterministic")
 _FLIPPED_ON_GPU = (
     "cudnn_tf32 cudnn_enabled cudnn_deterministic cudnn_benchmark sdp_mem_efficient sdp_cudnn "
@@ -65,7 +65,7 @@ def differing(golden: Environment, here: Environment) -> Settings:
         value = golden.get(name)
         if value == here.get(name):
             continue
-        if name == "threads" and not (type(value) is int and 0 < value <= _MAX_THREADS):
+        if name == "threads" and not (type(value) is int and 0 < value <= MAX_THREADS):
             continue
         switch = name in _CODE and None not in (value, here.get(name))
         if switch or name in _VARIABLES or (name == "cpu_capability" and value in _usable(here)):
@@ -79,11 +79,9 @@ def _usable(here: Environment) -> tuple[str, ...]:
     So a higher one is tried only when a variable is what holds the present one down.
     """
     if os.environ.get("ATEN_CPU_CAPABILITY"):
-        return _INSTRUCTION_SETS
+        return INSTRUCTION_SETS
     present = str(here.get("cpu_capability"))
-    return _INSTRUCTION_SETS[
-        : _INSTRUCTION_SETS.index(present) if present in _INSTRUCTION_SETS else 1
-    ]
+    return INSTRUCTION_SETS[: INSTRUCTION_SETS.index(present) if present in INSTRUCTION_SETS else 1]
 
 
 def known(here: Environment) -> list[tuple[str, Fact]]:
@@ -95,8 +93,8 @@ def known(here: Environment) -> list[tuple[str, Fact]]:
         found += [("matmul_precision", value) for value in ("highest", "high")]
     flipped = _FLIPPED if here.get("device") == "cpu" else (*_FLIPPED_ON_GPU, *_FLIPPED[1:])
     found += [(name, not here[name]) for name in flipped if here.get(name) is not None]
-    if here.get("device") == "cpu" and here.get("cpu_capability") in _INSTRUCTION_SETS[1:]:
-        lower = _INSTRUCTION_SETS[: _INSTRUCTION_SETS.index(str(here["cpu_capability"]))]
+    if here.get("device") == "cpu" and here.get("cpu_capability") in INSTRUCTION_SETS[1:]:
+        lower = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(str(here["cpu_capability"]))]
         found += [("cpu_capability", name) for name in reversed(lower)]
         if "AVX2" in lower:
             found += [("ONEDNN_MAX_CPU_ISA", "AVX2"), ("MKL_ENABLE_INSTRUCTIONS", "AVX2")]

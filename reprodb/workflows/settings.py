@@ -13,7 +13,7 @@ from reprodb.runner import torchrun
 Settings = dict[str, Fact]
 
 _SAME_FACT = {"OMP_NUM_THREADS": "threads", "ATEN_CPU_CAPABILITY": "cpu_capability"}
-_MAX_THREADS = 1024
+MAX_THREADS = 1024
 
 
 def _value(name: str, word: str) -> Fact:
@@ -24,8 +24,8 @@ def _value(name: str, word: str) -> Fact:
     if name == "world_size":
         return torchrun.valid(word)
     if name == "threads":
-        if not re.fullmatch("[0-9]{1,4}", word) or not 1 <= int(word) <= _MAX_THREADS:
-            raise ReprodbError(f"threads must be from 1 to {_MAX_THREADS}, not {word!r}.")
+        if not re.fullmatch("[0-9]{1,4}", word) or not 1 <= int(word) <= MAX_THREADS:
+            raise ReprodbError(f"threads must be from 1 to {MAX_THREADS}, not {word!r}.")
         return int(word)
     return {"true": True, "1": True, "false": False, "0": False}.get(word.lower(), word)
 

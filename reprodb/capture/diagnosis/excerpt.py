@@ -6,11 +6,10 @@ Public functions, not ATen operators: those come and go between releases.
 from __future__ import annotations
 
 import base64
-import contextlib
 import functools
 import math
 import zlib
-from typing import Any, Iterator, Sequence
+from typing import Any, Sequence
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -19,7 +18,7 @@ from reprodb.capture import tensors
 from reprodb.capture.diagnosis import standalone
 from reprodb.capture.subject import Subject
 from reprodb.capture.tracing import Tracer, in_backward, tensors_in, unseen
-from reprodb.capture.witness.modes import eager
+from reprodb.capture.witness.modes import eagerly
 
 _MAX_BYTES = 2**26
 _MAX_STEPS = 500
@@ -174,13 +173,8 @@ def take(subject: Subject, module: str, occurrence: int) -> dict[str, Any]:
     """Each step has its line, the tensors it read as they then were, and those it made."""
     writer = _Writer((module, occurrence))
 
-    @contextlib.contextmanager
-    def watching() -> Iterator[None]:
-        with eager(), writer:
-            yield
-
     with subject.rebuild() as instance:
-        writer.tracer.run(subject, instance, watching())
+        writer.tracer.run(subject, instance, eagerly(writer))
     return {key: getattr(writer, key) for key in ("steps", "outputs", "problem", "custom")}
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Iterator
+from typing import Any
 
 import torch
 
@@ -12,7 +12,7 @@ from reprodb.capture.subject import Subject
 from reprodb.capture.tracing import Tracer, tensors_in
 from reprodb.capture.witness import draws
 from reprodb.capture.witness.call import Call, mapped
-from reprodb.capture.witness.modes import OperatorMode, eager
+from reprodb.capture.witness.modes import OperatorMode, eagerly
 
 _MAX_LOGGED = 2000
 _TRIES = 4
@@ -24,13 +24,8 @@ class _Watcher(OperatorMode):
         self.tracer = Tracer(lambda tensor: None)
 
     def watch(self, subject: Subject) -> None:
-        @contextlib.contextmanager
-        def watching() -> Iterator[None]:
-            with eager(), self:
-                yield
-
         with subject.rebuild() as instance:
-            self.tracer.run(subject, instance, watching())
+            self.tracer.run(subject, instance, eagerly(self))
 
 
 def _computes(call: Call) -> bool:

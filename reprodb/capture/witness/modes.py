@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, Iterator, Sequence
+from typing import Any, ContextManager, Iterator, Sequence
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -89,6 +89,12 @@ def eager() -> Iterator[None]:
             dynamo.reset()  # or the frames that it skipped stay skipped
         return
     yield
+
+
+@contextlib.contextmanager
+def eagerly(mode: ContextManager[Any]) -> Iterator[None]:
+    with eager(), mode:
+        yield
 
 
 def _reinterprets(call: Call) -> bool:
