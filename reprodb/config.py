@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import sys
 from collections.abc import Mapping
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.case import parse_tolerances
+from reprodb.decoding import text_of
 from reprodb.errors import ReprodbError, suggest
 from reprodb.records import Tolerance, split_target, split_variant
 
@@ -89,9 +89,7 @@ def read_table(path: Path) -> Any:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise ValueError("it is over the limit of 1 MB")
-        raw = path.read_bytes()
-        wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = raw.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        text = text_of(path.read_bytes(), errors="replace")
         if "reprodb" not in text.lower():
             return None
         document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))

@@ -1,7 +1,8 @@
-"""Parsed JSON back into dataclasses, with every value's type checked."""
+"""Bytes back into text, and parsed JSON into dataclasses with every value's type checked."""
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
 import functools
 import sys
@@ -13,6 +14,16 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
 _BOUNDS = {int: 2**63, float: sys.float_info.max}
+_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+
+
+def encoding_of(raw: bytes) -> str:
+    """UTF-8, unless a mark says UTF-16, as PowerShell writes it."""
+    return _MARKS.get(raw[:2], "utf-8")
+
+
+def text_of(raw: bytes, errors: str = "strict") -> str:
+    return raw.decode(encoding_of(raw), errors).removeprefix("\ufeff")
 
 
 def decode(kind: type[T], value: Any) -> T:

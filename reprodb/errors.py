@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from pathlib import Path
 from typing import Iterable
 
 
@@ -31,6 +32,7 @@ class StoreError(ReprodbError):
     """A stored file is damaged, or could not be read or written."""
 
     why = ""
+    lost: Path | None = None  # the file, or a pattern for it, if a sound copy would end the error
 
     @property
     def reason(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import io
 import os
 import re
@@ -11,11 +12,14 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from reprodb.errors import ReprodbError
+from reprodb.records import digest
 
 _SECONDS = 900
 _BATCH_BYTES = 2**26
+_NAME_AT = {"1": 8, "u": 10}  # in a line of `git status` for a changed or an unmerged file
 _CREDENTIALS = re.compile(r"://[^/\s]*@")
 _LOCATING = ("GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_COMMON_DIR")
 _HOSTED = re.compile(
@@ -28,15 +32,36 @@ class GitError(ReprodbError):
     """A git command failed."""
 
 
-def head(root: Path, golden: Path) -> tuple[str | None, bool]:
-    """The commit, and whether tracked files outside `golden` differ from it."""
-    command = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno"]
+class Head(NamedTuple):
+    commit: str | None
+    edits: str  # a digest of how tracked files differ from the commit; empty when none does
+
+
+def head(root: Path, golden: Path) -> Head:
+    """Where the checkout stands, leaving `golden` out."""
+    command = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "-z"]
     paths = ["--", ":/"]
     if root in golden.parents:
         paths.append(f":(exclude,literal){os.path.relpath(golden, root)}")
-    lines = (Repository(root).ask(*command, *paths) or "").splitlines()
+    lines = (Repository(root).ask(*command, "--no-renames", *paths) or "").split("\0")
     commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid")), None)
-    return None if commit == "(initial)" else commit, any(line[0] != "#" for line in lines)
+    edited = [line.split(" ", _NAME_AT[line[0]])[-1] for line in lines if line[:1] in _NAME_AT]
+    top = (toplevel(root) if edited else None) or root
+    edits = digest({name: _content(top / name) for name in edited})[:16] if edited else ""
+    return Head(None if commit == "(initial)" else commit, edits)
+
+
+def _content(path: Path) -> str:
+    if not path.is_file():  # deleted, or a submodule
+        return str(head(path, path)) if (path / ".git").exists() else ""
+    content = hashlib.sha256()
+    try:
+        with open(path, "rb") as file:
+            while block := file.read(2**20):
+                content.update(block)
+    except OSError:
+        return ""
+    return content.hexdigest()
 
 
 def toplevel(folder: Path) -> Path | None:
@@ -94,6 +119,20 @@ class Repository:
             if facts.startswith("100"):
                 found[path.removeprefix(prefix)] = facts.split()[2]
         return found
+
+    def versions(self, pattern: str) -> Iterator[tuple[str, bytes]]:
+        """Each file that matched a glob in any commit, as a checkout would write it.
+
+        Names are relative to this folder.
+        """
+        every = "--all", "--reflog", "--full-history", "-m", "--no-renames", "--no-show-signature"
+        raw = "--raw", "-z", "--no-abbrev", "--relative", "--format="
+        listed = self.ask("log", *every, *raw, "--", f":(glob){pattern}") or ""
+        changes = re.findall(r":\d+ \d+ (\w+) (\w+) \w\0([^\0]+)", listed)
+        found = ((name, blob) for *blobs, name in changes for blob in blobs if blob.strip("0"))
+        for name, blob in dict.fromkeys(found):
+            with contextlib.suppress(GitError):  # as when Git LFS cannot reach it
+                yield name, self.run("cat-file", "--filters", f"--path={name}", blob)
 
     def blobs(self, ids: Sequence[str], limit: int) -> Iterator[bytes | None]:
         """Each object's content, or None for one over `limit` bytes. Holds a few at a time."""

@@ -104,6 +104,7 @@ class Provenance:
     time: str = ""
     commit: str | None = None
     dirty: bool = False
+    edits: str = ""  # digest of the uncommitted changes to tracked files
     file: str = ""
     line: int = 0
     reprodb: str = ""

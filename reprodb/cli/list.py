@@ -14,9 +14,8 @@ from reprodb.store.folder import Store
 
 
 def _entry(project: config.Project, case: str) -> dict[str, Any]:
-    known = lineage.read(project, case)
+    known = lineage.read(project, case, brief=True)
     store, latest = known.store, next(iter(known.goldens or known.records), None)
-    problems = [str(problem) for problem in (*known.damaged.values(), known.conflict) if problem]
     return {
         "name": case,
         "target": latest.target if latest else None,
@@ -26,7 +25,7 @@ def _entry(project: config.Project, case: str) -> dict[str, Any]:
             for golden in known.goldens
         ],
         "runs": len(store.manifests(store.folder(case), runs=True)),
-        "problems": problems,
+        "problems": [str(problem) for problem in known.problems],
     }
 
 

@@ -27,13 +27,13 @@ def command(remote: str, golden: str | None, as_json: bool) -> None:
     project = config.load(golden)
     pulled = branch.pull(project.golden, project.root, remote)
     if as_json:
-        options.echo_json(
-            {"pulled": pulled.new, "present": pulled.present, "problems": pulled.problems}
-        )
+        skipped = {"present": pulled.present, "pruned": pulled.pruned}
+        options.echo_json({"pulled": pulled.new, **skipped, "problems": pulled.problems})
     else:
         count, cases = sum(pulled.new.values()), plural(len(pulled.new), "case")
         news = f"Pulled {plural(count, 'run')} of {cases}" if count else "No new runs"
-        options.echo_lines(
-            [*map(safe, pulled.problems), f"{news}; {pulled.present:,} already here."]
-        )
+        rest = f"{pulled.present:,} already here"
+        if pulled.pruned:
+            rest += f", and {pulled.pruned:,} that you pruned"
+        options.echo_lines([*map(safe, pulled.problems), f"{news}; {rest}."])
     raise SystemExit(2 if pulled.problems else 0)

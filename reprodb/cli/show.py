@@ -13,6 +13,7 @@ from reprodb.history.database import Database
 from reprodb.history.timeline import timeline
 from reprodb.records import Record
 from reprodb.report import text
+from reprodb.store import lineage
 from reprodb.workflows.outcome import describe
 from reprodb.workflows.upkeep import find_record
 
@@ -56,7 +57,7 @@ def _moment(row: dict[str, Any]) -> list[object]:
     commit = f", commit {row['commit'][:8]}{'+edits' * row['dirty']}" if row["commit"] else ""
     return [
         row["id"],
-        row["role"] or row["kind"],
+        (row["role"] or row["kind"]) + ", replaced" * row["replaced"],
         row["time"][:10] + commit,
         row["label"],
         row["verdict"] or "",
@@ -84,7 +85,9 @@ def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None
     record = find_record(project, name)
     tensors = _tensors(record)
     with Database(project) as database:
-        history = timeline(database.entries(database.store.folder(record.case)))
+        entries = database.entries(database.store.folder(record.case))
+    known = lineage.read(project, record.case, brief=True)
+    history = timeline(entries, {golden.id for golden in (*known.goldens, *known.baselines)})
     if as_json:
         options.echo_json(
             {

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import click
 
 from reprodb import config
 from reprodb.cli import options
 from reprodb.report import text
-from reprodb.workflows.upkeep import verify
+from reprodb.workflows import repairing, upkeep
 
 
 @click.command("verify")
+@click.option("--repair", is_flag=True, help="Restore missing and damaged files from git.")
 @options.golden
 @options.as_json
-def command(golden: str | None, as_json: bool) -> None:
+def command(repair: bool, golden: str | None, as_json: bool) -> None:
     """Check every stored file against its checksum, without running any case.
 
     The exit code is 2 if anything is damaged, missing or in conflict.
@@ -24,11 +23,18 @@ def command(golden: str | None, as_json: bool) -> None:
     Example:
       reprodb verify
     """
-    result = verify(config.load(golden))
+    project = config.load(golden)
+    result = repairing.repair(project) if repair else upkeep.verify(project)
+    repaired = [path.relative_to(project.golden).as_posix() for path in result.repaired]
     if as_json:
-        options.echo_json(dataclasses.asdict(result))
+        options.echo_json(
+            {"records": result.records, "problems": result.problems, "repaired": repaired}
+        )
     else:
         found = text.plural(len(result.problems), "problem") if result.problems else "all sound"
         summary = f"{text.plural(result.records, 'record')}: {found}"
-        options.echo_lines([*map(text.safe, result.problems), summary])
+        lines = [*(f"Restored {name}" for name in repaired), *result.problems]
+        if repair and result.lost:
+            lines.append("Git has no sound copy here. In a shallow clone: git fetch --unshallow")
+        options.echo_lines([*map(text.safe, lines), summary])
     raise SystemExit(2 if result.problems else 0)

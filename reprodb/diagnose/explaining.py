@@ -192,7 +192,7 @@ class Explainer:
                 plans.append((None, chosen))
             if outcome.source_changes and golden.provenance.commit:
                 plans.append((golden.provenance.commit, chosen))
-            if outcome.source_changes and self._context.head[0] not in (
+            if outcome.source_changes and self._context.head.commit not in (
                 None,
                 golden.provenance.commit,
             ):

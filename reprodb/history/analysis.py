@@ -157,10 +157,10 @@ class _Analysis:
         for place in sides:
             proven = place.entry.repeats and not place.tainted
             self._evidence.update(entry.id for entry in place.entries[-1 if proven else -2 :])
-        common = {e.commit for e in sides[0].entries} & {e.commit for e in sides[-1].entries}
-        for place in sides if common and sides[0].entry.commit != sides[-1].entry.commit else ():
-            commit = max(common, key=str)
-            self._evidence.add(next(e.id for e in place.entries if e.commit == commit))
+        common = doubts.in_common(*sides)
+        if common and sides[0].entry.checkout != sides[1].entry.checkout:
+            for place in sides:
+                self._evidence.add(next(e.id for e in place.entries if e.checkout == max(common)))
 
     def _break_before(self, place: Place, axis: str) -> Step | None:
         passed, found = [], None
@@ -203,8 +203,8 @@ class _Analysis:
             unlike = next(e for e in place.entries if e.bits != last.bits or e.repeats is False)
             self._evidence.update([last.id, unlike.id])
             # An edit to a file that records do not hash looks like this too.
-            if unlike.commit != last.commit and self._judge(unlike, last)["verdict"] == CHANGED:
-                commits = [entry.commit and entry.commit[:8] for entry in (unlike, last)]
+            if unlike.checkout != last.checkout and self._judge(unlike, last)["verdict"] == CHANGED:
+                commits = [e.commit and e.commit[:8] + "+edits" * e.dirty for e in (unlike, last)]
                 beyond.append({"changes": {"commit": commits}, "verdict": CHANGED})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
         touching = [s for s in steps.between(self._places) if s.old.noisy or s.new.noisy]

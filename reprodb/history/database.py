@@ -19,7 +19,7 @@ from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, same_bits, split_
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
-_LAYOUT = 1  # raise this when an entry, an answer or the way to either changes
+_LAYOUT = 2  # raise this when an entry, an answer or the way to either changes
 _TENSOR_KEYS = ("name", "verdict", "rule", "error", "allowance", "difference", "detail")
 
 

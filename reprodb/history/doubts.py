@@ -32,14 +32,19 @@ def doubt(step: Step, beyond_tolerance: bool = False) -> str | None:
         return "the case was not seen to repeat on both sides"
     if not all(side.entry.code for side in sides):
         return "no source file was hashed, so the code may differ too"
-    if beyond_tolerance and _commits_differ(step):
-        return "the commits differ too, and a file that is not Python may have changed"
+    if beyond_tolerance and "code" not in step.changes and not in_common(step.old, step.new):
+        what = "uncommitted edits" if _one_commit(step) else "commits"
+        return f"the {what} differ too, and a file that is not Python may have changed"
     return None
 
 
-def _commits_differ(step: Step) -> bool:
-    old, new = ({entry.commit for entry in side.entries} for side in (step.old, step.new))
-    return "code" not in step.changes and not old & new
+def in_common(one: Place, other: Place) -> set[str]:
+    """The checkouts that ran at both places."""
+    return {entry.checkout for entry in one.entries} & {entry.checkout for entry in other.entries}
+
+
+def _one_commit(step: Step) -> bool:
+    return step.old.entry.commit == step.new.entry.commit
 
 
 def next_run(step: Step) -> dict[str, Any]:
@@ -47,8 +52,9 @@ def next_run(step: Step) -> dict[str, Any]:
     if len(step.changes) == 1:
         unproven = next((side for side in (step.old, step.new) if not side.repeats), None)
         if unproven is None and step.old.entry.code and step.new.entry.code:
-            commit = (step.new.entry.commit or "unknown")[:8]
-            return _run(step.old, {}, f"Run commit {commit} with {_where(step.old)}")
+            files = f"commit {(step.new.entry.commit or 'unknown')[:8]}"
+            files += " and its uncommitted edits" * step.new.entry.dirty
+            return _run(step.old, {}, f"Run {files} with {_where(step.old)}")
         if unproven is None:
             return _run(step.new, {}, "Define the case in a file, and save a run on each side")
         return _run(unproven, {}, f"Save another run with {_where(unproven)}")

@@ -19,6 +19,7 @@ class Entry(NamedTuple):
     time: str
     commit: str | None
     dirty: bool
+    checkout: str  # the commit, and any edits on top of it; empty outside git
     environment: str  # this and the next four are digests
     code: str  # empty when no source file was hashed
     weights: str
@@ -44,6 +45,7 @@ def summarise(record: Record, file: str) -> Entry:
         time=made.time,
         commit=made.commit,
         dirty=made.dirty,
+        checkout=(made.commit or "") + f"+{made.edits}" * made.dirty,
         environment=digest(facts)[:16],
         # Without their names: the same files are named otherwise when run from another folder.
         code=digest(sorted(record.sources.values()))[:16] if record.sources else "",

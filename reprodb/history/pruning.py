@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
+import os
 import re
 from collections import deque
 from collections.abc import Sequence
@@ -15,7 +17,7 @@ from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.entries import Entry
 from reprodb.history.steps import grouped
-from reprodb.store import lineage, manifest
+from reprodb.store import files, lineage, manifest, pruned
 from reprodb.store.folder import Store
 
 _ATTEMPTS = 64  # each analyses the case afresh
@@ -40,7 +42,7 @@ def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | 
         return None
     answer = database.history(folder)
     known = lineage.read(database.project, entries[0].case)
-    database.problems += [str(p) for p in (*known.damaged.values(), known.conflict) if p]
+    database.problems += map(str, known.problems)
     if database.store.folder(known.case) != folder:
         database.problems.append(f"{folder} holds {known.case}. Run `reprodb verify`.")
     if answer is None or len(database.problems) > sound:
@@ -49,42 +51,54 @@ def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | 
     kept = _with_the_same_answer(database, folder, entries, kept, answer)
     gone = [entry for entry in entries if entry.id not in kept]
     ids = {entry.id for entry in gone}
-    files = [path for path in _manifests(database.store, folder) if _id(path) in ids]
+    paths = [p for p in database.store.all_manifests(folder) if manifest.id_of(p.name) in ids]
     # Only data that a removed record names: any other may be that of a run being saved now.
     unused = {entry.data for entry in gone} - {e.data for e in entries if e.id in kept}
     named = (folder / "data" / f"{name}.h5" for name in unused if re.fullmatch("[0-9a-f]+", name))
     data = sorted(path for path in named if path.is_file())
-    size = sum(path.stat().st_size for path in (*files, *data))
+    size = sum(path.stat().st_size for path in (*paths, *data))
     removed, seen = [entry.id for entry in gone], {entry.id for entry in entries}
-    return Pruning(known.case, len(entries) - len(gone), removed, files, data, size, seen)
-
-
-def _manifests(store: Store, folder: Path) -> list[Path]:
-    return [*store.manifests(folder), *store.manifests(folder, runs=True)]
-
-
-def _id(path: Path) -> str:
-    return path.name.split("-")[1].lower()
+    return Pruning(known.case, len(entries) - len(gone), removed, paths, data, size, seen)
 
 
 def carry_out(store: Store, pruning: Pruning) -> None:
-    """Manifests go before data, and data stays if a record saved since the plan shares it."""
-    _remove(pruning.manifests)
-    paths = _manifests(store, store.folder(pruning.case))
-    newer = [manifest.read(path) for path in paths if _id(path) not in pruning.seen]
-    shared = {store.data_path(record.case, record.data) for record in newer if record.data}
-    _remove([path for path in pruning.data if path not in shared])
+    """Manifests go before data, and data stays if a record saved since the plan shares it.
 
+    Data is set aside before a last look for such records. `Store.save` looks for its data after
+    writing its manifest, so however the two interleave, one of them sees the other.
+    """
 
-def _remove(paths: Sequence[Path]) -> None:
-    for path in paths:
-        try:
+    def shared() -> set[Path]:
+        paths = store.all_manifests(store.folder(pruning.case))
+        newer = [manifest.read(p) for p in paths if manifest.id_of(p.name) not in pruning.seen]
+        return {store.data_path(record.case, record.data) for record in newer if record.data}
+
+    try:
+        for path in pruning.manifests:
             path.unlink(missing_ok=True)
-        except OSError as error:
-            raise StoreError(
-                f"Cannot remove {path}: {error.strerror}. What remains is whole; check the "
-                "folder's permissions and prune again."
-            ) from None
+        unused = set(pruning.data) - shared()
+        aside = {path: files.temporary_beside(path) for path in sorted(unused)}
+        needed = unused  # should the last look fail
+        try:
+            for path, temporary in aside.items():
+                _move(path, temporary)
+            needed = unused & shared()
+        finally:
+            for path in needed:
+                _move(aside[path], path)
+        for temporary in aside.values():
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot remove {error.filename}: {error.strerror}. What remains is whole; check the "
+            "folder's permissions and prune again."
+        ) from None
+    pruned.note(store.path, pruning.removed)
+
+
+def _move(source: Path, target: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):  # another `prune` was first
+        os.replace(source, target)
 
 
 def _needed_goldens(known: lineage.Lineage) -> set[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from reprodb import environments
 from reprodb.history import places
@@ -10,7 +10,7 @@ from reprodb.history.analysis import Json
 from reprodb.history.entries import Entry, classes
 
 
-def timeline(entries: Sequence[Entry]) -> list[Json]:
+def timeline(entries: Sequence[Entry], in_use: Container[str]) -> list[Json]:
     """A record is set against the last of its own environment, or else the last of any."""
     letters = classes(entries)
     content = {e.id: place.content for place in places.gather(entries) for e in place.entries}
@@ -28,6 +28,7 @@ def timeline(entries: Sequence[Entry]) -> list[Json]:
                 "id": entry.id,
                 "kind": entry.kind,
                 "role": entry.role or None,
+                "replaced": entry.kind == "golden" and entry.id not in in_use,
                 "label": environments.label(entry.facts),
                 "time": entry.time,
                 "commit": entry.commit,

@@ -13,9 +13,16 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def damaged(path: Path, why: str) -> StoreError:
-    advice = "Restore it from git, or replace it with `reprodb record --accept`."
-    error = StoreError(f"{path} is damaged: {why}. {advice}", remedy="accept")
-    error.why = why
+    return lost(path, f"{path} is damaged: {why}.", why)
+
+
+def lost(path: Path, message: str, why: str = "") -> StoreError:
+    advice = (
+        "Restore it from git with `reprodb verify --repair`, or replace it with "
+        "`reprodb record --accept`."
+    )
+    error = StoreError(f"{message} {advice}", remedy="accept")
+    error.why, error.lost = why, path
     return error
 
 
@@ -36,9 +43,13 @@ def read(path: Path, limit: int) -> bytes:
     return content
 
 
+def temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+
+
 def write(path: Path, content: bytes) -> None:
     """The file appears whole or not at all, whoever else is writing."""
-    temporary = path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
+    temporary = temporary_beside(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(temporary, "wb") as file:

@@ -43,12 +43,17 @@ class Store:
         found = (folder / "runs" if runs else folder).glob("*.[jJ][sS][oO][nN]")
         return sorted(path for path in found if manifest.NAME.fullmatch(path.name))
 
+    def all_manifests(self, folder: Path) -> list[Path]:
+        return [*self.manifests(folder), *self.manifests(folder, runs=True)]
+
     def case_of(self, folder: Path) -> str | None:
         """The case that a folder holds, or None if it holds no record."""
         paths = self.manifests(folder) or self.manifests(folder, runs=True)
         for path in paths:
+            if (claimed := manifest.claimed_case(path)) and folder_name(claimed) == folder.name:
+                return claimed
             try:
-                return manifest.read(path).case
+                return manifest.read(path, brief=True).case
             except StoreError:
                 continue
         return folder.name if paths else None
@@ -67,8 +72,8 @@ class Store:
 
     def records(self, case: str) -> Iterator[Record]:
         """Every golden and run of a case, without arrays."""
-        folder, seen = self.folder(case), set()
-        for path in (*self.manifests(folder), *self.manifests(folder, runs=True)):
+        seen = set()
+        for path in self.all_manifests(self.folder(case)):
             record = manifest.read(path)
             if record.kind != "retirement" and record.id not in seen:
                 seen.add(record.id)

@@ -6,14 +6,15 @@ is still a valid folder. What the merge left undecided is decided here.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from reprodb import environments
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.records import Fact, Record, digest
-from reprodb.store import manifest
+from reprodb.store import files, manifest
 from reprodb.store.folder import Store
 
 # Hosted runners change these from day to day, which must not void a difference accepted --here.
@@ -30,10 +31,13 @@ class Lineage:
     damaged: dict[str, StoreError] = field(default_factory=dict)  # by id
     conflict: ReprodbError | None = None
 
+    @property
+    def problems(self) -> list[ReprodbError]:
+        return [problem for problem in (*self.damaged.values(), self.conflict) if problem]
+
     def require_sound(self) -> None:
-        for problem in (*self.damaged.values(), self.conflict):
-            if problem is not None:
-                raise problem
+        for problem in self.problems:
+            raise problem
 
     def exact(self, environment: Mapping[str, Fact]) -> Record | None:
         same = (g for g in self.goldens if not environments.changes(g.environment, environment))
@@ -66,16 +70,21 @@ def agree(project: Project, store: Store, one: Record, other: Record) -> bool:
     return compare(store.load(one), store.load(other), project.tolerances(one.case)).passed
 
 
-def read(project: Project, case: str) -> Lineage:
+def read(project: Project, case: str, *, brief: bool = False) -> Lineage:
+    """With `brief`, its records say what they are but hold no fingerprints."""
     store = Store(project.golden)
     lineage = Lineage(store, case)
-    by_id = {}
+    by_id, paths = dict[str, Record](), dict[str, Path]()
+
+    def agreeing(*pair: Record) -> bool:
+        return agree(project, store, *(manifest.read(paths[record.id]) for record in pair))
+
     for path in store.manifests(store.folder(case)):
         try:
-            record = manifest.read(path)
-            by_id[record.id] = record
+            record = manifest.read(path, brief=brief)
+            by_id[record.id], paths[record.id] = record, path
         except StoreError as error:
-            lineage.damaged[path.name.split("-")[1].lower()] = error
+            lineage.damaged[manifest.id_of(path.name)] = error
     lineage.records = sorted(by_id.values(), key=lambda r: (r.provenance.time, r.id), reverse=True)
     superseded = {name for record in lineage.records for name in record.supersedes}
     past = {name for record in lineage.records for name in record.past_baselines}
@@ -89,23 +98,23 @@ def read(project: Project, case: str) -> Lineage:
     if not lineage.baselines:
         lost = {record.acceptance for record in standing} - past - set(by_id)
         for name in lost:
-            message = (
-                f"The baseline {name} of {case} is missing from {store.folder(case)}. Restore it "
-                "from git, or set a new one with `reprodb record --accept`."
-            )
-            lineage.damaged.setdefault(name, StoreError(message, remedy="accept"))
+            message = f"The baseline {name} of {case} is missing from {store.folder(case)}."
+            pattern = store.folder(case) / f"golden-{name}-*.json"
+            lineage.damaged.setdefault(name, files.lost(pattern, message))
         return lineage
     try:
-        _settle(project, lineage, standing)
+        _settle(lineage, standing, agreeing)
     except StoreError as error:
         lineage.damaged[lineage.baselines[0].id] = error
     return lineage
 
 
-def _settle(project: Project, lineage: Lineage, standing: list[Record]) -> None:
-    store, (baseline, *rivals) = lineage.store, lineage.baselines
+def _settle(
+    lineage: Lineage, standing: list[Record], agreeing: Callable[[Record, Record], bool]
+) -> None:
+    baseline, *rivals = lineage.baselines
     for rival in rivals:
-        if not agree(project, store, rival, baseline):
+        if not agreeing(rival, baseline):
             both = " and ".join(
                 f"{r.id} (commit {(r.provenance.commit or 'unknown')[:8]}, {r.provenance.time})"
                 for r in (rival, baseline)
@@ -122,6 +131,6 @@ def _settle(project: Project, lineage: Lineage, standing: list[Record]) -> None:
         # One that was recorded on another branch has not met this baseline yet.
         vetted = golden.acceptance in current or golden.id in kept
         place = digest({k: v for k, v in golden.environment.items() if v is not None})
-        if place not in places and (vetted or agree(project, store, baseline, golden)):
+        if place not in places and (vetted or agreeing(baseline, golden)):
             places.add(place)
             lineage.goldens.append(golden)

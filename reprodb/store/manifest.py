@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
+import contextlib
 import dataclasses
 import json
 import re
 from pathlib import Path
 from typing import Any
 
-from reprodb.decoding import decode
+from reprodb.decoding import decode, text_of
 from reprodb.errors import Unreadable
 from reprodb.records import FORMAT, Record, digest, plain
 from reprodb.store import files, validation
 
 MAX_BYTES = 2**27
 NAME = re.compile(r"(golden|run|retirement)-([0-9a-f]{12})-([0-9a-f]{8})\.json", re.IGNORECASE)
+_BULK = ("state", "tensors", "unmasked", "data")
+_CASE = re.compile(rb'^ "case": (".*"),', re.MULTILINE)
 
 
 def _document(record: Record) -> dict[str, Any]:
@@ -36,6 +38,11 @@ def encode(record: Record) -> tuple[str, bytes]:
     return name, (_lines(document, "") + "\n").encode()
 
 
+def id_of(file: str) -> str:
+    """The record that a manifest's file name stands for."""
+    return file.rsplit("-", 2)[1].lower()
+
+
 def _lines(table: dict[str, Any], indent: str) -> str:
     """One fact or tensor a line, which keeps a manifest readable and a diff short."""
     entries = []
@@ -46,11 +53,13 @@ def _lines(table: dict[str, Any], indent: str) -> str:
     return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
 
 
-def parse(path: Path, content: bytes) -> Record:
-    """The checksum covers the parsed JSON, so line endings and indentation are free to change."""
+def parse(path: Path, content: bytes, *, brief: bool = False) -> Record:
+    """The checksum covers the parsed JSON, so line endings and indentation are free to change.
+
+    A `brief` record has no fingerprints or data, which take most of the time to decode.
+    """
     try:
-        wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        document = json.loads(content.decode("utf-16" if wide else "utf-8-sig"))
+        document = json.loads(text_of(content))
         if not isinstance(document, dict) or type(document.get("format")) is not int:
             raise ValueError("it is not a reprodb manifest")
         if document["format"] > FORMAT:
@@ -61,14 +70,27 @@ def parse(path: Path, content: bytes) -> Record:
         named = NAME.fullmatch(path.name.lower())
         if not named or named[3] != digest(document)[:8]:
             raise ValueError("its content does not match the checksum in its name")
-        record = decode(Record, {**document, "arrays": {}})
+        left_out = ("arrays", *(_BULK if brief else ()))
+        record = decode(Record, {k: v for k, v in document.items() if k not in left_out})
         if (record.kind, record.id) != (named[1], named[2]):
             raise ValueError("its name is that of another record")
-        validation.require_consistent(record)
+        validation.require_known_terms(record)
+        if not brief:
+            validation.require_consistent(record)
     except (ValueError, RecursionError) as error:
         raise files.damaged(path, str(error)) from None
     return record
 
 
-def read(path: Path) -> Record:
-    return parse(path, files.read(path, MAX_BYTES))
+def read(path: Path, *, brief: bool = False) -> Record:
+    return parse(path, files.read(path, MAX_BYTES), brief=brief)
+
+
+def claimed_case(path: Path) -> str | None:
+    """The case that a manifest's first lines name. Nothing has vouched for it."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file():
+            with open(path, "rb") as file:
+                found = _CASE.search(file.read(4096))
+            return str(json.loads(found[1])) if found else None
+    return None

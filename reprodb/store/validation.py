@@ -12,15 +12,21 @@ _SKETCH_SIZE = 256  # sketch.SIZE: reading a manifest must not import numpy
 _SKETCHES = ("sketch", "state-sketch", "witness", "tied")
 
 
-def require_consistent(record: Record) -> None:
+def require_known_terms(record: Record) -> None:
     """Raises ValueError."""
     if not record.case or record.verdict not in ("", *VERDICTS):
         raise ValueError("it has no case, or an unknown verdict")
     roles = ("baseline", "follower", "exception") if record.kind == "golden" else ("",)
-    if record.role not in roles or (record.kind == "golden" and not record.tensors):
-        raise ValueError("it is a golden without tensors, or has an unknown role")
+    if record.role not in roles:
+        raise ValueError("it has an unknown role")
     if record.measurement and not dtypes.is_float(record.measurement.precision):
         raise ValueError("its precision is not a float dtype")
+
+
+def require_consistent(record: Record) -> None:
+    """Raises ValueError unless the fingerprints are possible, and the arrays fit them."""
+    if record.kind == "golden" and not record.tensors:
+        raise ValueError("it is a golden without tensors")
     for group in (record.state, record.tensors, record.unmasked):
         for name, fingerprint in group.items():
             if not _possible(fingerprint):

@@ -17,11 +17,13 @@ from pathlib import Path
 
 from reprodb import git
 from reprodb.errors import ReprodbError, StoreError
-from reprodb.store import files, manifest
+from reprodb.store import files, manifest, pruned
 from reprodb.store.folder import Store, folder_name
 
 BRANCH = "reprodb-history"
-RUN_FILE = re.compile(r"[a-z0-9_@-]+/(runs/run-[0-9a-f-]{21}\.json|data/[0-9a-f]{20}\.h5)")
+RUN_FILE = re.compile(
+    r"[a-z0-9_@-]+/(runs/run-[0-9a-f]{12}-[0-9a-f]{8}\.json|data/[0-9a-f]{20}\.h5)"
+)
 MAX_FILE_BYTES = 2**30
 
 _REF = f"refs/heads/{BRANCH}"
@@ -98,6 +100,7 @@ def _push(
 class Pulled:
     new: dict[str, int] = field(default_factory=dict)  # case -> runs
     present: int = 0
+    pruned: int = 0
     problems: list[str] = field(default_factory=list)
 
 
@@ -117,8 +120,10 @@ def pull(golden: Path, root: Path, remote: str) -> Pulled:
     runs = [name for name in listed if name.endswith(".json")]
     if not runs:
         raise ReprodbError(f"{BRANCH} has no runs under {folder}/. Check --golden.")
-    missing = [name for name in runs if not (golden / name).exists()]
-    result, store = Pulled(present=len(runs) - len(missing)), Store(golden)
+    absent, dropped = [name for name in runs if not (golden / name).exists()], pruned.ids(golden)
+    missing = [name for name in absent if manifest.id_of(name) not in dropped]
+    result = Pulled(present=len(runs) - len(absent), pruned=len(absent) - len(missing))
+    store = Store(golden)
     contents = repository.blobs([listed[name] for name in missing], manifest.MAX_BYTES)
     for name, content in zip(missing, contents, strict=True):
         try:

@@ -30,7 +30,7 @@ class Plan:
         if shard is None:
             return self
         own = shard.take(
-            (job.label for job in self.jobs), [context.head[0], context.device, bitwise]
+            (job.label for job in self.jobs), [context.head.commit, context.device, bitwise]
         )
         return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
 
@@ -77,7 +77,7 @@ def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
     """A job for each case that has goldens, or should have but for damage."""
     jobs = []
     for case in cases:
-        found = lineage.read(context.project, case)
+        found = lineage.read(context.project, case, brief=True)
         if found.baselines or found.damaged:
             latest = next(iter(found.goldens or found.records), None)
             name, dtype = split_variant(case)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import json
 import re
@@ -12,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 
 from reprodb import config, git
+from reprodb.decoding import encoding_of, text_of
 from reprodb.errors import ReprodbError
 from reprodb.store import files
 from reprodb.store import folder as store
@@ -61,18 +61,12 @@ def init(project: config.Project, action: str | None) -> Scaffold:
     return made
 
 
-def _decoded(raw: bytes) -> tuple[str, str]:
-    marks = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-    encoding = marks.get(raw[:2], "utf-8")
-    return raw.decode(encoding, errors="replace").lstrip("\ufeff"), encoding
-
-
 def _with_table(pyproject: Path) -> bytes:
     """The file as it is, followed by our table in its own encoding and line endings."""
     if not pyproject.exists():
         return _TABLE.encode()
     raw = files.read(pyproject, 2**20)
-    text, encoding = _decoded(raw)
+    text, encoding = text_of(raw, errors="replace"), encoding_of(raw)
     addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + _TABLE
     try:
         config.tomllib.loads(text.replace("\r\n", "\n") + addition)  # type: ignore[attr-defined]
@@ -96,7 +90,9 @@ def _workflow(root: Path, top: Path, action: str) -> bytes:
         "pip install numpy" + " -r requirements.txt" * (root / "requirements.txt").exists()
     )
     pyproject = root / "pyproject.toml"
-    packaged = pyproject.is_file() and "[project]" in _decoded(files.read(pyproject, 2**20))[0]
+    packaged = pyproject.is_file() and "[project]" in text_of(
+        files.read(pyproject, 2**20), "replace"
+    )
     install += ["pip install --editable ."] * (packaged or (root / "setup.py").exists())
     inside = "" if folder == "." else f"working-directory: {json.dumps(folder)}"
     values = {

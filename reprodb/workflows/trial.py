@@ -58,7 +58,7 @@ class Context:
         return Store(self.project.golden)
 
     @functools.cached_property
-    def head(self) -> tuple[str | None, bool]:
+    def head(self) -> git.Head:
         return git.head(self.project.root, Path(self.project.golden))
 
 
@@ -196,10 +196,15 @@ class Trial:
             budget = None if self._context.full else project.budget_mb * 1e6
             self._measure(_EVERY_STEP, self.record.state, budget)
             record = dataclasses.replace(self.record)
-        commit, dirty = self._context.head
+        commit, edits = self._context.head
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
         record.provenance = dataclasses.replace(
-            record.provenance, time=now, commit=commit, dirty=dirty, reprodb=__version__
+            record.provenance,
+            time=now,
+            commit=commit,
+            dirty=bool(edits),
+            edits=edits,
+            reprodb=__version__,
         )
         return record
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import datetime
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError, suggest
@@ -54,6 +55,13 @@ def find_record(project: Project, word: str) -> Record:
 class Verification:
     records: int = 0
     problems: list[str] = field(default_factory=list)
+    lost: set[Path] = field(default_factory=set)
+    repaired: list[Path] = field(default_factory=list)
+
+    def add(self, error: ReprodbError, advice: str = "") -> None:
+        self.problems.append(f"{error}{advice}")
+        if isinstance(error, StoreError) and error.lost:
+            self.lost.add(error.lost)
 
 
 def verify(project: Project) -> Verification:
@@ -61,20 +69,21 @@ def verify(project: Project) -> Verification:
     store, result = Store(project.golden), Verification()
     for folder, case in store.held().items():
         if store.folder(case) != folder:
-            result.problems.append(str(store.misplaced(folder, case)))
+            result.add(store.misplaced(folder, case))
             continue
         known = lineage.read(project, case)
         replaced = {name for record in known.records for name in record.supersedes}
         replaced &= {name for record in known.records for name in record.past_baselines}
-        result.problems += [str(p) for p in (*known.damaged.values(), known.conflict) if p]
-        for path in (*store.manifests(folder), *store.manifests(folder, runs=True)):
+        for problem in known.problems:
+            result.add(problem)
+        for path in store.all_manifests(folder):
             result.records += 1
             try:
                 store.load(manifest.read(path))
             except StoreError as error:
-                retired = path.name.split("-")[1] in replaced
+                retired = manifest.id_of(path.name) in replaced
                 advice = f" It is no longer in use, so you may delete {path.name}." * retired
-                result.problems.append(f"{error}{advice}")
+                result.add(error, advice)
     if not result.records and not result.problems:
         raise ReprodbError(f"There are no records in {project.golden}. Check --golden.")
     result.problems = list(dict.fromkeys(result.problems))
@@ -129,7 +138,7 @@ def _retire(known: lineage.Lineage) -> None:
 def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
     """Write every record under the new name, and only then remove the old files."""
     store, folder = known.store, known.store.folder(known.case)
-    paths = [*store.manifests(folder), *store.manifests(folder, runs=True)]
+    paths = store.all_manifests(folder)
     records = {record.id: record for record in map(manifest.read, paths)}
     moved = split_target(new)[1] and "::" not in new
     name = split_target(new)[1] if moved else new

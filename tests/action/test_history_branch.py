@@ -2,6 +2,7 @@
 
 import base64
 import os
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,7 @@ from fake_github import TOKEN, listening
 
 from reprodb import git
 from reprodb.action.event import Event
-from reprodb.records import Record
+from reprodb.records import Provenance, Record
 from reprodb.store.folder import Store
 from reprodb.workflows import branch
 
@@ -46,11 +47,28 @@ def test_eight_concurrent_pushes_lose_nothing(project, remote, tmp_path):
     assert branch.append(remote.as_uri(), saved[0][0], "golden", "again") == 0
     assert project.git("-C", str(remote), "rev-list", "--count", branch.BRANCH) == "16"
     project.git("-C", str(remote), "fsck", "--strict")
-    assert project.json("pull") == {"pulled": {"case": 16}, "present": 0, "problems": []}
+    assert project.json("pull") == {
+        "pulled": {"case": 16},
+        "present": 0,
+        "pruned": 0,
+        "problems": [],
+    }
     store = Store(project.path / "golden")
     assert {store.load(r).id for r in store.records("case")} == {name for _, name in saved}
     assert "No new runs; 16 already here" in project.run("pull").stdout
     assert project.git("branch", "--list") == project.git("ls-files") == ""
+
+
+def test_pull_leaves_out_what_was_pruned(project, remote, tmp_path):
+    for second in range(5):
+        run = Record("case", provenance=Provenance(f"2020-01-01T00:00:0{second}"))
+        Store(tmp_path / "ci").save(run)
+    branch.append(remote.as_uri(), tmp_path / "ci", "golden", "runs")
+    project.run("pull")
+    project.run("prune", "--keep=2")
+    assert "No new runs; 2 already here, and 3 that you pruned" in project.run("pull").stdout
+    shutil.rmtree(project.path / "golden/.cache")
+    assert project.json("pull")["pulled"] == {"case": 3}
 
 
 class GitOverHttp(BaseHTTPRequestHandler):

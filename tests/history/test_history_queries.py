@@ -11,7 +11,7 @@ import sys
 import pytest
 from made_up import golden, run
 
-from reprodb import config
+from reprodb import config, git
 from reprodb.history import pruning, query
 from reprodb.history.database import Database
 from reprodb.store import lineage, manifest
@@ -171,6 +171,18 @@ def test_show_gives_the_timeline(history):
     assert "B *" in history.run("show", "net").stdout
 
 
+def test_show_marks_goldens_that_were_replaced(project):
+    (old,) = save(project, golden())
+    links = {"supersedes": [old.id], "past_baselines": [old.id]}
+    save(project, dataclasses.replace(golden(far=True, code="b"), **links), run())
+    assert [row["replaced"] for row in project.json("show", "net")["records"]] == [
+        True,
+        False,
+        False,
+    ]
+    assert project.run("show", "net").stdout.count("baseline, replaced") == 1
+
+
 def test_prune_drops_only_what_no_answer_needs(history):
     dull = save(history, *(run(0, cudnn="8.9", torch="2.6.0", code=code) for code in "bcdef"))
     save(history, run(7, case="noisy"), run(8, case="noisy"), run(9, case="noisy"))
@@ -225,3 +237,43 @@ def test_a_real_change_across_commits_is_not_certainly_the_environments(project)
     save(project, edited[1])
     (noise,) = ask()["nondeterministic"]
     assert ["commit"] in [list(moved["changes"]) for moved in noise["beyond_tolerance"]]
+
+
+def test_an_uncommitted_edit_to_a_data_file_is_not_blamed_on_the_environment(project):
+    project.write("a folder/scale.txt", "1.0")
+    project.write(
+        "cases.py",
+        """
+        import pathlib, torch
+
+        def scaled():
+            scale = float(pathlib.Path("a folder/scale.txt").read_text())
+            return (lambda x: x * scale), torch.arange(9.0)
+        """,
+    )
+    project.commit()
+    for threads, scale in ((1, "2.0"), (2, "3.0")):
+        project.write("a folder/scale.txt", scale)
+        project.run("check", "cases.py", "--save", f"--set=threads={threads}", code=2)
+    (step,) = ask()["breaks"]
+    assert step["verdict"] == "changed" and not step["certain"]
+    assert "uncommitted edits differ" in step["doubt"]
+
+
+def test_edits_are_told_apart_by_content_alone(project):
+    def edits():
+        return git.head(project.path / "inner", project.path / "inner/golden").edits
+
+    for name in ("a.txt", "inner/golden/b.json"):
+        project.write(name, "0")
+    project.commit()
+    project.write("inner/golden/b.json", "1")
+    assert edits() == ""
+    project.write("a.txt", "1")
+    first = edits()
+    project.git("add", "a.txt")
+    assert edits() == first
+    project.write("a.txt", "2")
+    second = edits()
+    project.git("mv", "a.txt", "c.txt")
+    assert len({"", first, second, edits()}) == 4
