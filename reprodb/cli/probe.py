@@ -6,8 +6,6 @@ import click
 
 from reprodb import config
 from reprodb.cli import options
-from reprodb.errors import CaseError
-from reprodb.records import ERROR
 from reprodb.runner import Worker
 
 _PROBES = ("repeat", "batch", "backend", "accumulate", "train")
@@ -75,24 +73,14 @@ def command(
         from reprodb.report import findings
         from reprodb.workflows.trial import Context
 
-        context, found = Context(project, worker, device), []
+        context, found = Context(project, worker, device), list[probes.Finding]()
         chosen = probes.Options(runs, min_agreement, compiled)
         jobs = choosing.every(context, target, dtype)
-        with options.progress(len(jobs), "Probing") as done:
-            for job in jobs:
-                try:
-                    found += probes.probe(context, job, only or _PROBES, chosen)
-                except CaseError as error:
-                    if len(jobs) == 1:
-                        raise
-                    found += [
-                        probes.Finding(ERROR, str(error), name=name, case=job.label)
-                        for name in only or _PROBES
-                    ]
-                done(job)
+        for finding in probes.each(context, jobs, only or _PROBES, chosen):
+            if not as_json:
+                click.echo("\n" * bool(found) + findings.render(finding))
+            found.append(finding)
     code = max(finding.exit_code for finding in found)
     if as_json:
         options.echo_json({"exit_code": code, "probes": [finding.to_json() for finding in found]})
-    else:
-        click.echo(findings.render(found))
     raise SystemExit(code)

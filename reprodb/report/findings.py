@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from reprodb.diagnose.probes import Finding
@@ -11,18 +11,15 @@ from reprodb.report import explanation, text
 _INDENT = "  "
 
 
-def render(findings: Sequence[Finding]) -> str:
-    blocks = []
-    for finding in findings:
-        word = text.verdict(finding.verdict.ljust(9), finding.verdict)
-        low = ", too few predictions agree" if finding.disagrees else ""
-        lines = [f"{word}  {text.safe(finding.case)}  {finding.name}{low}".rstrip()]
-        lines += text.wrap(finding.message)
-        lines += _comparisons(finding.facts)
-        for label, words in _facts(finding.facts):
-            lines += text.wrap(words, label=label)
-        blocks.append("\n".join(lines + text.wrap(finding.advice, label="next")))
-    return "\n\n".join(blocks)
+def render(finding: Finding) -> str:
+    word = text.verdict(finding.verdict.ljust(9), finding.verdict)
+    low = ", too few predictions agree" if finding.disagrees else ""
+    lines = [f"{word}  {text.safe(finding.case)}  {finding.name}{low}".rstrip()]
+    lines += text.wrap(finding.message)
+    lines += _comparisons(finding.facts)
+    for label, words in _facts(finding.facts):
+        lines += text.wrap(words, label=label)
+    return "\n".join(lines + text.wrap(finding.advice, label="next"))
 
 
 def _share(value: float | None) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from reprodb.diagnose.probes import backends, batches, repeats
 from reprodb.diagnose.probes.bench import SKIPPED, Bench, Finding, Options
@@ -10,7 +10,7 @@ from reprodb.errors import CaseError
 from reprodb.records import ERROR
 from reprodb.workflows.trial import Context, Job
 
-__all__ = ["PROBES", "SKIPPED", "Finding", "Options", "probe"]
+__all__ = ["PROBES", "SKIPPED", "Finding", "Options", "each", "probe"]
 
 PROBES: dict[str, Callable[[Bench], Finding]] = {
     "repeat": repeats.repeat,
@@ -21,14 +21,26 @@ PROBES: dict[str, Callable[[Bench], Finding]] = {
 }
 
 
-def probe(context: Context, job: Job, names: Sequence[str], options: Options) -> list[Finding]:
+def probe(context: Context, job: Job, names: Sequence[str], options: Options) -> Iterator[Finding]:
     """Raises if the case itself does not run. A failure within one probe is that one's `error`."""
-    bench, findings = Bench(context, job, options), []
+    bench = Bench(context, job, options)
     for name in (name for name in PROBES if name in names):
         try:
             finding = PROBES[name](bench)
         except CaseError as error:
             finding = Finding(ERROR, str(error))
         finding.name, finding.case = name, job.label
-        findings.append(finding)
-    return findings
+        yield finding
+
+
+def each(
+    context: Context, jobs: Sequence[Job], names: Sequence[str], options: Options
+) -> Iterator[Finding]:
+    """Findings as they are made. Among several cases, one that does not run stops no other."""
+    for job in jobs:
+        try:
+            yield from probe(context, job, names, options)
+        except CaseError as error:
+            if len(jobs) == 1:
+                raise
+            yield from (Finding(ERROR, str(error), name=name, case=job.label) for name in names)
