@@ -84,6 +84,7 @@ class Measurement:
     """What the runs after the first one showed. A record without it holds hashes only."""
 
     precision: str = "float64"  # the coarsest float dtype that any operator produced
+    also_float16: bool = False  # beside bfloat16, which has fewer digits but far more range
     witness: str = ""  # the device type it ran on; empty when there is none
     witness_problem: str = ""  # why it did not run where the case did
     witness_layout: str = ""  # digest of the names and shapes of its outputs and gradients

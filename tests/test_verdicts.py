@@ -588,3 +588,24 @@ def test_a_tie_that_falls_the_other_way_only_when_compiled(versus, fault, verdic
     result = versus(lambda: (model, x.requires_grad_()), lambda: (compiled, x.requires_grad_()))
     assert result["verdict"] == verdict
     assert (verdict == "rounding") == any("torch.compile" in note for note in result["notes"])
+
+
+@pytest.mark.parametrize("where", [lambda cast: cast, in_backward])
+def test_a_round_trip_through_float16_is_found_in_bfloat16(versus, where):
+    def faint(cast, **more):
+        def model(x):
+            return where(cast)(x) * x.detach()
+
+        def build():
+            x = (torch.randn(64, 64) * 1e-3).bfloat16().requires_grad_()
+            return {"model": model, "inputs": x, **more}
+
+        return build
+
+    def half(x):
+        return x.half().to(x.dtype)
+
+    result = versus(faint(torch.clone), faint(half))
+    assert outcome(result) == ("changed", "precision") and "float16" in result["message"]
+    assert versus(faint(torch.clone), faint(half, rtol=1e-2))["verdict"] == "rounding"
+    assert versus(faint(half), faint(lambda x: rounded(half(x))))["verdict"] == "rounding"

@@ -135,6 +135,8 @@ class Measurer:
         self._observer = observer
         observer.precision = min(group.exchange(observer.precision), key=dtypes.mantissa_bits)
         self.facts.precision = observer.precision
+        float16 = group.anyone(observer.uses_float16)
+        self.facts.also_float16 = float16 and observer.precision == "bfloat16"
         self.facts.has_kinks = group.anyone(observer.has_kinks)
         self.facts.ties_unseen = self.facts.has_kinks and any(
             not tensors.equal_bits(tensor, self._observed.get(name, tensor))

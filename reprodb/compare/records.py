@@ -41,6 +41,10 @@ _UNWITNESSED = (
     "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
     "cannot be told from lost precision."
 )
+_NARROWED = (
+    "Values now pass through float16 in a bfloat16 model. These inputs lose little by it, but "
+    "float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
+)
 _WITNESSED = ("witness", "floor", "peak")
 _PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
 
@@ -92,6 +96,8 @@ def _compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance]) ->
         comparison.verdict = CHANGED
         comparison.cause, comparison.message = _cause(judge, changed, state)
         comparison.first_step = _first_step(judge)
+    elif _narrowed(judge, results):
+        comparison.verdict, comparison.cause, comparison.message = CHANGED, "precision", _NARROWED
     for decision in comparison.decisions:
         if comparison.passed and decision.flipped and decision.kind in actual.rules.fail_on:
             comparison.verdict, comparison.cause = CHANGED, "structure"
@@ -134,6 +140,14 @@ def _undecided(names: list[str], why: str) -> Comparison:
         f"{why}. {_PORTABLE}"
     )
     return Comparison(STALE, message=message, stale=names)
+
+
+def _narrowed(judge: Judge, results: list[TensorResult]) -> bool:
+    """A stray cast that costs range, not digits, and so never shows in a floor."""
+    old, new = judge.old.facts, judge.new.facts
+    appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
+    ours = any(r.verdict == ROUNDING and r.rule != "tolerance" for r in results)
+    return appeared and ours and bool(old.witness)
 
 
 def _could_be_ties(judge: Judge, changed: list[TensorResult]) -> bool:

@@ -79,7 +79,7 @@ def headline(outcome: Outcome) -> str:
             IDENTICAL: text.plural(len(tensors), "tensor"),
             ROUNDING: f"other bits in {share}, "
             + ("which --bitwise refuses" if outcome.bitwise else "all within tolerance"),
-            CHANGED: f"{comparison.cause}: {share} beyond tolerance",
+            CHANGED: f"{comparison.cause}" + f": {share} beyond tolerance" * bool(moved),
             STALE: some(comparison.stale, 2),
         }.get(outcome.verdict, "")
     return f"{word}  {text.safe(outcome.name)}  {text.safe(summary)}".rstrip()

@@ -109,6 +109,7 @@ class Observer(OperatorMode):
         self.tape = Tape()
         self.draws = draws.Draws()
         self.precision = "float64"
+        self.uses_float16 = False
         self.has_kinks = False
 
     @contextlib.contextmanager
@@ -131,6 +132,7 @@ class Observer(OperatorMode):
         if getattr(first, "dtype", None) in promotion.WIDER and not call.func.is_view:
             name = dtypes.real(tensors.dtype_name(first))
             self.precision = min(self.precision, name, key=dtypes.mantissa_bits)
+            self.uses_float16 |= name == "float16"
         return result
 
 
