@@ -12,7 +12,7 @@ import click
 
 from reprodb import config
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.records import FLOAT_VARIANTS, split_target
+from reprodb.records import split_target
 from reprodb.report import terminal
 from reprodb.runner import InProcess
 from reprodb.workflows.checking import check_case
@@ -107,9 +107,10 @@ def run(context: Context, job: Job, workflow: Callable[..., Outcome], **options:
 def prepare(
     project: config.Project, case: Any, name: str | None, device: Any, dtype: Any
 ) -> tuple[Context, Job]:
-    dtype = str(dtype).removeprefix("torch.") if dtype else None
-    if dtype not in (None, *FLOAT_VARIANTS):
-        raise ReprodbError(f"dtype must be one of {', '.join(FLOAT_VARIANTS)}, not {dtype}.")
+    try:
+        dtype = config.dtype_name(str(dtype)) if dtype else None
+    except ValueError as error:
+        raise ReprodbError(f"dtype {error}") from None
     if isinstance(case, str):
         target = project.target(case)
         if not split_target(target)[1]:

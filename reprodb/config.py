@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from typing import Any
 from reprodb.case import parse_tolerances
 from reprodb.decoding import text_of
 from reprodb.errors import ReprodbError, suggest
-from reprodb.records import Tolerance, split_target, split_variant
+from reprodb.records import FLOAT_VARIANTS, Tolerance, split_target, split_variant
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,6 +21,7 @@ else:
     import tomli as tomllib
 
 _MAX_BYTES = 2**20
+_DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _TOLERANCE_KEYS = ("rtol", "atol", "tolerances")
 _KEYS = ("targets", "golden", "budget_mb", "timeout", "cases", *_TOLERANCE_KEYS)
 
@@ -66,12 +68,15 @@ def load(
     """The nearest folder with a [tool.reprodb] table or goldens, else the current one."""
     here = (start or Path.cwd()).resolve()
     project = Project(here, here / "golden")
+    has_goldens = False
     for folder in (here, *here.parents):
-        table = read_table(folder / "pyproject.toml")
-        has_goldens = any(folder.glob("golden/*/golden-*.json"))
-        if table is not None or has_goldens:
-            project = _project(folder, table or {})
+        if (table := read_table(folder / "pyproject.toml")) is not None:
+            configured = _project(folder, table)
+            if not has_goldens or configured.golden == project.golden:  # as tests/golden may be
+                project = configured
             break
+        if not has_goldens and any(folder.glob("golden/*/golden-*.json")):
+            project, has_goldens = _project(folder, {}), True
         if (folder / ".git").exists():
             break
     if timeout is not None:
@@ -81,6 +86,22 @@ def load(
     if os.path.exists(project.golden) and not os.path.isdir(project.golden):
         raise ReprodbError(f"{project.golden} is not a folder. Name another with --golden.")
     return project
+
+
+def device_name(typed: str) -> str:
+    """Raises ValueError, with the end of a sentence."""
+    if not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d{1,2})?", typed.lower()):
+        raise ValueError(f"must be cpu, cuda, mps or xpu, with an index if needed; not {typed!r}.")
+    return typed.lower()
+
+
+def dtype_name(typed: str) -> str:
+    """Raises ValueError, with the end of a sentence."""
+    name = typed.lower().removeprefix("torch.")
+    name = _DTYPE_ALIASES.get(name, name)
+    if name not in FLOAT_VARIANTS:
+        raise ValueError(f"must be one of {', '.join(FLOAT_VARIANTS)}, not {typed!r}.")
+    return name
 
 
 def read_table(path: Path) -> Any:

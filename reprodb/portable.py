@@ -10,7 +10,7 @@ from reprodb import sketch
 T = TypeVar("T")
 
 
-def portable_fill(target: T, *, key: str = "") -> T:
+def portable_fill(target: T, *, key: str | None = None) -> T:
     """Overwrite a module's float parameters, or a float tensor, and return it.
 
     Values are uniform and depend only on `key`, the parameter's name and its shape. A tensor gets
@@ -20,8 +20,14 @@ def portable_fill(target: T, *, key: str = "") -> T:
     import torch
 
     if isinstance(target, torch.Tensor):
+        if key is None:
+            raise TypeError(
+                'portable_fill needs a key for a tensor, such as key="query". Without one, two '
+                "tensors would get the same values, and swapping them would go unseen."
+            )
         _fill(target, key, math.sqrt(3), 0.0)
     elif isinstance(target, torch.nn.Module):
+        key = key or ""
         for name, parameter in target.named_parameters():
             if not parameter.is_floating_point() or parameter.numel() == 0:
                 continue

@@ -12,7 +12,7 @@ import hashlib
 import json
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
+from typing import TYPE_CHECKING, Any, Collection, Dict, Iterable, Union
 
 if TYPE_CHECKING:
     import numpy as np
@@ -87,7 +87,9 @@ class Measurement:
     also_float16: bool = False  # beside bfloat16, which has fewer digits but far more range
     witness: str = ""  # the device type it ran on; empty when there is none
     witness_problem: str = ""  # why it did not run where the case did
-    witness_layout: str = ""  # digest of the names and shapes of its outputs and gradients
+    # A digest of the names and shapes of its outputs and gradients. Empty unless ties account for
+    # every way in which the native ones differ.
+    witness_layout: str = ""
     has_kinks: bool = False  # whether any operator decided by comparing floats
     ties: int = 0  # decisions that fell the other way in float64
     tie_margin: float = 0.0
@@ -189,6 +191,12 @@ def split_variant(case: str) -> tuple[str, str | None]:
     if name and dtype in FLOAT_VARIANTS:
         return name, dtype
     return case, None
+
+
+def matching(word: str, cases: Collection[str]) -> list[str]:
+    """A case with its variants or, failing that, those that fit a pattern in any letter case."""
+    exact = [case for case in cases if word in (case, split_variant(case)[0])]
+    return exact or [case for case in cases if fnmatch.fnmatchcase(case.lower(), word.lower())]
 
 
 def digest(value: Any) -> str:

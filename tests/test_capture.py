@@ -15,7 +15,7 @@ import reprodb
 from reprodb import config, dtypes
 from reprodb.capture import tensors
 from reprodb.store.folder import Store
-from reprodb.workflows.upkeep import find_record
+from reprodb.workflows.finding import find_record
 
 ALL_DTYPES = sorted(
     {v for v in vars(torch).values() if isinstance(v, torch.dtype) and "qint" not in str(v)}

@@ -13,7 +13,7 @@ import reprodb
 from reprodb import config
 from reprodb.history.bisecting import stops
 from reprodb.store.folder import Store
-from reprodb.workflows.upkeep import find_record
+from reprodb.workflows.finding import find_record
 
 KINDS = ["ddp", "fsdp", "tensor_parallel"]
 CASES = (REPOSITORY / "examples/distributed.py").read_text()

@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 import reprodb
 from reprodb import config
 from reprodb.capture.subject import Subject
-from reprodb.workflows.upkeep import find_record
+from reprodb.workflows.finding import find_record
 
 
 def plain():

@@ -9,7 +9,7 @@ import reprodb
 from reprodb import api, config, environments
 from reprodb.capture import environment
 from reprodb.store import lineage
-from reprodb.workflows import upkeep
+from reprodb.workflows import finding, forgetting, verifying
 from reprodb.workflows.recording import record_case
 
 X = torch.linspace(0.1, 2, 400)
@@ -150,7 +150,7 @@ def test_save_stores_a_run_whatever_the_verdict(do, project):
     data = len(list(project.path.rglob("*.h5")))
     same = do("check", save=True)["saved"]
     assert len(list(project.path.rglob("*.h5"))) == data
-    other = upkeep.find_record(config.load(), do("check", 2.0, save=True)["saved"])
+    other = finding.find_record(config.load(), do("check", 2.0, save=True)["saved"])
     assert (other.kind, other.verdict, other.measurement.repeats) == ("run", "changed", True)
     assert other.measurement.witness == "cpu" and other.id != same
     assert do("check")["verdict"] == "identical"
@@ -159,7 +159,7 @@ def test_save_stores_a_run_whatever_the_verdict(do, project):
 def test_forgetting_keeps_the_history_and_allows_a_fresh_start(do, project):
     do("record")
     files = project.files()
-    upkeep.forget(config.load(), "case")
+    forgetting.forget(config.load(), "case")
     assert files.items() <= project.files().items()
     assert "no golden" in do("check")["message"]
     assert do("record")["action"] == "created" and do("check")["verdict"] == "identical"
@@ -170,11 +170,11 @@ def test_renaming_moves_every_record_with_its_standing(do, project):
     do("record", 2.0, accept=True)
     do("record", 3.0, "b", accept=True, here=True)
     do("check", save=True)
-    upkeep.forget(config.load(), "case", "renamed")
+    forgetting.forget(config.load(), "case", "renamed")
     known = lineage.read(config.load(), "renamed")
     assert sorted(golden.role for golden in known.goldens) == ["baseline", "exception"]
     assert len(list(known.store.records("renamed"))) == 4 and not standing().goldens
-    assert not upkeep.verify(config.load()).problems
+    assert not verifying.verify(config.load()).problems
     assert reprodb.check((lambda x: x.sin() * 2, X), name="renamed").verdict == "identical"
 
 
@@ -219,9 +219,9 @@ def test_an_exception_outlives_a_new_python(do, monkeypatch):
 
 def test_a_rename_survives_a_merge_and_can_be_undone(do, project):
     do("record")
-    merge(project, lambda: upkeep.forget(config.load(), "case", "new"), lambda: None)
-    upkeep.forget(config.load(), "new", "case")
-    assert do("check")["verdict"] == "identical" and not upkeep.verify(config.load()).problems
+    merge(project, lambda: forgetting.forget(config.load(), "case", "new"), lambda: None)
+    forgetting.forget(config.load(), "new", "case")
+    assert do("check")["verdict"] == "identical" and not verifying.verify(config.load()).problems
 
 
 def test_a_new_release_does_not_excuse_another_distribution(project, monkeypatch):

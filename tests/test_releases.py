@@ -15,7 +15,7 @@ import reprodb
 
 
 def _data(*shape):
-    return reprodb.portable_fill(torch.empty(shape)).requires_grad_()
+    return reprodb.portable_fill(torch.empty(shape), key="").requires_grad_()
 
 
 def encoder():

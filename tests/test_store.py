@@ -24,7 +24,7 @@ from reprodb.errors import StoreError
 from reprodb.records import Data
 from reprodb.store import hdf5
 from reprodb.store.folder import folder_name
-from reprodb.workflows.upkeep import verify
+from reprodb.workflows.verifying import verify
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 

@@ -12,7 +12,7 @@ import click
 from reprodb import config, environments, git
 from reprodb.action.inputs import Inputs
 from reprodb.errors import ReprodbError
-from reprodb.records import split_target
+from reprodb.records import ERROR, split_target
 from reprodb.report import entries, terminal
 from reprodb.report.sheet import Sheet
 from reprodb.runner import Worker
@@ -36,7 +36,7 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
             for job in plan.jobs
         ]
     report = Report([*outcomes, *plan.failures], plan.left, inputs.shard)
-    print(click.unstyle(terminal.render(report)), flush=True)
+    print(click.unstyle(terminal.render(report, words=inputs.cases)), flush=True)
     sheet.left = list(plan.left)
     if not anything:
         raise ReprodbError(
@@ -44,9 +44,10 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
             "in a step of their own."
         )
     top = git.toplevel(project.root) or Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
+    compared = any(outcome.verdict != ERROR for outcome in report.outcomes)
     for outcome in report.outcomes:
         entry = entries.entry(outcome)
-        entry.fails = outcome.verdict in inputs.fail_on
+        entry.fails = outcome.verdict in inputs.fail_on or not compared
         file, entry.line = _place(outcome)
         path = Path(os.path.normpath(project.root / file))
         if os.path.isfile(path) and path.is_relative_to(top):

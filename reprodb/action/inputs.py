@@ -5,11 +5,10 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from reprodb import shards
+from reprodb import config, shards
 from reprodb.errors import ReprodbError, suggest
 from reprodb.records import CHANGED, ERROR, ROUNDING, STALE
 
@@ -46,7 +45,7 @@ def read_inputs(variables: Mapping[str, str]) -> Inputs:
         shard=shards.parse(given("shard")) if given("shard") else None,
         golden=given("golden"),
         working_directory=given("working_directory") or ".",
-        device=given("device").lower(),
+        device=given("device"),
         bitwise=flag("bitwise", False),
         fail_on=_fail_on(_words(given("fail_on").lower()) or list(_FAILURES)),
         comment=flag("comment", True),
@@ -56,10 +55,10 @@ def read_inputs(variables: Mapping[str, str]) -> Inputs:
     )
     if inputs.bitwise and inputs.fail_on:
         inputs.fail_on.append(ROUNDING)
-    if not re.fullmatch(r"((cpu|cuda|mps|xpu)(:\d{1,2})?)?", inputs.device):
-        raise ReprodbError(
-            f"The input device must be cpu, cuda, mps or xpu, not {inputs.device!r}."
-        )
+    try:
+        inputs.device = inputs.device and config.device_name(inputs.device)
+    except ValueError as error:
+        raise ReprodbError(f"The input device {error}") from None
     if not os.path.isdir(inputs.working_directory):
         raise ReprodbError(
             f"The working-directory {inputs.working_directory} does not exist. Check its name, "

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import array
+import collections
 import dataclasses
 import enum
 import types
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, MappingView
 from typing import Any, Iterable
 
 import numpy as np
@@ -51,20 +53,31 @@ def _as_tensor(value: Any) -> torch.Tensor | None:
         value = str(value)
     if isinstance(value, str):
         value = value.encode(errors="backslashreplace")
-    if isinstance(value, bytes):
+    if isinstance(value, (bytes, bytearray)):
         value = np.frombuffer(value, np.uint8)
+    if _is_foreign_array(value):
+        value = np.asarray(value)
     if isinstance(value, (bool, int, float, complex, np.generic, np.ndarray)):
-        array = np.array(value, order="C")
-        if array.dtype.kind == "u" and array.itemsize > 1:
-            array = array.astype(np.int64)  # older releases have no wide unsigned dtypes
-        if array.dtype.kind in "biufc":
-            return torch.from_numpy(array)
+        copy = np.array(value, order="C")
+        if copy.dtype.kind == "u" and copy.itemsize > 1:
+            copy = copy.astype(np.int64)  # older releases have no wide unsigned dtypes
+        if copy.dtype.kind in "biufc":
+            return torch.from_numpy(copy)
     return None
+
+
+def _is_foreign_array(value: Any) -> bool:
+    """Such as a pandas table or a PIL image, which keep their numbers out of sight."""
+    package = type(value).__module__.partition(".")[0]
+    protocol = hasattr(type(value), "__array__") or hasattr(type(value), "__array_interface__")
+    return isinstance(value, array.array) or (protocol and package in ("pandas", "PIL", "xarray"))
 
 
 def _children(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, torch.Tensor):
         return enumerate(value.unbind())
+    if _is_foreign_array(value):  # of objects
+        value = np.asarray(value)
     if isinstance(value, (np.ndarray, np.generic)):
         return enumerate(np.ravel(value).tolist())
     if isinstance(value, Mapping):
@@ -82,13 +95,21 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]]:
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     if type(value).__module__ == "transformers.cache_utils" and hasattr(value, "__iter__"):
         return enumerate(value)  # its attributes change with each release; its items do not
-    if isinstance(value, types.GeneratorType):
-        raise CaseError("A generator cannot be recorded. Turn it into a list in the case.")
+    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
+        raise CaseError(
+            f"A {type(value).__name__} cannot be recorded. Turn it into a list in the case."
+        )
+    if isinstance(value, (collections.deque, MappingView)):
+        return enumerate(value)  # type: ignore[arg-type]
     slots = [k for c in type(value).__mro__ for k, v in vars(c).items() if _is_member(v)]
     attributes = {**{k: getattr(value, k, None) for k in slots}, **getattr(value, "__dict__", {})}
-    # A private attribute counts only if it holds data: the rest is bookkeeping.
-    data = (torch.Tensor, Mapping)
-    return [(k, v) for k, v in attributes.items() if k[:1] != "_" or isinstance(v, data)]
+    return [(k, v) for k, v in attributes.items() if k[:1] != "_" or _is_data(v)]
+
+
+def _is_data(value: Any) -> bool:
+    """A private attribute counts only if it holds data: the rest is bookkeeping."""
+    items = value if isinstance(value, (tuple, list, collections.deque)) else [value]
+    return any(isinstance(item, (torch.Tensor, np.ndarray, Mapping)) for item in items)
 
 
 def _is_member(value: Any) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Callable, Iterator
 
-from reprodb.capture import switches
+from reprodb.capture import reads, switches
 from reprodb.capture.witness.constants import patched
 from reprodb.errors import CaseError, suggest
 from reprodb.records import split_target
@@ -33,6 +33,8 @@ class Loader:
         self.isolated = isolated
         self.executed: list[str] = []  # project files, since the last unload
         self.executed_before: set[str] = set()
+        self.opened: dict[str, bool] = {}  # by the present case: file -> whether it was written
+        self.home = ""  # the file of the module that the last target named
         self._folders = {os.path.join(self.root, "")}
         self._modules: list[str] = []
         self.tainted = False  # a package that cannot be imported again changed torch's settings
@@ -40,9 +42,11 @@ class Loader:
             self._bypass_bytecode()
 
     def owns(self, file: str | None) -> bool:
-        if not file or not file.lower().endswith(".py") or not os.path.isabs(file):
-            return False
-        if "site-packages" in file or "dist-packages" in file:
+        return bool(file and file.lower().endswith(".py") and self.holds(file))
+
+    def holds(self, file: str) -> bool:
+        """Whether a file of any kind is the project's."""
+        if not os.path.isabs(file) or "site-packages" in file or "dist-packages" in file:
             return False
         foreign = (_OURS, *(os.path.join(os.path.dirname(m.__file__ or ""), "") for m in _KEPT))
         path = os.path.realpath(file)
@@ -68,6 +72,7 @@ class Loader:
         switches.seed(0)
         with self.watching_imports():
             module = self._import(where)
+        self.home = os.path.realpath(getattr(module, "__file__", None) or where)
         public = {k: v for k, v in vars(module).items() if _is_case(module, k, v)}
         if not name:
             if not public:
@@ -117,7 +122,10 @@ class Loader:
 
     @contextlib.contextmanager
     def watching_imports(self) -> Iterator[None]:
-        """Notice an installed package that changes a setting, or draws numbers, as it loads."""
+        """Note the files that the case reads.
+
+        Notice too an installed package that changes a setting, or draws numbers, as it loads.
+        """
         loader_class = importlib.machinery.SourceFileLoader
         execute = loader_class.exec_module
 
@@ -125,11 +133,13 @@ class Loader:
             if self.owns(loader.path):
                 return execute(loader, module)
             before = switches.read(), switches.draws_so_far()
-            with patched(loader_class, "exec_module", execute):  # one look covers what it imports
+            # One look covers what it imports.
+            with patched(loader_class, "exec_module", execute), reads.noted(None):
                 execute(loader, module)
             self.tainted |= (switches.read(), switches.draws_so_far()) != before
 
-        with patched(loader_class, "exec_module", exec_module if self.isolated else execute):
+        watcher = exec_module if self.isolated else execute
+        with patched(loader_class, "exec_module", watcher), reads.noted(self.opened):
             yield
 
     def _bypass_bytecode(self) -> None:

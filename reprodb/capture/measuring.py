@@ -25,7 +25,7 @@ from reprodb.records import FEW_ELEMENTS, UNMASKED, Fingerprint, Measurement, Re
 _JITTER_TRIALS, _SCALAR_JITTER_TRIALS, _SMALL_CASE = 2, 6, 10**6
 # A race may show in one run of several, so a quick case is repeated more often.
 _MAX_REPEATS, _REPEAT_SECONDS = 8, 0.25
-_MASK_BELOW, _VALUES_WITHIN = -8192, 1024
+_MASK_BEYOND, _VALUES_WITHIN = 8192, 1024
 
 
 def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> np.ndarray:
@@ -151,16 +151,19 @@ class Measurer:
 
     def _witness_on(self, observer: Observer, device: torch.device | None) -> None:
         # Adopting comes first: if it finds no tie, that run was the free witness too.
-        sketches = self._follow(observer, device, adopt=True)
+        sketches, layout = self._follow(observer, device, adopt=True)
+        # Ties explain a missing gradient only if float64 misses it too, once it adopts them.
+        explained = layout == _layout({n: f.shape for n, f in self.record.tensors.items()})
         if self.facts.ties:
             self.record.arrays.update((f"tied/{n}", each) for n, each in sketches.items())
-            sketches = self._follow(observer, device, adopt=False)
+            sketches, layout = self._follow(observer, device, adopt=False)
+        self.facts.witness_layout = layout if explained else ""
         self.record.arrays.update((f"witness/{n}", each) for n, each in sketches.items())
 
     def _follow(
         self, observer: Observer, device: torch.device | None, adopt: bool
-    ) -> dict[str, np.ndarray]:
-        """One float64 run: fills in the floors, and returns the sketches of its results."""
+    ) -> tuple[dict[str, np.ndarray], str]:
+        """One float64 run: fills in the floors, and returns its results' sketches and layout."""
         sketches: dict[str, np.ndarray] = {}
         shapes: dict[str, list[int]] = {}
 
@@ -175,8 +178,7 @@ class Measurer:
             return results
 
         def take(name: str, tensor: torch.Tensor) -> None:
-            if name.startswith(("output", "grad.")) and UNMASKED not in name:
-                shapes[name] = list(tensor.shape)
+            shapes[name] = list(tensor.shape)
             if name not in self._fingerprints:
                 return
             fingerprint = self._fingerprints[name]
@@ -191,8 +193,7 @@ class Measurer:
                 self.record.arrays["curve/loss"] = tensors.to_numpy(tensor)
 
         self._reduce(run, take)
-        self.facts.witness_layout = digest(shapes)[:16]
-        return sketches
+        return sketches, _layout(shapes)
 
     def _forget_witness(self) -> None:
         self.trace.forget_witness()
@@ -274,6 +275,11 @@ def _as_case_error(error: BaseException) -> CaseError:
     return CaseError(str(error) or type(error).__name__)
 
 
+def _layout(shapes: Mapping[str, list[int]]) -> str:
+    routed = (n for n in shapes if n.startswith(("output", "grad.")) and UNMASKED not in n)
+    return digest({name: shapes[name] for name in routed})[:16]
+
+
 def _measure_floor(fingerprint: Fingerprint, native: torch.Tensor, witness: torch.Tensor) -> None:
     if not _comparable(native, witness):
         return
@@ -295,10 +301,12 @@ def _comparable(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def _mask(tensor: torch.Tensor) -> torch.Tensor | None:
-    """Where an output holds stand-ins for minus infinity, which would swamp its norm."""
-    if not is_real(tensor) or tensor.numel() == 0 or tensor.min() > _MASK_BELOW:
+    """Where an output holds stand-ins for infinity, which would swamp its norm."""
+    if not is_real(tensor) or tensor.numel() == 0:
         return None
-    mask: torch.Tensor = tensor <= _MASK_BELOW
+    if tensor.min() > -_MASK_BEYOND and tensor.max() < _MASK_BEYOND:
+        return None
+    mask: torch.Tensor = tensor.abs() >= _MASK_BEYOND
     rest = tensor[~mask]
     if not tensor[mask].isfinite().any() or len(rest) == 0 or rest.abs().max() > _VALUES_WITHIN:
         return None

@@ -83,11 +83,17 @@ class Session:
         }
 
     def discover(self, target: str) -> list[dict[str, str]]:
+        """Two targets name one case exactly when their "identity" is the same."""
         where = split_target(target)[0]
         return [
-            {"name": name, "target": f"{where}:{name}", "file": _place(function)[0]}
+            {"name": name, "target": f"{where}:{name}", "identity": self._identity(function)}
             for name, function in self.loader.cases(target).items()
         ]
+
+    def _identity(self, function: Callable[[], Any]) -> str:
+        file, line = _place(function)
+        own = getattr(function, "__qualname__", "").isidentifier()  # not made by a factory
+        return f"{os.path.realpath(file)}:{line}" if file and own else self.loader.home
 
     def run(
         self,
@@ -196,6 +202,7 @@ class Session:
         """Drop the case, and undo what it did to this process."""
         self.subject = self._measurer = self._function = None
         self._record = Record("")
+        self.loader.opened.clear()
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
             self.spoiled = True
         self.spoiled |= joining.facts("") != self._group

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import os
 import sys
+from pathlib import Path
 from typing import Iterable, Iterator
 
 from reprodb.capture.loading import Loader
@@ -18,6 +19,7 @@ from reprodb.errors import CaseError
 from reprodb.records import Environment, source_hash
 
 _RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
+_MAX_DATA_BYTES = 2**24
 _AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
 
 
@@ -60,7 +62,45 @@ def used_by(
             names.append(top)
         elif top in sys.modules and top not in _RECORDED_ELSEWHERE and _version(top):
             packages[f"package.{top}"] = _version(top)
+    _require_current_install(loader)
+    sources = {**_data_files(loader), **sources}
     return dict(sorted(sources.items())), dict(sorted(packages.items()))
+
+
+def _data_files(loader: Loader) -> dict[str, str]:
+    """A slight edit to a table or a configuration must not pass for another machine's rounding."""
+    found = {}
+    for file, written in loader.opened.copy().items():
+        if written or file.lower().endswith((".py", ".pyc")) or not loader.holds(file):
+            continue
+        label = loader.label(file)
+        # Hidden files may hold secrets, and even a hash of one is not for publishing.
+        if any(p.startswith(".") or p.endswith("-info") for p in label.split("/")):
+            continue
+        with contextlib.suppress(OSError):
+            if os.path.isfile(file) and os.path.getsize(file) <= _MAX_DATA_BYTES:
+                found[label] = source_hash(Path(file).read_bytes())
+    return found
+
+
+def _require_current_install(loader: Loader) -> None:
+    """With a src layout, Python may import an installed copy that is older than the checkout."""
+    for package in (path.parent for path in loader.root.glob("src/*/__init__.py")):
+        file = getattr(sys.modules.get(package.name), "__dict__", {}).get("__file__")
+        if not file or "-packages" not in file:
+            continue
+        installed = Path(file).parent
+        twins = {path: package / path.relative_to(installed) for path in installed.rglob("*.py")}
+        shared = {path: own for path, own in twins.items() if own.is_file()}
+        if 2 * len(shared) <= len(twins):
+            continue  # another package of the same name, as `datasets` often is
+        for path, own in shared.items():
+            if source_hash(path.read_bytes()) != source_hash(own.read_bytes()):
+                raise CaseError(
+                    f"{package.name} is imported from an installed copy that differs from "
+                    f"{loader.label(str(own))}, so the old code would run. Install the project "
+                    "again, or with `pip install --editable .`."
+                )
 
 
 def _require_loaded(loader: Loader, file: str, digest: str, spec: object) -> None:

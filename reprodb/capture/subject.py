@@ -90,11 +90,13 @@ class Subject:
             weights = {name: t for name, t in self._held.items() if name.startswith("param.")}
             size = sum(tensor.numel() * tensor.element_size() for tensor in weights.values())
             guard = self._guard_weights or self.case.steps > 0 or size <= _SMALL_WEIGHTS
-            versions = _versions(weights)
+            marks = {} if guard else _marks(weights)
             settings, allocations = environment.settings(), environment.cuda_allocations()
             results = execute(instance, guarded=self._guarded(live, guard))
             self.module_names = {type(m).__module__ for m in instance.holdings.modules().values()}
-        if group.anyone(not guard and _versions(weights) != versions):
+            after = {n: t for n, t in instance.state().items() if n in marks} if marks else {}
+            written = _marks(tensors.dense(after)) != marks
+        if group.anyone(written):
             self._guard_weights = True
             return self.run(replay)
         self._produced, results = set(results), instance.layout.logical(results)
@@ -162,5 +164,9 @@ class Subject:
         return sorted(seen) == [(name, True) for name in sorted(self.results)]
 
 
-def _versions(weights: Mapping[str, torch.Tensor]) -> list[int]:
-    return [tensor._version for tensor in weights.values() if not tensor.is_inference()]
+def _marks(weights: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int]]:
+    """What a write would change. One through `.data` leaves the version as it was."""
+    return {
+        name: (0 if tensor.is_inference() else tensor._version, tensors.checksum(tensor))
+        for name, tensor in weights.items()
+    }

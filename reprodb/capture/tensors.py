@@ -100,6 +100,14 @@ def sha256(tensor: torch.Tensor) -> str:
     return hashlib.sha256(to_numpy(tensor).data).hexdigest()
 
 
+def checksum(tensor: torch.Tensor) -> int:
+    """A wrapping sum of the bytes, on their device: far quicker than a hash, but blind to order."""
+    raw = as_bytes(tensor)
+    width = next(w for w in (8, 4, 2, 1) if raw.numel() % w == raw.storage_offset() % w == 0)
+    words = raw.view(getattr(torch, f"int{8 * width}"))
+    return int(words.sum(dtype=words.dtype if width >= 4 else torch.int64))
+
+
 def hashed(tensors: Mapping[str, torch.Tensor]) -> dict[str, Fingerprint]:
     """Fingerprints that hold no more than a hash."""
     # Ranks must gather in the same order, so DTensors stay on this thread.

@@ -106,5 +106,5 @@ def command(
         options.echo_json(report.to_json())
     else:
         flags = options.repeated(golden=golden, python=python, device=device, dtype=dtype)
-        click.echo(terminal.render(report, flags, verbose))
+        click.echo(terminal.render(report, flags, verbose, cases))
     raise SystemExit(report.exit_code)

@@ -11,8 +11,8 @@ from reprodb.errors import ReprodbError
 from reprodb.records import split_variant
 from reprodb.report import terminal
 from reprodb.store.folder import Store
+from reprodb.workflows.finding import find_record
 from reprodb.workflows.outcome import Outcome, Report
-from reprodb.workflows.upkeep import find_record
 
 
 @click.command("diff")

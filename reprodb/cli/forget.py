@@ -7,7 +7,7 @@ import click
 from reprodb import config
 from reprodb.cli import options
 from reprodb.report import text
-from reprodb.workflows.upkeep import forget
+from reprodb.workflows.forgetting import forget
 
 
 @click.command("forget")

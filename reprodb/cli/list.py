@@ -36,6 +36,8 @@ def _entry(project: config.Project, case: str) -> dict[str, Any]:
 def command(everything: bool, golden: str | None, as_json: bool) -> None:
     """List the recorded cases and their goldens.
 
+    The exit code is 2 if a golden is damaged or in conflict.
+
     \b
     Example:
       reprodb list
@@ -45,7 +47,13 @@ def command(everything: bool, golden: str | None, as_json: bool) -> None:
     entries = [entry for entry in entries if everything or entry["goldens"] or entry["problems"]]
     if as_json:
         options.echo_json({"cases": entries})
-        return
+    else:
+        nothing = f"No goldens in {project.golden}. Try `reprodb record cases.py`."
+        options.echo_lines(_lines(entries) or [nothing])
+    raise SystemExit(2 if any(entry["problems"] for entry in entries) else 0)
+
+
+def _lines(entries: list[dict[str, Any]]) -> list[str]:
     rows = []
     for entry in entries:
         case = [entry["name"], entry["runs"], entry["target"] or ""]
@@ -56,5 +64,4 @@ def command(everything: bool, golden: str | None, as_json: bool) -> None:
             rows.append([case[0], *about, *case[1:]])
             case = ["", "", ""]
     lines = text.table(("case", "golden", "role", "environment", "runs", "target"), rows)
-    lines += [f"Error: {text.safe(problem)}" for entry in entries for problem in entry["problems"]]
-    options.echo_lines(lines or [f"No goldens in {project.golden}. Try `reprodb record cases.py`."])
+    return lines + [f"Error: {text.safe(problem)}" for e in entries for problem in e["problems"]]

@@ -4,34 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
 
-from reprodb.records import FLOAT_VARIANTS
-
-_DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
+from reprodb import config
 
 
-def _device(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    if value is not None and not re.fullmatch(r"(cpu|cuda|mps|xpu)(:\d{1,2})?", value.lower()):
-        raise click.BadParameter("use cpu, cuda, mps or xpu, with an index if needed (cuda:1).")
-    return value and value.lower()
+def _parsed(parse: Callable[[str], str]) -> Callable[..., str | None]:
+    def callback(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+        try:
+            return None if value is None else parse(value)
+        except ValueError as error:
+            raise click.BadParameter(f"it {error}") from None
+
+    return callback
 
 
-def _dtype(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
-    if value is None:
-        return None
-    name = value.lower().removeprefix("torch.")
-    name = _DTYPE_ALIASES.get(name, name)
-    if name not in FLOAT_VARIANTS:
-        raise click.BadParameter(f"use one of {', '.join(FLOAT_VARIANTS)}.")
-    return name
-
-
+_device, _dtype = _parsed(config.device_name), _parsed(config.dtype_name)
 golden = click.option("--golden", metavar="DIR", help="The folder of records.  [default: golden]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show every case and tensor.")

@@ -68,5 +68,5 @@ def command(
         options.echo_json(report.to_json())
     else:
         flags = options.repeated(golden=golden, python=python, device=device, dtype=dtype)
-        click.echo(terminal.render(report, flags, verbose))
+        click.echo(terminal.render(report, flags, verbose, targets))
     raise SystemExit(report.exit_code)

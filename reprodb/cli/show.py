@@ -14,8 +14,8 @@ from reprodb.history.timeline import timeline
 from reprodb.records import Record
 from reprodb.report import text
 from reprodb.store import lineage
+from reprodb.workflows.finding import find_record
 from reprodb.workflows.outcome import describe
-from reprodb.workflows.upkeep import find_record
 
 _ROWS = 20
 

@@ -7,7 +7,7 @@ import click
 from reprodb import config
 from reprodb.cli import options
 from reprodb.report import text
-from reprodb.workflows import repairing, upkeep
+from reprodb.workflows import verifying
 
 
 @click.command("verify")
@@ -24,7 +24,7 @@ def command(repair: bool, golden: str | None, as_json: bool) -> None:
       reprodb verify
     """
     project = config.load(golden)
-    result = repairing.repair(project) if repair else upkeep.verify(project)
+    result = verifying.repair(project) if repair else verifying.verify(project)
     repaired = [path.relative_to(project.golden).as_posix() for path in result.repaired]
     if as_json:
         options.echo_json(

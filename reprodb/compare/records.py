@@ -11,6 +11,7 @@ from reprodb import sketch
 from reprodb.compare import difference, ranks
 from reprodb.compare.decisions import decisions
 from reprodb.compare.noise import TIE_EFFECT
+from reprodb.compare.notes import notes_on
 from reprodb.compare.results import Comparison, TensorResult, some
 from reprodb.compare.state import StateChanges, state_changes
 from reprodb.compare.tensors import Judge
@@ -45,7 +46,6 @@ _NARROWED = (
     "Values now pass through float16 in a bfloat16 model. These inputs lose little by it, but "
     "float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
 )
-_WITNESSED = ("witness", "floor", "peak")
 _PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
 
 
@@ -112,7 +112,7 @@ def _compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance]) ->
             f"The case fails on {min(uncounted)} flips, but the golden holds nothing to count them "
             "by. Check that the case has such outputs or gradients, and record it again."
         )
-    comparison.notes = _notes(judge, comparison, state)
+    comparison.notes = notes_on(judge, comparison, state)
     return comparison
 
 
@@ -168,8 +168,8 @@ def _cause(judge: Judge, changed: list[TensorResult], state: StateChanges) -> tu
             f"{new}. To keep a second dtype beside the first, record it with --dtype."
         )
     # Integer outputs that flip are a symptom when the floats beside them moved too.
-    causes = {r.cause for r in changed if "integer" not in (r.detail or "")} or {"structure"}
-    shapes_kept = all("integer" in (r.detail or "") for r in changed if r.cause == "structure")
+    causes = {r.cause for r in changed if r.name not in judge.integers} or {"structure"}
+    shapes_kept = all(r.name in judge.integers for r in changed if r.cause == "structure")
     if shapes_kept and "nonfinite" not in causes and _draws_changed(judge):
         return "random", _MESSAGES["random"]
     cause = next(c for c in ("structure", "nonfinite", "math", "precision") if c in causes)
@@ -214,64 +214,3 @@ def _first_step(judge: Judge) -> int | None:
     # Far below the verdict's allowance: a change shows in float64 long before it matters.
     parted = np.flatnonzero(np.abs(apart) > 1e-9 * sketch.norm(old) / math.sqrt(steps))
     return int(parted[0]) + 1 if parted.size else None
-
-
-def _notes(judge: Judge, comparison: Comparison, state: StateChanges) -> list[str]:
-    notes = []
-    fallback = [result.name for result in comparison.tensors if result.rule == "dtype"]
-    if fallback:
-        problems = [side.facts.witness_problem for side in (judge.old, judge.new)]
-        why = next(filter(None, problems), "the witness is too far from the native run to trust")
-        if judge.old.facts.precision == "float64" and not any(problems):
-            why = "nothing is wider than float64"
-        notes.append(
-            f"Judged by the per-dtype tolerance, since {why}: {some(fallback)}. "
-            "That misses small bugs."
-        )
-    for side, record in ((judge.old, judge.golden), (judge.new, judge.actual)):
-        if side.facts.witness not in ("", record.environment.get("device")):
-            notes.append(f"The witness ran on the CPU, since {side.facts.witness_problem}.")
-    if judge.less_accurate and comparison.passed:
-        name = max(judge.less_accurate, key=lambda n: abs(math.log(judge.less_accurate[n] or 1e-3)))
-        ratio = judge.less_accurate[name]
-        change = f"{ratio:.0f} times less" if ratio > 1 else "markedly more"
-        notes.append(f"{name} is {change} accurate than it was, but still has 4 good digits.")
-    if judge.nudged and comparison.passed and not (state.rounded or state.constants):
-        moved = set(judge.nudged)
-        nudged = [r.name for r in comparison.tensors if r.name in moved and r.rule in _WITNESSED]
-        if nudged:
-            notes.append(
-                f"The float64 result of {some(nudged, 2)} moved too, though by less than float32 "
-                "rounding. A rounded constant does that, and so does a change that nearly cancels."
-            )
-    if judge.excused and comparison.passed:
-        notes.append(
-            f"{some(judge.excused, 2)} moved as much as a ReLU or pooling tie can, and such ties "
-            "cannot be seen under torch.compile. Check the model without it to rule out a kernel."
-        )
-    if judge.across_tf32 and comparison.passed:
-        notes.append("One side may use TF32, so its lower precision was allowed for.")
-    ties = [f"{r.name}: {r.detail}" for r in comparison.tensors if r.rule == "tie"]
-    if ties:
-        notes.append(
-            f"A near-tie fell the other way, and float64 agrees on both sides. {some(ties, 2)}."
-        )
-    elif judge.tied and comparison.passed and judge.old.facts.precision == "float32":
-        jumped = [r.name for r in comparison.tensors if (r.difference or 0) > 1e-4]
-        if jumped:
-            notes.append(f"A ReLU, pooling or top-k tie fell the other way, moving {some(jumped)}.")
-    gone, new = (
-        sorted(record.tensors[r.name].sha256 for r in comparison.tensors if r.detail == detail)
-        for record, detail in ((judge.golden, "vanished"), (judge.actual, "appeared"))
-    )
-    if gone and gone == new:
-        notes.append("The tensors that appeared have the bits of those that vanished: a rename.")
-    if judge.new.facts.dropout != judge.old.facts.dropout:
-        notes.append(f"Dropout is now {'on' if judge.new.facts.dropout else 'off'}: check .eval().")
-    if state.rounded:
-        notes.append(f"These were built with other last bits: {some(state.rounded)}.")
-    if state.constants and not comparison.passed:
-        notes.append(f"Tensors that the model holds changed too: {some(state.constants)}.")
-    if False in (judge.old.facts.repeats, judge.new.facts.repeats):
-        notes.append("This case differs from run to run, so other bits are to be expected.")
-    return list(dict.fromkeys(notes))

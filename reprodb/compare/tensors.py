@@ -56,6 +56,7 @@ class Judge:
         self.old, self.new = NoiseModel(golden), NoiseModel(actual)
         self._tolerances = tolerances
         self.tied = bool(self.old.facts.ties or self.new.facts.ties)
+        self.integers: set[str] = set()  # whose values differ
         self.excused: list[str] = []  # gradients that an unseen tie may have moved
         self.recast = self.old.facts.precision != self.new.facts.precision
         devices = {record.environment.get("device") for record in (golden, actual)}
@@ -124,6 +125,7 @@ class Judge:
         self, result: TensorResult, old: Fingerprint, new: Fingerprint, apart: Difference | None
     ) -> TensorResult:
         values = [record.array("values", result.name) for record in (self.golden, self.actual)]
+        self.integers.add(result.name)
         result.detail = "integer values differ"
         if values[0] is not None and values[1] is not None:
             where = np.flatnonzero(values[0] != values[1])

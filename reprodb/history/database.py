@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from reprodb.history.analysis import Json
 from reprodb.history.cache import Cache
 from reprodb.history.entries import Entry
 from reprodb.history.releases import Span
-from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, same_bits, split_variant
+from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, matching, same_bits
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
@@ -51,17 +50,13 @@ class Database:
         names = {folder: self._name(folder) for folder in folders}
         chosen = set()
         for word in words:
-            exact = {f for f, name in names.items() if word in (name, split_variant(name)[0])}
-            like = {
-                f for f, name in names.items() if fnmatch.fnmatchcase(name.lower(), word.lower())
-            }
-            if not exact | like:
+            if not (matches := matching(word, names.values())):
                 raise ReprodbError(
                     f"There is no case {word!r} in {self.project.golden}. "
                     f"{suggest(word, names.values())} `reprodb list --all` shows what is recorded."
                 )
-            chosen |= exact or like
-        return sorted(chosen)
+            chosen.update(matches)
+        return [folder for folder in folders if names[folder] in chosen]
 
     def _name(self, folder: Path) -> str:
         altered = "-" in folder.name  # only then does a folder's name differ from its case's

@@ -19,8 +19,13 @@ _WORST_TENSORS = 5
 _NAMED_IN_COMMAND = 8
 
 
-def render(report: Report, flags: Sequence[str] = (), verbose: bool = False) -> str:
-    """`flags` are the options that a suggested command must repeat."""
+def render(
+    report: Report,
+    flags: Sequence[str] = (),
+    verbose: bool = False,
+    words: Sequence[str] | None = None,
+) -> str:
+    """A suggested command repeats `flags`, and may repeat the `words` that chose the cases."""
     failing = [outcome for outcome in report.outcomes if outcome.exit_code]
     passing = [outcome for outcome in report.outcomes if not outcome.exit_code]
     few = verbose or len(report.outcomes) <= _DETAILED_CASES
@@ -48,7 +53,7 @@ def render(report: Report, flags: Sequence[str] = (), verbose: bool = False) -> 
         counts = Counter(outcome.action or outcome.verdict for outcome in report.outcomes)
         summary = ", ".join(f"{count} {word}" for word, count in counts.most_common())
         lines += ["", f"{text.plural(len(report.outcomes), 'case')}: {summary}"]
-    return "\n".join(lines + next_steps(report, flags))
+    return "\n".join(lines + next_steps(report, flags, words))
 
 
 def _shared_context(outcomes: list[Outcome]) -> list[str]:
@@ -175,16 +180,18 @@ def _tensors(outcome: Outcome, verbose: bool) -> list[str]:
     return text.table(TENSOR_HEADER, rows, "  ") + text.wrap("; ".join(footer))
 
 
-def next_steps(report: Report, flags: Sequence[str]) -> list[str]:
+def next_steps(
+    report: Report, flags: Sequence[str], words: Sequence[str] | None = None
+) -> list[str]:
     failing = [o for o in report.outcomes if o.exit_code == 1 and o.actual]
     by_target = [o for o in failing if o.actual and o.actual.origin == "target" and o.target]
     if by_target:
         # A bare name would cover the case's dtype variants too.
         names = [o.name if split_variant(o.name)[1] else o.target for o in by_target]
-        if len(names) <= _NAMED_IN_COMMAND:
+        if len(names) <= _NAMED_IN_COMMAND or words is None or report.shard:
             flags = [flag for flag in flags if not flag.startswith("--dtype")]
         else:
-            names = []  # those that pass are left as they are
+            names = list(words)  # those that pass are left as they are
         accept = [] if all(outcome.verdict == ROUNDING for outcome in by_target) else ["--accept"]
         command = shlex.join(["reprodb", "record", *names, *accept, *flags])
         lines = ["", f"If this is intended: {text.safe(command)}"]

@@ -7,14 +7,13 @@ does, and a case whose runs disagree with each other is left as it was.
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from reprodb import environments
-from reprodb.compare import Comparison, compare
+from reprodb.compare import Comparison, compare, identical
 from reprodb.compare.results import some
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, suggest
@@ -23,13 +22,13 @@ from reprodb.records import (
     IDENTICAL,
     Record,
     digest,
+    matching,
     source_hash,
     split_target,
-    split_variant,
 )
 from reprodb.store import files, lineage
 from reprodb.store.folder import Store
-from reprodb.workflows import recording
+from reprodb.workflows import cautions, recording
 from reprodb.workflows.outcome import Outcome, failure
 from reprodb.workflows.trial import light
 
@@ -43,15 +42,18 @@ def accept(
     dry_run: bool = False,
 ) -> list[Outcome]:
     """An outcome for each case and environment. Of several runs of one, the latest counts."""
-    latest: dict[str, dict[str, tuple[Store, Record]]] = {}
+    places: dict[str, dict[str, list[tuple[Store, Record]]]] = {}
     for store, run in sorted(runs, key=lambda pair: (pair[1].provenance.time, pair[1].id)):
-        latest.setdefault(run.case, {})[digest(run.environment)] = store, run
+        places.setdefault(run.case, {}).setdefault(digest(run.environment), []).append((store, run))
     outcomes = []
-    for case in _chosen(sorted(latest), words):
-        loaded = [store.load(run) for store, run in latest[case].values()]
+    for case in _chosen(sorted(places), words):
+        groups = places[case].values()
+        loaded = [store.load(run) for *_, (store, run) in groups]
         with tempfile.TemporaryDirectory(prefix="reprodb-accept-") as folder:
             draft = dataclasses.replace(project, golden=Path(folder))
             try:
+                for group, latest in zip(groups, loaded, strict=True):
+                    _require_agreement(project, latest, group[:-1])
                 _copy(Store(project.golden), Store(draft.golden), case)
                 settled = _settle(draft, case, loaded, here)
                 if not dry_run:
@@ -66,12 +68,29 @@ def accept(
 def _chosen(cases: list[str], words: Sequence[str]) -> list[str]:
     chosen = set() if words else set(cases)
     for word in words:
-        matches = [case for case in cases if word in (case, split_variant(case)[0])]
-        matches = matches or [c for c in cases if fnmatch.fnmatchcase(c.lower(), word.lower())]
-        if not matches:
+        if not (matches := matching(word, cases)):
             raise ReprodbError(f"These records have no case {word!r}. {suggest(word, cases)}")
         chosen.update(matches)
     return sorted(chosen)
+
+
+def _require_agreement(
+    project: Project, latest: Record, earlier: Sequence[tuple[Store, Record]]
+) -> None:
+    """Two jobs can differ in something that no record keeps, and then neither is the answer."""
+
+    def code(run: Record) -> object:
+        return run.sources, run.provenance.commit, run.provenance.edits
+
+    for store, run in earlier:
+        if code(run) != code(latest) or identical(run, latest):
+            continue
+        comparison = compare(store.load(run), latest, project.tolerances(run.case))
+        if not comparison.passed:
+            raise ReprodbError(
+                f"The runs of {run.case} disagree with each other ({comparison.verdict}), though "
+                "their code and environment look the same. Accept one job's artifact alone."
+            )
 
 
 def _copy(source: Store, draft: Store, case: str) -> None:
@@ -139,8 +158,9 @@ def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list
                 f"{other}. Accept one job's artifact alone, or admit the difference with --here."
             )
         outcome = Outcome(case, comparison, run.target, baseline, "the baseline", light(run))
-        outcome.warnings = _warnings(project.root, first, run)
         recording.install(project, known, run, role, outcome)
+        outcome.warnings = _warnings(project.root, first, run)
+        outcome.warnings += cautions.of_golden(project, outcome.saved or run)
         outcomes.append(outcome)
     renewed = {digest(run.environment) for run in runs}
     places = {record.id: digest(record.environment) for record in known.records}

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.compare.results import some
-from reprodb.config import Project
-from reprodb.errors import ReprodbError, suggest
+from reprodb.errors import ReprodbError
 from reprodb.records import Record
 from reprodb.store import lineage
 from reprodb.store.folder import Store
+from reprodb.workflows.cautions import unused_tolerances
 from reprodb.workflows.outcome import Outcome, failure
 from reprodb.workflows.trial import Context, Job, Trial, light
 
@@ -25,7 +25,7 @@ def check_case(
         if not known.baselines:
             raise _no_golden(job)
     except ReprodbError as error:
-        if save_to is None or not job.target:
+        if save_to is None or (not job.target and job.case is None):
             return failure(job.label, error, job.target)
         problem = error  # the run is still worth saving: it can be accepted later
     with context.runner.case(job.ranks):
@@ -64,17 +64,6 @@ def _compare(trial: Trial, job: Job, known: lineage.Lineage) -> Outcome:
             "A difference accepted with --here holds for that environment only."
         )
     return Outcome(job.label, comparison, job.target, golden, why)
-
-
-def unused_tolerances(project: Project, record: Record) -> list[str]:
-    """A project-wide pattern may be meant for other cases, but a case's own is a slip."""
-    own = [t for t in project.tolerances(record.case) if t not in project.general]
-    return [
-        f"The tolerance for {tolerance.pattern!r} matches no tensor. "
-        + suggest(tolerance.pattern, record.tensors)
-        for tolerance in (*record.rules.tolerances, *own)
-        if not any(map(tolerance.matches, record.tensors))
-    ]
 
 
 def replay_notes(record: Record) -> list[str]:

@@ -29,9 +29,7 @@ class Plan:
         """What could not be loaded is reported by every shard."""
         if shard is None:
             return self
-        own = shard.take(
-            (job.label for job in self.jobs), [context.head.commit, context.device, bitwise]
-        )
+        own = shard.take((job.label for job in self.jobs), [*context.head, context.device, bitwise])
         return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
 
 
@@ -60,7 +58,7 @@ def discover(context: Context, targets: Iterable[str]) -> Plan:
             name, first = function["name"], seen.setdefault(function["name"], function)
             if first is function:
                 plan.jobs.append(Job(name, function["target"], named=bool(split_target(target)[1])))
-            elif first["file"] != function["file"]:
+            elif first["identity"] != function["identity"]:
                 plan.jobs = [job for job in plan.jobs if job.name != name]
                 plan.failures.append(
                     failure(name, _clash(name, first["target"], function["target"]))
@@ -231,6 +229,6 @@ def _moved_or_clashing(context: Context, job: Job, variants: list[Job]) -> Repro
             (old,), (new,) = _functions(context, target), _functions(context, job.target)
         except CaseError:
             continue
-        if old["file"] != new["file"]:
+        if old["identity"] != new["identity"]:
             return _clash(job.name, target, job.target)
     return None

@@ -74,7 +74,7 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     counts = {verdict: sum(case["verdict"] == verdict for case in cases) for verdict in VERDICTS}
     left = {each.name: each.to for document in documents for each in document.left}
     return {
-        "verdict": worst_of(case["verdict"] for case in cases),
+        "verdict": worst_of(case["verdict"] for case in cases) if cases else None,
         "exit_code": 2 if counts["error"] else int(not all(case["passed"] for case in cases)),
         "counts": counts,
         "cases": cases,

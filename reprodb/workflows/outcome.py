@@ -120,7 +120,7 @@ class Report:
 
     def to_json(self) -> dict[str, Any]:
         return {
-            "verdict": self.verdict,
+            "verdict": self.verdict if self.outcomes else None,
             "exit_code": self.exit_code,
             "counts": self.counts,
             "cases": [outcome.to_json() for outcome in self.outcomes],

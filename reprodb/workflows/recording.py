@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 
-from reprodb.compare import Comparison, identical, ranks
+from reprodb.compare import Comparison, identical
 from reprodb.compare.noise import NoiseModel
-from reprodb.compare.results import some
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError, Unreadable
-from reprodb.records import CHANGED, IDENTICAL, Record
+from reprodb.records import CHANGED, IDENTICAL, Record, same_sources
 from reprodb.store import lineage
 from reprodb.store.lineage import Lineage
-from reprodb.workflows.checking import replay_notes, unused_tolerances
+from reprodb.workflows import cautions
+from reprodb.workflows.checking import replay_notes
 from reprodb.workflows.outcome import Outcome, failure
 from reprodb.workflows.trial import Context, Job, Trial, light
 
-_GITHUB_WARNS = 50 * 2**20
+_UNWITNESSED = (
+    "The edit moved the bits and left the case without its float64 witness, so a small bug would "
+    "go unseen, now and against the new golden. Let the case run in float64 again, or accept this."
+)
 
 
 def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
@@ -55,6 +58,9 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
         trial.align(baseline, known.goldens)
         comparison = trial.against(baseline)
         comparison.notes += replay_notes(trial.record)
+        if _edit_lost_witness(baseline, trial.record, comparison):
+            comparison.verdict, comparison.cause = CHANGED, "precision"
+            comparison.message = _UNWITNESSED
     outcome = Outcome(
         job.label, comparison, job.target, baseline, "the baseline", light(trial.record)
     )
@@ -71,9 +77,16 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     lacked_witness = current and current.measurement and current.measurement.witness_problem
     record = trial.complete(like=None if context.full or accept or lacked_witness else current)
     install(context.project, known, record, role, outcome)
-    outcome.warnings = _warnings(outcome.saved or record, known)
-    outcome.warnings += unused_tolerances(context.project, record)
+    outcome.warnings = cautions.of_golden(context.project, outcome.saved or record)
     return outcome
+
+
+def _edit_lost_witness(baseline: Record, record: Record, comparison: Comparison) -> bool:
+    """`check` may fall back on per-dtype tolerances, but a golden would make that permanent."""
+    old, new = (NoiseModel(side).facts.witness for side in (baseline, record))
+    fell_back = comparison.passed and any(result.rule == "dtype" for result in comparison.tensors)
+    edited = not same_sources(baseline, record) and baseline.environment == record.environment
+    return bool(old) and not new and fell_back and edited
 
 
 def role_of(
@@ -146,48 +159,3 @@ def _says_the_same(golden: Record, record: Record) -> bool:
         and all(getattr(golden, name) == getattr(record, name) for name in fields)
         and kept(record) <= kept(golden)
     )
-
-
-def _warnings(record: Record, known: Lineage) -> list[str]:
-    noise = NoiseModel(record)
-    facts, warnings = noise.facts, ranks.disagreement(record)
-    if facts.dropout:
-        warnings.append(
-            "Dropout is on, and its masks differ between devices and releases. Call .eval() on "
-            "the model unless you mean to test training mode."
-        )
-    if facts.unstable:
-        warnings.append(
-            f"Each build gives other values for {some(facts.unstable)}, so checks will not be "
-            "identical. Seed the generator that makes them, and avoid torch.empty."
-        )
-    if facts.repeats is False:
-        warnings.append(
-            "The case does not repeat: a second run gave other bits, so --bitwise will fail. Try "
-            "torch.use_deterministic_algorithms(True), or one thread."
-        )
-    if facts.witness_problem:
-        instead = (
-            "The witness ran on the CPU" if facts.witness else "Per-dtype tolerances will apply"
-        )
-        warnings.append(f"{instead}, since {facts.witness_problem}.")
-    if far := noise.far_tensors():
-        warnings.append(
-            f"Far from the float64 witness: {some(far)}. This golden may hold a kernel bug, or the "
-            "model does something that float64 cannot follow. Per-dtype tolerances will apply, "
-            "which miss small bugs. Look for code that branches on dtype, or try another release."
-        )
-    counted = (
-        {key.partition("/")[0].rstrip("s") for key in record.data.arrays} if record.data else ()
-    )
-    for kind in record.rules.fail_on:
-        if kind not in counted:
-            warnings.append(f"The case fails on {kind} flips, but has no tensor to count them in.")
-    if nonfinite := [name for name, fingerprint in record.tensors.items() if fingerprint.nan]:
-        warnings.append(f"There are NaNs in {some(nonfinite)}.")
-    if (
-        record.data
-        and known.store.data_path(record.case, record.data).stat().st_size > _GITHUB_WARNS
-    ):
-        warnings.append("The data file is over 50 MB, and GitHub refuses 100 MB. Use Git LFS.")
-    return warnings

@@ -22,7 +22,7 @@ def case(scale=1.0, other_way=False):
     def model(x):
         return (x * 0.5 * torch.erfc(-x / 2**0.5) if other_way else torch.nn.GELU()(x)) * scale
 
-    return lambda: (model, reprodb.portable_fill(torch.empty(8, 8)))
+    return lambda: (model, reprodb.portable_fill(torch.empty(8, 8), key="x"))
 
 
 @pytest.fixture

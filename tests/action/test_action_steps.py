@@ -136,6 +136,11 @@ def bare_python(folder, *without):
     return folder / "bin" / "python"
 
 
+def test_a_job_whose_every_case_is_an_error_fails_whatever_fail_on_says(guarded):
+    ran = run_steps(guarded.path, device="xpu:63", fail_on="changed, stale")
+    assert (ran.code, ran.outputs["verdict"]) == (2, "error")
+
+
 def test_without_torch_the_error_is_clear_whatever_fail_on_says(guarded, tmp_path):
     python = bare_python(tmp_path / "venv", "torch", "h5py")
     ran = run_steps(guarded.path, python=python, fail_on="never", env={"PIP_NO_INDEX": "1"})

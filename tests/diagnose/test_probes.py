@@ -292,3 +292,13 @@ def test_an_odd_batch_does_not_hide_batch_norm(probed, name, samples, verdict):
         return {"model": model, "inputs": torch.randn(samples, 6), "loss": lambda y: y.exp().sum()}
 
     assert probed(case, name)["verdict"] == verdict
+
+
+def test_compiling_that_was_asked_for_and_fails_is_an_error(probed, monkeypatch):
+    def refuse(*arguments, **options):
+        raise RuntimeError("no compiler")
+
+    monkeypatch.setattr(torch, "compile", refuse)
+    found = probed(lambda: (torch.nn.Linear(4, 4), torch.randn(3, 4)), "backend", compile=True)
+    assert (found["verdict"], found["passed"]) == ("error", False)
+    assert "no compiler" in found["backends"][-1]["message"]

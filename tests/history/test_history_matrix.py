@@ -25,7 +25,7 @@ from reprodb import portable_fill
 
 
 def a_total():
-    return torch.sum, portable_fill(torch.empty(400_000))
+    return torch.sum, portable_fill(torch.empty(400_000), key="")
 
 
 def b_racy():

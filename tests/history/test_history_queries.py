@@ -247,8 +247,8 @@ def test_an_uncommitted_edit_to_a_data_file_is_not_blamed_on_the_environment(pro
         import pathlib, torch
 
         def scaled():
-            scale = float(pathlib.Path("a folder/scale.txt").read_text())
-            return (lambda x: x * scale), torch.arange(9.0)
+            scale = pathlib.Path("a folder/scale.txt")
+            return (lambda x: x * float(scale.read_text())), torch.arange(9.0)
         """,
     )
     project.commit()

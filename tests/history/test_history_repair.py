@@ -90,3 +90,10 @@ def test_repair_says_when_git_has_no_copy(project, store):
         assert "no sound copy" in project.run("verify", "--repair", code=2).stdout
         assert store.data_path("net", record.data).read_bytes() == b"torn"
         project.commit()
+
+
+def test_list_fails_on_a_damaged_golden(project, store):
+    store.save(golden())
+    (path,) = store.path.glob("net/golden-*")
+    path.write_text(path.read_text().replace("float32", "float16"))
+    assert "is damaged" in project.cases("list", code=2)["net"]["problems"][0]

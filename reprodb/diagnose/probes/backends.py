@@ -19,7 +19,7 @@ from reprodb.diagnose.probes.bench import (
 )
 from reprodb.diagnose.settings import Settings
 from reprodb.errors import Aborted, ReprodbError
-from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Environment, worst_of
+from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, Environment, worst_of
 
 _FUSED_ATTENTION = ("sdp_flash", "sdp_mem_efficient", "sdp_cudnn")
 
@@ -68,7 +68,8 @@ def _row(
     except Aborted:
         raise
     except ReprodbError as error:
-        return {**found, "verdict": SKIPPED, "message": str(error).splitlines()[0][:200]}
+        verdict = ERROR if compiled else SKIPPED  # compiling was asked for
+        return {**found, "verdict": verdict, "message": str(error).splitlines()[0][:200]}
     # These switches are there to trade precision, so only the function must stay.
     tf32 = "cudnn_tf32" in chosen
     tf32 |= "cudnn_enabled" in chosen and bool(bench.record.environment["cudnn_tf32"])
@@ -93,7 +94,10 @@ def backend(bench: Bench) -> Finding:
     facts = {"backends": rows, "agreement": agreement}
     finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
     finding.disagrees = agreement is not None and agreement < least
-    if finding.verdict == CHANGED:
+    if finding.verdict == ERROR:
+        finding.message = "Not every back end could be compared."
+        finding.advice = "Mend what the table names, or leave out --compile."
+    elif finding.verdict == CHANGED:
         names = ", ".join(r["backend"] for r in rows if r["verdict"] == CHANGED)
         finding.message = f"The results differ by more than rounding with: {names}."
         finding.advice = (

@@ -1,93 +1,16 @@
-"""Looking after stored records without running anything: find, verify, forget."""
+"""`forget`: retire a case, or rename it."""
 
 from __future__ import annotations
 
 import dataclasses
 import datetime
-from dataclasses import dataclass, field
-from pathlib import Path
 
 from reprodb.config import Project
-from reprodb.errors import ReprodbError, StoreError, suggest
+from reprodb.errors import ReprodbError
 from reprodb.records import Provenance, Record, split_target, split_variant, variant
 from reprodb.store import lineage, manifest
 from reprodb.store.folder import Store
-
-
-def find_case(project: Project, word: str) -> str:
-    """The stored case that a user means, whatever its letter case."""
-    cases = Store(project.golden).cases()
-    for matches in (
-        [case for case in cases if case == word],
-        [case for case in cases if case.lower() == word.lower()],
-        [case for case in cases if split_variant(case)[0] == word],
-    ):
-        if len(matches) == 1:
-            return matches[0]
-    raise ReprodbError(
-        f"There is no case {word!r} in {project.golden}. {suggest(word, cases)} "
-        "`reprodb list` shows what is recorded."
-    )
-
-
-def find_record(project: Project, word: str) -> Record:
-    """A record by the start of its id, or a case's baseline by the case's name."""
-    store = Store(project.golden)
-    if len(word) >= 4 and word.isalnum() and word not in store.cases():
-        patterns = (f"*/golden-{word.lower()}*.json", f"*/runs/run-{word.lower()}*.json")
-        found = {r.id: r for p in patterns for r in map(manifest.read, store.path.glob(p))}
-        if len(found) > 1:
-            raise ReprodbError(f"{word} starts several ids: {', '.join(found)}. Give more of it.")
-        if found:
-            return found.popitem()[1]
-    known = lineage.read(project, find_case(project, word))
-    for problem in known.damaged.values():
-        raise problem
-    if known.baselines:
-        return known.baselines[0]
-    latest = max(store.records(known.case), key=lambda r: r.provenance.time, default=None)
-    if latest is None:
-        raise ReprodbError(f"{known.case} was renamed. `reprodb list` shows what is recorded.")
-    return latest
-
-
-@dataclass
-class Verification:
-    records: int = 0
-    problems: list[str] = field(default_factory=list)
-    lost: set[Path] = field(default_factory=set)
-    repaired: list[Path] = field(default_factory=list)
-
-    def add(self, error: ReprodbError, advice: str = "") -> None:
-        self.problems.append(f"{error}{advice}")
-        if isinstance(error, StoreError) and error.lost:
-            self.lost.add(error.lost)
-
-
-def verify(project: Project) -> Verification:
-    """Read every byte that is stored, and say what is wrong with any of it."""
-    store, result = Store(project.golden), Verification()
-    for folder, case in store.held().items():
-        if store.folder(case) != folder:
-            result.add(store.misplaced(folder, case))
-            continue
-        known = lineage.read(project, case)
-        replaced = {name for record in known.records for name in record.supersedes}
-        replaced &= {name for record in known.records for name in record.past_baselines}
-        for problem in known.problems:
-            result.add(problem)
-        for path in store.all_manifests(folder):
-            result.records += 1
-            try:
-                store.load(manifest.read(path))
-            except StoreError as error:
-                retired = manifest.id_of(path.name) in replaced
-                advice = f" It is no longer in use, so you may delete {path.name}." * retired
-                result.add(error, advice)
-    if not result.records and not result.problems:
-        raise ReprodbError(f"There are no records in {project.golden}. Check --golden.")
-    result.problems = list(dict.fromkeys(result.problems))
-    return result
+from reprodb.workflows.finding import find_case
 
 
 def forget(project: Project, word: str, renamed_to: str | None = None) -> list[str]:
