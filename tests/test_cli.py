@@ -86,7 +86,7 @@ def test_queries_need_no_torch(changed, tmp_path):
         changed.cases("diff", "classifier", run, code=1, env=env)["classifier"]["cause"] == "math"
     )
     assert "identical" in changed.run("diff", run, run, env=env).stdout
-    assert changed.json("verify", env=env) == {"records": 2, "problems": []}
+    assert changed.json("verify", env=env) == {"records": 2, "problems": [], "repaired": []}
     assert "cannot use torch" in changed.run("check", code=2, env=env).stderr
 
 
