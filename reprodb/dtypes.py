@@ -28,6 +28,7 @@ STORAGE = frozenset(
     ["float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
+MASK_BEYOND = 8192  # a value this large, of either sign, may stand in for infinity
 
 
 def real(dtype: str) -> str:

@@ -34,7 +34,11 @@ class GitError(ReprodbError):
 
 class Head(NamedTuple):
     commit: str | None
-    edits: str  # a digest of how tracked files differ from the commit; empty when none does
+    edited: dict[str, str]  # the tracked files that differ from it, each with a hash
+
+    @property
+    def edits(self) -> str:
+        return digest(self.edited)[:16] if self.edited else ""
 
 
 def head(root: Path, golden: Path) -> Head:
@@ -47,8 +51,8 @@ def head(root: Path, golden: Path) -> Head:
     commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid")), None)
     edited = [line.split(" ", _NAME_AT[line[0]])[-1] for line in lines if line[:1] in _NAME_AT]
     top = (toplevel(root) if edited else None) or root
-    edits = digest({name: _content(top / name) for name in edited})[:16] if edited else ""
-    return Head(None if commit == "(initial)" else commit, edits)
+    hashes = {name: _content(top / name) for name in edited}
+    return Head(None if commit == "(initial)" else commit, hashes)
 
 
 def _content(path: Path) -> str:
@@ -121,7 +125,7 @@ class Repository:
         return found
 
     def versions(self, pattern: str) -> Iterator[tuple[str, bytes]]:
-        """Each file that matched a glob in any commit, as a checkout would write it.
+        """Each file that matched a glob in the index or any commit, as a checkout would write it.
 
         Names are relative to this folder.
         """
@@ -130,7 +134,9 @@ class Repository:
         listed = self.ask("log", *every, *raw, "--", f":(glob){pattern}") or ""
         changes = re.findall(r":\d+ \d+ (\w+) (\w+) \w\0([^\0]+)", listed)
         found = ((name, blob) for *blobs, name in changes for blob in blobs if blob.strip("0"))
-        for name, blob in dict.fromkeys(found):
+        index = self.ask("ls-files", "--stage", "-z", "--", f":(glob){pattern}") or ""
+        staged = ((name, blob) for blob, name in re.findall(r" (\w+) \d\t([^\0]+)", index))
+        for name, blob in dict.fromkeys([*staged, *found]):
             with contextlib.suppress(GitError):  # as when Git LFS cannot reach it
                 yield name, self.run("cat-file", "--filters", f"--path={name}", blob)
 

@@ -49,6 +49,7 @@ class Fingerprint:
     peak_at: int = 0
     jitter: float | None = None  # distance moved when weights and inputs move by one bit
     jitter_peak: float = 0.0
+    wobble: float = 0.0  # the distance that the witness moved under jitter, if that was tried
     witness_sha256: str = ""  # integers only, which no sketch can compare exactly
 
     @property
@@ -178,8 +179,11 @@ def source_hash(text: bytes) -> str:
 
 def same_sources(one: Record, other: Record) -> bool:
     """Whether no project file was edited. Importing another file takes an edit too."""
-    shared = one.sources.keys() & other.sources.keys()
-    return bool(shared) and all(one.sources[name] == other.sources[name] for name in shared)
+    return bool(one.sources.keys() & other.sources.keys()) and not edited_sources(one, other)
+
+
+def edited_sources(old: Record, new: Record) -> list[str]:
+    return [name for name, text in new.sources.items() if old.sources.get(name, text) != text]
 
 
 def variant(name: str, dtype: str | None) -> str:

@@ -47,7 +47,7 @@ def problem(shards: Sequence[Shard]) -> str:
         if missing and len(splits) > 1:
             return (
                 "The shards come from different lists of cases, commits or options. Run them all "
-                "on one commit, with the same arguments."
+                "on one commit, with the same edits to Python files and the same arguments."
             )
         if missing:
             names = ", ".join(f"{index}/{count}" for index in missing[:8])

@@ -128,9 +128,9 @@ SHIFTED = """
 import json, pathlib, torch
 
 def shifted():
-    pathlib.Path("scratch.txt").write_text("0")
-    for name in ("scratch.txt", ".env"):
-        pathlib.Path(name).read_text()
+    torch.save(torch.ones(1), "scratch.pt")
+    for name in ("scratch.pt", ".env"):
+        pathlib.Path(name).read_bytes()
     with open("mean.json") as file:
         return torch.sub, (torch.arange(3.0), torch.tensor(json.load(file)))
 """

@@ -50,7 +50,7 @@ def execute(
         # Whether one parameter moves can be luck, where its gradient is truly zero.
         if instance.case.steps or any(name.startswith("param.") for name in moved):
             moved |= {n for n, t in before.items() if n.startswith("param.") and t.requires_grad}
-        for name, tensor in instance.state().items():
+        for name, tensor in instance.state_after_run().items():
             if name not in before and not name.startswith(("param.", "buffer.")):
                 continue  # an activation that a module keeps for inspection
             if updated is not None:

@@ -6,6 +6,7 @@ import array
 import collections
 import dataclasses
 import enum
+import itertools
 import types
 from collections.abc import Iterator, Mapping, MappingView
 from typing import Any, Iterable
@@ -18,6 +19,7 @@ from reprodb.errors import CaseError
 MAX_DEPTH = 32
 MAX_TENSORS = 100_000
 
+_LAZY = ("builtins", "itertools")
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module)
 
 
@@ -35,6 +37,13 @@ def _visit(name: str, value: Any, found: dict[str, torch.Tensor], above: tuple[i
         raise CaseError(
             f"{name[:60]} is past the limit of {MAX_DEPTH} levels or {MAX_TENSORS:,} tensors. "
             "Have the case return less, or stack its tensors."
+        )
+    # Not itertools.count and its like, which are bookkeeping and have no end.
+    endless = isinstance(value, (itertools.count, itertools.cycle, itertools.repeat))
+    if isinstance(value, Iterator) and type(value).__module__ in _LAZY and not endless:
+        raise CaseError(
+            f"{name} is a {type(value).__name__}, which cannot be recorded. Turn it into a list "
+            "in the case."
         )
     tensor = _as_tensor(value)
     if tensor is None:
@@ -94,16 +103,24 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]]:
     if dataclasses.is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
     if type(value).__module__ == "transformers.cache_utils" and hasattr(value, "__iter__"):
-        return enumerate(value)  # its attributes change with each release; its items do not
-    if isinstance(value, Iterator) and type(value).__module__ in ("builtins", "itertools"):
-        raise CaseError(
-            f"A {type(value).__name__} cannot be recorded. Turn it into a list in the case."
-        )
+        return enumerate(_cache_items(value))
     if isinstance(value, (collections.deque, MappingView)):
         return enumerate(value)  # type: ignore[arg-type]
     slots = [k for c in type(value).__mro__ for k, v in vars(c).items() if _is_member(v)]
     attributes = {**{k: getattr(value, k, None) for k in slots}, **getattr(value, "__dict__", {})}
     return [(k, v) for k, v in attributes.items() if k[:1] != "_" or _is_data(v)]
+
+
+def _cache_items(cache: Any) -> Iterable[Any]:
+    """A cache's attributes change with each release, and its items do not.
+
+    But iterating fails on a recurrent layer, and leaves out the state of a hybrid one.
+    """
+    layers = getattr(cache, "layers", ())
+    if not any(hasattr(layer, "conv_states") for layer in layers):
+        return list(cache)
+    names = ("keys", "values", "conv_states", "recurrent_states")
+    return [{name: getattr(layer, name, None) for name in names} for layer in layers]
 
 
 def _is_data(value: Any) -> bool:

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from reprodb.capture.ranks import wrappers
+from reprodb.errors import CaseError
 
 _MAX_DEPTH = 6
 _MAX_ITEMS = 10_000
@@ -60,6 +61,20 @@ class Holdings:
             and id(tensor) not in buffers
             and not isinstance(tensor, nn.Parameter)
         )
+
+    def require_initialised(self) -> None:
+        for name, parameter in self._named("named_parameters"):
+            if nn.parameter.is_lazy(parameter):
+                raise CaseError(
+                    f"{name} is lazy, so it cannot be moved or cast yet. Run the model once in "
+                    "the case, before returning it."
+                )
+
+    def attributes(self) -> set[int]:
+        """Ids of the constants that modules hold, which `Module.to` leaves alone."""
+        constants = {id(tensor) for tensor in self.constants().values()}
+        held = (value for _, root, _ in self._roots for _, value in _contents(root))
+        return constants.intersection(id(value) for value in held)
 
     def _visit(self, name: str, value: Any, depth: int) -> None:
         if id(value) in self._seen or depth > _MAX_DEPTH or isinstance(value, (str, int, float)):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 from collections.abc import Mapping
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Container, Iterable, Iterator
 
 import torch
 
@@ -73,6 +73,16 @@ class Instance(contextlib.ExitStack):
             found.update((f"{prefix}.{name}", tensor) for name, tensor in group.items())
         return found
 
+    def state_after_run(self) -> dict[str, torch.Tensor]:
+        """With the new tensor wherever a run bound a constant's name to one of the same shape."""
+        found = self.state()
+        if any(name.startswith("constant.") for name in found):
+            for key, tensor in Holdings(self.case.model, self.case.loss).constants().items():
+                name = f"constant.{key}"
+                if name in found and found[name].shape == tensor.shape:
+                    found[name] = tensor
+        return found
+
     def forward(self) -> Any:
         try:
             return self.case.model(*self.args, **self.kwargs)
@@ -95,10 +105,13 @@ class Instance(contextlib.ExitStack):
         if id(tensor) not in self.private:
             self.callback(_swap_back, tensor, original)
 
-    def convert(self, change: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def convert(
+        self, change: Callable[[torch.Tensor], torch.Tensor], but: Container[int] = ()
+    ) -> None:
+        """Change the whole state, `but` for the tensors with these ids."""
         modules, recast = self.holdings.modules().values(), False
         wrappers.require_unused(modules, self._borrowed)
-        for tensor in self.state().values():
+        for tensor in (t for t in self.state().values() if id(t) not in but):
             before = tensor.detach()
             after = sharded.changed(before, change)
             if after is not before:

@@ -9,6 +9,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import time
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Callable, Iterator
@@ -33,7 +34,8 @@ class Loader:
         self.isolated = isolated
         self.executed: list[str] = []  # project files, since the last unload
         self.executed_before: set[str] = set()
-        self.opened: dict[str, bool] = {}  # by the present case: file -> whether it was written
+        self.opened: set[str] = set()  # by the present case
+        self.started = time.time()
         self.home = ""  # the file of the module that the last target named
         self._folders = {os.path.join(self.root, "")}
         self._modules: list[str] = []

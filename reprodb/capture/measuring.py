@@ -25,7 +25,8 @@ from reprodb.records import FEW_ELEMENTS, UNMASKED, Fingerprint, Measurement, Re
 _JITTER_TRIALS, _SCALAR_JITTER_TRIALS, _SMALL_CASE = 2, 6, 10**6
 # A race may show in one run of several, so a quick case is repeated more often.
 _MAX_REPEATS, _REPEAT_SECONDS = 8, 0.25
-_MASK_BEYOND, _VALUES_WITHIN = 8192, 1024
+_ROUGH = 0.05  # of its norm: healthy bfloat16 outputs have floors of up to 0.03
+_VALUES_WITHIN = 1024
 
 
 def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> np.ndarray:
@@ -207,6 +208,7 @@ class Measurer:
     def jitter(self) -> None:
         if self._observer is None:
             return
+        self._wobble(self._observer)
         baseline = self._with_unmasked(self._observed)
         sizes = [f.numel for f in self.record.tensors.values() if dtypes.is_float(f.dtype)]
         small = sum(sizes) + sum(f.numel for f in self.record.state.values()) < _SMALL_CASE
@@ -220,14 +222,44 @@ class Measurer:
                 fingerprint.jitter_peak = max(fingerprint.jitter_peak, distance.peak)
 
         for trial in range(_SCALAR_JITTER_TRIALS if scalars else _JITTER_TRIALS):
-            try:
-                self._reduce(
-                    functools.partial(runs.jittered, self.subject, self._observer, trial), take
-                )
-            except group.Stranded:
-                raise
-            except Exception:  # the model may insist on its inputs, as symmetric or normalised
+            run = functools.partial(runs.jittered, self.subject, self._observer, trial)
+            if not self._attempt(run, take):
                 return
+
+    def _wobble(self, observer: Observer) -> None:
+        """Chaos, or an optimizer that follows a zero gradient's sign, unsettles float64 too."""
+        rough = any(
+            (f.floor or 0.0) > _ROUGH * (f.norm or 0.0) and dtypes.is_float(f.dtype)
+            for name, f in self.record.tensors.items()
+            if not name.startswith("grad.")
+        )
+        if not (self.facts.witness and group.anyone(rough or self.record.rules.steps > 1)):
+            return
+        device = None if self.facts.witness == self.subject.device.type else torch.device("cpu")
+        jitter = runs.jitterer("float64", 0)
+
+        def run(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+            return runs.witness(
+                self.subject, observer, adopt=False, device=device, sink=sink, jitter=jitter
+            )[0]
+
+        def take(name: str, tensor: torch.Tensor) -> None:
+            before = self.record.array("witness", name)
+            after = None if before is None else statistics.summarise(tensor).sketch
+            if before is not None and after is not None and before.shape == after.shape:
+                self._fingerprints[name].wobble = min(sketch.norm(after - before), 1e300)
+
+        self._attempt(run, take)
+
+    def _attempt(self, run: Run, take: Sink) -> bool:
+        """A jittered run. The model may insist on its inputs, as symmetric or normalised."""
+        try:
+            self._reduce(run, take)
+        except group.Stranded:
+            raise
+        except Exception:
+            return False
+        return True
 
     def repeat(self, slow: bool) -> None:
         """Find out whether the case gives the same bits again. A `slow` one is run only once."""
@@ -304,9 +336,9 @@ def _mask(tensor: torch.Tensor) -> torch.Tensor | None:
     """Where an output holds stand-ins for infinity, which would swamp its norm."""
     if not is_real(tensor) or tensor.numel() == 0:
         return None
-    if tensor.min() > -_MASK_BEYOND and tensor.max() < _MASK_BEYOND:
+    if tensor.min() > -dtypes.MASK_BEYOND and tensor.max() < dtypes.MASK_BEYOND:
         return None
-    mask: torch.Tensor = tensor.abs() >= _MASK_BEYOND
+    mask: torch.Tensor = tensor.abs() >= dtypes.MASK_BEYOND
     rest = tensor[~mask]
     if not tensor[mask].isfinite().any() or len(rest) == 0 or rest.abs().max() > _VALUES_WITHIN:
         return None

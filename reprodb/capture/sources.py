@@ -14,13 +14,13 @@ import sys
 from pathlib import Path
 from typing import Iterable, Iterator
 
+from reprodb.capture import outdated
 from reprodb.capture.loading import Loader
-from reprodb.errors import CaseError
 from reprodb.records import Environment, source_hash
 
 _RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
 _MAX_DATA_BYTES = 2**24
-_AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
+_CLOCK_TICK = 0.02  # seconds by which a file's time can lag
 
 
 def used_by(
@@ -48,7 +48,7 @@ def used_by(
                 with open(item, "rb") as stream:
                     text = stream.read()
                 sources[loader.label(item)] = source_hash(text)
-                _require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
+                outdated.require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
                 for level, name in _imports(text, function if item == file else ""):
                     if level:
                         files += _relative(item, level, name)
@@ -62,7 +62,7 @@ def used_by(
             names.append(top)
         elif top in sys.modules and top not in _RECORDED_ELSEWHERE and _version(top):
             packages[f"package.{top}"] = _version(top)
-    _require_current_install(loader)
+    outdated.require_current_install(loader)
     sources = {**_data_files(loader), **sources}
     return dict(sorted(sources.items())), dict(sorted(packages.items()))
 
@@ -70,48 +70,19 @@ def used_by(
 def _data_files(loader: Loader) -> dict[str, str]:
     """A slight edit to a table or a configuration must not pass for another machine's rounding."""
     found = {}
-    for file, written in loader.opened.copy().items():
-        if written or file.lower().endswith((".py", ".pyc")) or not loader.holds(file):
+    for file in loader.opened.copy():
+        if file.lower().endswith((".py", ".pyc")) or not loader.holds(file):
             continue
         label = loader.label(file)
         # Hidden files may hold secrets, and even a hash of one is not for publishing.
         if any(p.startswith(".") or p.endswith("-info") for p in label.split("/")):
             continue
         with contextlib.suppress(OSError):
-            if os.path.isfile(file) and os.path.getsize(file) <= _MAX_DATA_BYTES:
+            status = os.stat(file)
+            made_here = status.st_mtime > loader.started - _CLOCK_TICK  # as by torch.save
+            if os.path.isfile(file) and status.st_size <= _MAX_DATA_BYTES and not made_here:
                 found[label] = source_hash(Path(file).read_bytes())
     return found
-
-
-def _require_current_install(loader: Loader) -> None:
-    """With a src layout, Python may import an installed copy that is older than the checkout."""
-    for package in (path.parent for path in loader.root.glob("src/*/__init__.py")):
-        file = getattr(sys.modules.get(package.name), "__dict__", {}).get("__file__")
-        if not file or "-packages" not in file:
-            continue
-        installed = Path(file).parent
-        twins = {path: package / path.relative_to(installed) for path in installed.rglob("*.py")}
-        shared = {path: own for path, own in twins.items() if own.is_file()}
-        if 2 * len(shared) <= len(twins):
-            continue  # another package of the same name, as `datasets` often is
-        for path, own in shared.items():
-            if source_hash(path.read_bytes()) != source_hash(own.read_bytes()):
-                raise CaseError(
-                    f"{package.name} is imported from an installed copy that differs from "
-                    f"{loader.label(str(own))}, so the old code would run. Install the project "
-                    "again, or with `pip install --editable .`."
-                )
-
-
-def _require_loaded(loader: Loader, file: str, digest: str, spec: object) -> None:
-    """In a notebook, a module goes on running the code that it was imported with."""
-    earlier_spec, earlier = _AS_IMPORTED.get(file, (None, digest))
-    if spec is not None and spec is earlier_spec and digest != earlier:
-        raise CaseError(
-            f"{loader.label(file)} was edited after this process imported it, so the old code "
-            "would run. Reload the module, or start Python again."
-        )
-    _AS_IMPORTED[file] = spec, digest
 
 
 def _top(name: str) -> str:

@@ -65,13 +65,22 @@ class Subject:
                 fresh = [t for t in instance.state().values() if id(t) not in known]
                 instance.private = {id(tensor) for tensor in fresh}
                 instance.callback(fresh.clear)  # while they live, no other tensor has their ids
-            if self._device or self._dtype:
-                instance.convert(self._converted)
+            if self._dtype or (self._device and self._device.type != "cpu"):
+                instance.holdings.require_initialised()
+            if self._dtype:  # first, since the device may lack the old dtype or the room for it
+                self._cast(instance)
+            if self._device:
+                instance.convert(lambda tensor: tensor.to(self._device))
             yield instance
 
-    def _converted(self, tensor: torch.Tensor) -> torch.Tensor:
-        wide_float = tensor.is_floating_point() and tensor.element_size() > 1
-        return tensor.to(device=self._device, dtype=self._dtype if wide_float else None)
+    def _cast(self, instance: Instance) -> None:
+        def cast(tensor: torch.Tensor) -> torch.Tensor:
+            wide_float = tensor.is_floating_point() and tensor.element_size() > 1
+            return tensor.to(self._dtype) if wide_float else tensor
+
+        instance.convert(
+            cast, but=instance.holdings.attributes() - {*map(id, instance.inputs().values())}
+        )
 
     def run(self, replay: Mapping[str, torch.Tensor] | None = None) -> Record:
         """The unobserved run, from which the hashes are taken."""

@@ -191,7 +191,8 @@ class _Walk:
         call, what = point.call, "its output"
         if point.kind == "in":  # made by the caller's own code, since the last child returned
             call = max(old[call].parent, 0)
-            what = f"what it passes to {new[self._pairs[point.call]].name or 'the model'}"
+            receiver = new[self._pairs[point.call]].name
+            what = f"what it passes to {receiver}" if receiver else "the input it is given"
         elif point.kind == "param" or point.slot.startswith("param."):
             what = f"the gradient of {point.slot.removeprefix('param.')}"
         elif point.kind == "grad":

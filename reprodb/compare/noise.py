@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import statistics
 from typing import NamedTuple
@@ -82,6 +83,21 @@ class NoiseModel:
         peak = max(peak, rounding * max(fingerprint.absmax, typical))
         floor = max(measured, rounding * scale)
         return Noise(scale, floor, measured, peak, fingerprint.floor is not None, far)
+
+    @functools.cached_property
+    def unsettled(self) -> list[str]:
+        """Tensors in which float64's own rounding grows past float32's."""
+        return [
+            name
+            for name, f in self.record.tensors.items()
+            if f.wobble and f.wobble > dtypes.epsilon("float32") * self.of(name, f).scale > 0
+        ]
+
+    @functools.cached_property
+    def adrift(self) -> frozenset[str]:
+        """Those of them that a steady loss curve shows to be of no consequence."""
+        steady = "loss" not in self.unsettled
+        return frozenset(name for name in self.unsettled if steady and self.on_trajectory(name))
 
     def far_tensors(self) -> list[str]:
         floats = ((n, f) for n, f in self.record.tensors.items() if dtypes.is_float(f.dtype))

@@ -37,8 +37,17 @@ def notes_on(judge: Judge, comparison: Comparison, state: StateChanges) -> list[
         if nudged:
             notes.append(
                 f"The float64 result of {some(nudged, 2)} moved too, though by less than float32 "
-                "rounding. A rounded constant does that, and so does a change that nearly cancels."
+                "rounding of its norm. A rounded constant does that, and so does a change that "
+                "nearly cancels or touches only the smallest elements."
             )
+    if judge.old.adrift and comparison.passed:
+        notes.append(
+            "Judged loosely, since rounding steers them and the loss ignores them: "
+            f"{some(sorted(judge.old.adrift), 2)}."
+        )
+    draws = judge.old.facts.draws, judge.new.facts.draws
+    if all(draws) and draws[0] != draws[1] and comparison.cause == "math":
+        notes.append("It calls other random operators now, which may be all that moved it.")
     if judge.excused and comparison.passed:
         notes.append(
             f"{some(judge.excused, 2)} moved as much as a ReLU or pooling tie can, and such ties "

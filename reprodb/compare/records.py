@@ -42,6 +42,10 @@ _UNWITNESSED = (
     "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
     "cannot be told from lost precision."
 )
+_UNSETTLED = (
+    "Undecided: the results moved, but this case amplifies even float64's rounding, so a changed "
+    "function cannot be told from a harmless one. Take fewer steps, or return an earlier result."
+)
 _NARROWED = (
     "Values now pass through float16 in a bfloat16 model. These inputs lose little by it, but "
     "float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
@@ -185,6 +189,8 @@ def _cause(judge: Judge, changed: list[TensorResult], state: StateChanges) -> tu
             message += f" Its narrowest dtype went from {judge.old.facts.precision}"
             message += f" to {judge.new.facts.precision}."
         return cause, message
+    if cause == "math" and {result.name for result in deciding} <= set(judge.old.unsettled):
+        return cause, _UNSETTLED
     witnessed = judge.old.facts.witness and judge.new.facts.witness
     return cause, _UNWITNESSED if cause == "math" and not witnessed else _MESSAGES[cause]
 

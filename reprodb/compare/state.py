@@ -81,7 +81,7 @@ def within_rounding(golden: Stored, actual: Stored, slack: float = 1) -> bool:
         if epsilon < _EPSILON and (before.astype(np.float32) == before).all():
             epsilon = _EPSILON  # drawn in float32, then widened
         sizes, gaps = np.abs(before[moved]), np.abs(after[moved] - before[moved])
-    ordinary = np.abs(before[np.abs(before) < 8192])
+    ordinary = np.abs(before[np.abs(before) < dtypes.MASK_BEYOND])
     typical = float(np.median(ordinary)) if ordinary.size else 0.0
     steps = slack * epsilon * np.maximum(sizes, typical)
     allowed_gaps = _AT_WORST * steps

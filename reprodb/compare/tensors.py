@@ -28,6 +28,7 @@ WITNESS_FLOORS = 4  # how far the witness may move, in floors scaled to float32
 WITNESS_CAP = 4e-4  # and never further than this fraction of the tensor's scale
 NOTICEABLE = 1e-3  # of that allowance; float64 rounding itself stays far below
 SPARSE_PEAKS = 32  # the same when only a few elements moved, in peaks scaled to float32
+WOBBLES = 10  # or in what jitter does to it, for a trained value that the loss ignores
 FLOOR_RATIO = 10  # how many times the floor may grow or shrink
 CURVE_RATIO = 1000  # the same for a loss curve, along which rounding compounds
 PEAK_RATIO = 12  # and the error of the worst element
@@ -151,7 +152,7 @@ class Judge:
         moved, estimated = (apart.norm, apart.estimated) if apart else (math.inf, True)
         witness = self._witness_test(name, old, before)
         if witness is not None and witness.error > witness.allowance * NOTICEABLE:
-            self.nudged.append(name)
+            self.nudged += [name] * (name not in self.old.adrift)
         if witness is None:
             blame = "precision" if self.recast else "math"
         else:
@@ -212,6 +213,8 @@ class Judge:
         if sketch.is_sparse(apart, old.numel):
             peak = max(noise.peak * self._to_float32(old), _FLOAT32 * old.absmax)
             allowance = min(allowance, SPARSE_PEAKS * peak)
+        if name in self.old.adrift:
+            allowance = max(allowance, WOBBLES * old.wobble)
         return _Test("witness", "math", sketch.norm(apart), allowance, old.numel > sketch.SIZE)
 
     def _to_float32(self, old: Fingerprint) -> float:

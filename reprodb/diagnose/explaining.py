@@ -258,7 +258,7 @@ class Explainer:
         try:
             program, notes = repro.extract(place, actual, golden, changed)
         except ReprodbError as error:
-            found.script_problem = str(error).rstrip(".")
+            found.script_problem = str(error).rstrip(".").replace("The case", "tracing it", 1)
             return
         facts = self._golden.environment, self._actual.environment
         found.script = repro.script(program, place, *facts, found.restores_bits or {})

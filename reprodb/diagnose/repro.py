@@ -103,7 +103,7 @@ def extract(
     """The one call that differs for the same inputs if there is one, else the whole module."""
     key = place.calls[1]
     if key is None:
-        raise ReprodbError("there is no call of that module in this run to take it from")
+        raise ReprodbError("the difference lies in no single call of a module, as with an update")
     taken = actual.ask("excerpt", module=key[0], occurrence=key[1])
     best: Program | None = None
     for step in taken["steps"][:_MAX_CANDIDATES] if golden else ():

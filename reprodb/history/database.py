@@ -14,11 +14,11 @@ from reprodb.history.analysis import Json
 from reprodb.history.cache import Cache
 from reprodb.history.entries import Entry
 from reprodb.history.releases import Span
-from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, matching, same_bits
+from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, edited_sources, matching, same_bits
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
-_LAYOUT = 2  # raise this when an entry, an answer or the way to either changes
+_LAYOUT = 3  # raise this when an entry, an answer or the way to either changes
 _TENSOR_KEYS = ("name", "verdict", "rule", "error", "allowance", "difference", "detail")
 
 
@@ -121,7 +121,5 @@ class Database:
             "tensors": [
                 {k: row[k] for k in _TENSOR_KEYS} for row in map(dataclasses.asdict, moved)
             ],
-            "source_changes": [
-                n for n, new in new.sources.items() if old.sources.get(n, new) != new
-            ],
+            "source_changes": edited_sources(old, new),
         }

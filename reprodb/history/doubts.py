@@ -6,9 +6,10 @@ import shlex
 from typing import Any
 
 from reprodb import environments
+from reprodb.history.entries import Entry
 from reprodb.history.places import CONTENT, Place
 from reprodb.history.steps import Step
-from reprodb.records import Fact
+from reprodb.records import Fact, split_variant
 
 _FORCEABLE = (
     "threads",
@@ -54,7 +55,8 @@ def next_run(step: Step) -> dict[str, Any]:
         if unproven is None and step.old.entry.code and step.new.entry.code:
             files = f"commit {(step.new.entry.commit or 'unknown')[:8]}"
             files += " and its uncommitted edits" * step.new.entry.dirty
-            return _run(step.old, {}, f"Run {files} with {_where(step.old)}")
+            run = _run(step.old, {}, f"Run {files} with {_where(step.old)}")
+            return run | _by_target(step.new.entry)
         if unproven is None:
             return _run(step.new, {}, "Define the case in a file, and save a run on each side")
         return _run(unproven, {}, f"Save another run with {_where(unproven)}")
@@ -75,6 +77,13 @@ def _run(like: Place, changed: dict[str, Fact], what: str) -> dict[str, Any]:
     forced = [f"--set={key}={_word(value)}" for key, value in changed.items() if _forceable(key)]
     command = shlex.join(["reprodb", "check", like.entry.case, "--save", *forced])
     return {"like": like.entry.id, "with": changed, "text": what, "command": command}
+
+
+def _by_target(entry: Entry) -> dict[str, str]:
+    """A commit is older than the golden recorded at it, and so may not know the case's name."""
+    dtype = split_variant(entry.case)[1]
+    words = ["reprodb", "check", entry.target, "--save", *([f"--dtype={dtype}"] if dtype else [])]
+    return {"command": shlex.join(words)} if entry.target else {}
 
 
 def _forceable(key: str) -> bool:

@@ -12,6 +12,7 @@ from reprodb.records import Environment, Record, digest
 class Entry(NamedTuple):
     file: str  # the manifest, within its case's folder
     case: str
+    target: str  # empty unless the command line can run it
     id: str
     kind: str
     role: str
@@ -34,10 +35,13 @@ def summarise(record: Record, file: str) -> Entry:
     state = {name: (f.dtype, f.shape, f.sha256) for name, f in record.state.items()}
     inputs = {name: state.pop(name) for name in list(state) if name.startswith("input")}
     facts: Environment = {k: v for k, v in record.environment.items() if v is not None}
+    # No names, which depend on the folder run from, and no data, which a cache may add to.
+    code = sorted(text for name, text in record.sources.items() if name.lower().endswith(".py"))
     measured, made = record.measurement, record.provenance
     return Entry(
         file=file,
         case=record.case,
+        target=record.target if record.origin == "target" else "",
         id=record.id,
         kind=record.kind,
         role=record.role,
@@ -47,8 +51,7 @@ def summarise(record: Record, file: str) -> Entry:
         dirty=made.dirty,
         checkout=(made.commit or "") + f"+{made.edits}" * made.dirty,
         environment=digest(facts)[:16],
-        # Without their names: the same files are named otherwise when run from another folder.
-        code=digest(sorted(record.sources.values()))[:16] if record.sources else "",
+        code=digest(code)[:16] if code else "",
         weights=digest(state)[:16],
         inputs=digest(inputs)[:16],
         bits=record.bits[:24],

@@ -51,7 +51,8 @@ def require_consistent(record: Record) -> None:
 
 
 def _possible(f: Fingerprint) -> bool:
-    numbers = f.norm, f.absmax, f.nan, f.inf, f.floor, f.peak, f.peak_at, f.jitter, f.jitter_peak
+    noise = f.floor, f.peak, f.peak_at, f.jitter, f.jitter_peak, f.wobble
+    numbers = f.norm, f.absmax, f.nan, f.inf, *noise
     return (
         len(f.shape) <= MAX_DIMENSIONS
         and min((0, *f.shape, *filter(None, numbers))) == 0

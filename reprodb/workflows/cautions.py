@@ -42,6 +42,11 @@ def of_golden(project: Project, record: Record) -> list[str]:
             "model does something that float64 cannot follow. Per-dtype tolerances will apply, "
             "which miss small bugs. Look for code that branches on dtype, or try another release."
         )
+    if unsettled := [name for name in noise.unsettled if name not in noise.adrift]:
+        warnings.append(
+            f"Even float64 does not settle {some(unsettled)}, so harmless changes may fail. Take "
+            "fewer steps, or return an earlier result."
+        )
     counted = (
         {key.partition("/")[0].rstrip("s") for key in record.data.arrays} if record.data else ()
     )

@@ -29,7 +29,9 @@ class Plan:
         """What could not be loaded is reported by every shard."""
         if shard is None:
             return self
-        own = shard.take((job.label for job in self.jobs), [*context.head, context.device, bitwise])
+        commit, edited = context.head  # each job may stamp files of its own, but not its code
+        code = {name: text for name, text in edited.items() if name.endswith(".py")}
+        own = shard.take((job.label for job in self.jobs), [commit, code, context.device, bitwise])
         return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
 
 

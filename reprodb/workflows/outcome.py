@@ -10,7 +10,16 @@ from typing import Any
 from reprodb import environments
 from reprodb.compare import Comparison
 from reprodb.errors import ReprodbError
-from reprodb.records import CHANGED, ERROR, ROUNDING, STALE, VERDICTS, Record, worst_of
+from reprodb.records import (
+    CHANGED,
+    ERROR,
+    ROUNDING,
+    STALE,
+    VERDICTS,
+    Record,
+    edited_sources,
+    worst_of,
+)
 from reprodb.shards import Shard
 
 
@@ -44,8 +53,7 @@ class Outcome:
     def source_changes(self) -> list[str]:
         if self.golden is None or self.actual is None:
             return []
-        old = self.golden.sources
-        return [name for name, new in self.actual.sources.items() if old.get(name, new) != new]
+        return edited_sources(self.golden, self.actual)
 
     @property
     def exit_code(self) -> int:

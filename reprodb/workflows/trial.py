@@ -196,7 +196,7 @@ class Trial:
             budget = None if self._context.full else project.budget_mb * 1e6
             self._measure(_EVERY_STEP, self.record.state, budget)
             record = dataclasses.replace(self.record)
-        commit, edits = self._context.head
+        commit, edits = self._context.head.commit, self._context.head.edits
         now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
         record.provenance = dataclasses.replace(
             record.provenance,

@@ -302,3 +302,52 @@ def test_compiling_that_was_asked_for_and_fails_is_an_error(probed, monkeypatch)
     found = probed(lambda: (torch.nn.Linear(4, 4), torch.randn(3, 4)), "backend", compile=True)
     assert (found["verdict"], found["passed"]) == ("error", False)
     assert "no compiler" in found["backends"][-1]["message"]
+
+
+def test_buffers_that_each_call_advances_are_no_leak(probed):
+    def case():
+        return nn.utils.parametrizations.spectral_norm(nn.Linear(64, 64)), torch.randn(4, 64)
+
+    assert {probed(case, name)["verdict"] for name in ("batch", "accumulate")} <= set(PASSING)
+
+
+def test_outputs_that_cannot_be_split_are_named(probed):
+    found = probed(lambda: (lambda x: (x * 2, x.sum(0)), torch.randn(8, 3)), "batch")
+    assert found["not_compared"] == ["output.1"] and "output.1" in found["message"]
+
+
+def test_a_kernel_that_is_wrong_for_batches_does_not_add_up(probed):
+    def doubled(x):
+        x = x.clone()
+        if x.dtype == torch.float32 and len(x) > 1:
+            x.register_hook(lambda gradient: 2 * gradient)
+        return x
+
+    found = probed(around(doubled), "accumulate")
+    assert found["verdict"] == "changed" and "in float64" in found["message"]
+
+
+def test_accumulate_blames_no_loss_for_targets_that_it_cannot_split(probed):
+    def case(loss):
+        return lambda: {"model": nn.Linear(6, 8), "inputs": torch.randn(8, 6), "loss": loss}
+
+    targets, weights = torch.randn(8, 8), torch.linspace(1, 2, 8)
+    array, flat = targets.numpy().copy(), targets.flatten()
+    weighted = case(lambda y: ((y - targets) ** 2 * weights).mean())
+    assert probed(weighted, "accumulate")["reduction"] == "mean"
+    for held in (lambda: torch.from_numpy(array), lambda: flat.view(-1, 8)):
+        found = probed(case(lambda y, held=held: ((y - held()) ** 2).mean()), "accumulate")
+        assert found["verdict"] == "skipped" and "cannot be split" in found["message"]
+
+
+def test_a_race_that_float64_does_not_share_is_no_rounding(probed):
+    rows = iter(range(10**6))
+
+    def racy(x):
+        return x if x.dtype == torch.float64 else x.index_fill(0, torch.tensor(next(rows) % 4), 0)
+
+    def loss(y):
+        return y.square().mean()
+
+    found = probed(around(racy, loss=loss, optimizer=torch.optim.SGD, steps=2), "train")
+    assert found["verdict"] == "changed" and "far more than rounding" in found["message"]

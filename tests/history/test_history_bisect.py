@@ -156,3 +156,15 @@ def test_an_editable_package_in_any_folder_comes_from_each_commit(project, tmp_p
         made.append(project.commit())
     words = "cases.py:scaled", "--commits", f"{made[0]}..HEAD", "--python", tmp_path / "env"
     assert project.json("bisect", *words)["first_bad"]["commit"] == made[1]
+
+
+def test_commits_that_lack_the_start_are_not_blamed(project):
+    commits(project, GOOD)
+    project.git("checkout", "-qb", "release")
+    (start,) = commits(project, BAD)
+    project.git("checkout", "-q", "main")
+    for number in range(3):
+        project.commit(f"empty {number}")
+    project.git("merge", "-q", "--no-edit", "release")
+    (culprit,) = commits(project, BAD.replace("3.1", "3.2"))
+    assert bisect(project, start)["first_bad"]["commit"] == culprit

@@ -277,3 +277,18 @@ def test_edits_are_told_apart_by_content_alone(project):
     second = edits()
     project.git("mv", "a.txt", "c.txt")
     assert len({"", first, second, edits()}) == 4
+
+
+def test_a_data_file_that_only_later_runs_read_is_no_change_of_code(project):
+    cached = run(1, threads=2)
+    cached.sources["downloaded.npy"] = "0" * 16
+    save(project, golden(), cached)
+    assert [(b["changes"], b["certain"]) for b in ask()["breaks"]] == [({"threads": [1, 2]}, True)]
+
+
+def test_a_run_at_another_commit_is_asked_for_by_target(project):
+    later = run(far=True, threads=2, case="net@bfloat16")
+    later.provenance.commit, later.target = "c" * 40, "cases.py:net"
+    save(project, golden(case="net@bfloat16"), later)
+    command = ask()["breaks"][0]["next_run"]["command"]
+    assert command == "reprodb check cases.py:net --save --dtype=bfloat16"

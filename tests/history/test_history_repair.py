@@ -97,3 +97,10 @@ def test_list_fails_on_a_damaged_golden(project, store):
     (path,) = store.path.glob("net/golden-*")
     path.write_text(path.read_text().replace("float32", "float16"))
     assert "is damaged" in project.cases("list", code=2)["net"]["problems"][0]
+
+
+def test_repair_takes_a_copy_that_is_only_staged(project, store):
+    record = store.save(golden())
+    project.git("add", "-A")
+    store.data_path("net", record.data).unlink()
+    assert len(project.json("verify", "--repair")["repaired"]) == 1

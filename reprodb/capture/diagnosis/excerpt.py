@@ -65,7 +65,9 @@ def _spelling(function: Any) -> str:
             return f"torch.ops.{function}"
     elif getattr(torch._VF, name, None) is function:
         return f"torch._VF.{name}"
-    raise _Unwritable(f"it calls {name or 'a function'}, which is not part of torch")
+    raise _Unwritable(
+        f"it calls {name or 'a function'}, which a script cannot call in the same way"
+    )
 
 
 class _Writer(TorchFunctionMode):

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from reprodb.capture.diagnosis.arranging import Batch, arranged
+from reprodb.capture.diagnosis.arranging import arranged
+from reprodb.capture.diagnosis.batching import Batch
 from reprodb.capture.subject import Subject
 from reprodb.capture.tracing import Point, Tracer
 from reprodb.capture.witness import runs

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from reprodb.capture.diagnosis import arranging, excerpt, leaks, operators, places, repeating
+from reprodb.capture.diagnosis import batching, excerpt, leaks, operators, places, repeating
 from reprodb.capture.loading import Loader
 from reprodb.capture.subject import Subject
 
 _QUESTIONS: dict[str, Callable[..., Any]] = {
-    "layout": arranging.layout,
+    "layout": batching.layout,
     "leak": leaks.locate,
     "repeats": repeating.repeats,
     "witness_spread": repeating.witness_spread,
+    "rounding_spread": repeating.rounding_spread,
     "jittered_losses": repeating.jittered_losses,
     "operators": operators.log,
     "unstable_operator": operators.unstable,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import statistics
 import time
 from typing import Any, Mapping
@@ -67,7 +68,7 @@ class _Signs:
 
 def repeats(subject: Subject, runs: int, narrow: dict[str, str] | None = None) -> dict[str, Any]:
     """Results are rounded to the dtypes `narrow` first, to see whether a wider run settles them."""
-    bits, seconds, losses, spread = [], [], [], 0.0
+    bits, seconds, losses, spread, finite = [], [], [], 0.0, False
     for index in range(runs):
         with subject.rebuild() as instance:
             started = time.perf_counter()
@@ -79,6 +80,7 @@ def repeats(subject: Subject, runs: int, narrow: dict[str, str] | None = None) -
             if name in results and dtypes.is_float(dtype):
                 results[name] = results[name].to(getattr(torch, dtype))
         bits.append(digest({name: tensors.sha256(tensor) for name, tensor in results.items()}))
+        finite = finite or not any(t.isnan().any() for t in results.values() if is_real(t))
         if index == 0:
             first, signs = results, _Signs(results)
         elif bits[-1] != bits[0]:
@@ -93,6 +95,7 @@ def repeats(subject: Subject, runs: int, narrow: dict[str, str] | None = None) -
         "difference": spread,
         "signs": signs.summary(),
         "losses": losses,
+        "finite": finite,
     }
 
 
@@ -113,6 +116,18 @@ def witness_spread(subject: Subject, runs: int) -> float:
         else:
             spread = max(spread, _spread(first, results))
     return spread
+
+
+def rounding_spread(subject: Subject, runs: int) -> float:
+    """How far last-bit changes to the start move the results, with ties left to fall freely.
+
+    Taken in float64: in native runs, a fault that strikes at random would excuse itself.
+    """
+    observer = _observed(subject)
+    run = functools.partial(witnessing.witness, subject, observer, adopt=False, device=None)
+    plain, _ = run()
+    jitters = (witnessing.jitterer(observer.precision, trial) for trial in range(runs))
+    return max(_spread(plain, run(jitter=jitter)[0]) for jitter in jitters)
 
 
 def jittered_losses(subject: Subject, runs: int) -> list[float]:

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from reprodb import dtypes
 from reprodb.capture import tensors
 from reprodb.capture.ranks import sharded
-from reprodb.capture.witness import constants, draws, promotion, ties
+from reprodb.capture.witness import constants, draws, promotion, standins, ties
 from reprodb.capture.witness.call import Call, is_real
 from reprodb.capture.witness.tape import Tape
 
@@ -163,6 +163,8 @@ class Follower(OperatorMode):
             if _reinterprets(call):
                 return self._view(call)
             call = promotion.promoted(call, self._device)
+            if call.name in standins.OPERATORS:
+                return standins.OPERATORS[call.name](call)
         if call.name in draws.OPERATORS:
             return self._observer.draws.replay(call)
         if ties.decides(call):

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Iterator
+import itertools
+from typing import Callable, Iterator
 
 import numpy as np
 import torch
@@ -45,11 +46,14 @@ def witness(
     device: torch.device | None,
     tracer: Tracer | None = None,
     sink: Sink | None = None,
+    jitter: Callable[[torch.Tensor], torch.Tensor] | None = None,
 ) -> tuple[dict[str, torch.Tensor], Adopter]:
     """The results in float64, on `device` if that is not the case's own."""
     follower = Follower(observer, adopt=adopt, promote=True, device=device)
     with subject.rebuild(sink) as instance:
         instance.convert(lambda tensor: promotion.widened(tensor, device))
+        if jitter:
+            instance.convert(jitter)
         watching = in_float64(instance, follower, device)
         rerun = functools.partial(tracer.run, subject) if tracer else subject.rerun
         results = rerun(instance, watching, promotion.backward)
@@ -64,7 +68,7 @@ def jittered(
     How far they move is what rounding can do to them, measured without trusting a witness.
     """
     with subject.rebuild(sink) as instance:
-        instance.convert(functools.partial(_jitter, precision=observer.precision, trial=trial))
+        instance.convert(jitterer(observer.precision, trial))
         return subject.rerun(instance, Follower(observer, adopt=True, promote=False).watching())
 
 
@@ -73,10 +77,16 @@ def _pattern(trial: int) -> np.ndarray:
     return np.asarray(sketch.stream(f"reprodb jitter {trial}", _PATTERN_SIZE) & 1)
 
 
-def _jitter(tensor: torch.Tensor, precision: str, trial: int) -> torch.Tensor:
+def jitterer(precision: str, trial: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Each tensor gets its own flips, or a model and its copy would still cancel exactly."""
+    starts = itertools.count(0, 257)
+    return lambda tensor: _jitter(tensor, precision, trial, next(starts))
+
+
+def _jitter(tensor: torch.Tensor, precision: str, trial: int, offset: int) -> torch.Tensor:
     if tensor.is_complex() and tensor.layout == torch.strided:
         parts = torch.view_as_real(tensor.resolve_conj())
-        return torch.view_as_complex(_jitter(parts, precision, trial))
+        return torch.view_as_complex(_jitter(parts, precision, trial, offset))
     if not is_real(tensor):
         return tensor
     values = tensors.flat(tensor).clone()
@@ -85,7 +95,7 @@ def _jitter(tensor: torch.Tensor, precision: str, trial: int) -> torch.Tensor:
         0, dtypes.mantissa_bits(tensors.dtype_name(tensor)) - dtypes.mantissa_bits(precision)
     )
     size = min(len(values), 4 * _PATTERN_SIZE)
-    flips = torch.from_numpy(np.resize(_pattern(trial), size)).to(bits) << shift
+    flips = torch.from_numpy(np.resize(np.roll(_pattern(trial), offset), size)).to(bits) << shift
     flips[:1] = (1 - trial % 2) << shift  # so that a lone number moves too
     for start in range(0, len(values), size or 1):
         block = values[start : start + size]

@@ -11,6 +11,7 @@ from typing import Any, Callable, Sequence
 
 import torch
 
+from reprodb import dtypes
 from reprodb.capture.witness.call import Call, is_real
 from reprodb.capture.witness.tape import Tape
 
@@ -128,7 +129,7 @@ class Adopter:
     def _close(self, ours: torch.Tensor, theirs: torch.Tensor, among: torch.Tensor) -> torch.Tensor:
         # A median, because masks of -1e9 would swamp a mean.
         sample = among.reshape(-1)[:: among.numel() // 4096 | 1].abs()
-        sample = sample[(sample > 0) & (sample < 8192)]
+        sample = sample[(sample > 0) & (sample < dtypes.MASK_BEYOND)]
         typical = sample.median().item() if len(sample) else 0.0
         reach = self._closeness * ours.abs().clamp(min=typical)
         close: torch.Tensor = (ours == theirs) | ((ours - theirs).abs() <= reach) & ours.isfinite()

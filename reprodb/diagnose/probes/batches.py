@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from reprodb import sketch
+from reprodb import dtypes, sketch
 from reprodb.compare import Comparison, difference
-from reprodb.compare.noise import NoiseModel
+from reprodb.compare.noise import NoiseModel, fallback_tolerance
+from reprodb.compare.results import some
 from reprodb.diagnose.probes.bench import (
     SKIPPED,
     Bench,
@@ -37,7 +38,10 @@ def unsplittable(bench: Bench) -> str:
     if layout["size"] < 2 * layout["smallest"]:
         return "The model needs two samples at a time. Give the case a batch of at least four."
     if layout["random"]:
-        return "The model draws random numbers, which depend on the batch's shape. Call .eval()."
+        return (
+            "The model draws random numbers, which depend on the batch's shape. Call .eval(), and "
+            "run any lazy module once in the case."
+        )
     return ""
 
 
@@ -76,6 +80,11 @@ def batch(bench: Bench) -> Finding:
     finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
     finding.disagrees = agreement is not None and agreement < bench.options.min_agreement
     finding.message, finding.advice = _batch_words(finding, leaks)
+    shaped = (n for n, f in bench.record.tensors.items() if n.startswith("output") and f.shape)
+    facts["not_compared"] = [name for name in shaped if name not in layout["outputs"]]
+    if facts["not_compared"] and layout["outputs"]:
+        names = some(facts["not_compared"])
+        finding.message += f" Not compared, for want of one entry per sample: {names}."
     return finding
 
 
@@ -99,7 +108,8 @@ def _batch_words(finding: Finding, leaks: bool) -> tuple[str, str]:
         return (
             "A sample's result depends on the others in its batch, by more than rounding.",
             "Look for batch norm in training mode (call .eval()), or a reduction or reshape over "
-            "the batch dimension.",
+            "the batch dimension. If the samples lie along another, as they do without "
+            'batch_first, set "batch_dim" in the case.',
         )
     if any(r["padded"] and r["cause"] != "precision" for r in failing):
         return (
@@ -166,6 +176,11 @@ def accumulate(bench: Bench) -> Finding:
             facts,
         )
     message = f"The batch's gradient is the {reduction} of its samples' gradients"
+    if comparison.verdict == CHANGED and (brief["difference"] or 0) > _summing_error(
+        bench, whole, total
+    ):
+        advice = "A kernel is at fault at one batch size. The backend probe may show which."
+        return Finding(CHANGED, f"{message} in float64, but far from it as it runs.", advice, facts)
     if comparison.verdict == IDENTICAL:
         return Finding(IDENTICAL, f"{message}, to the bit.", facts=facts)
     advice = "Nothing is wrong: the terms are added in another order."
@@ -177,6 +192,12 @@ def accumulate(bench: Bench) -> Finding:
 def _adds_up(comparison: Comparison) -> bool:
     """Many small additions are less accurate than one large one, which is not the question."""
     return comparison.passed or comparison.cause == "precision"
+
+
+def _summing_error(bench: Bench, whole: Variant, samples: int) -> float:
+    """The most that adding the samples one by one can lose."""
+    precision = NoiseModel(bench.measured(whole)).precision
+    return max(fallback_tolerance(precision), samples * dtypes.epsilon(precision))
 
 
 def _float64_difference(whole: Record, parts: Record) -> float | None:

@@ -8,7 +8,7 @@ import statistics
 from typing import Any
 
 from reprodb import dtypes
-from reprodb.compare.tensors import WITNESS_FLOORS
+from reprodb.compare.tensors import FLOOR_RATIO, WITNESS_FLOORS
 from reprodb.diagnose.probes.bench import SKIPPED, Bench, Finding, Variant
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.records import CHANGED, IDENTICAL, ROUNDING, STALE
@@ -17,6 +17,7 @@ _OTHER_PROCESSES = 2
 _WITNESS_RUNS = 3
 _JITTER_RUNS = 4
 _WITNESS_SPREAD = WITNESS_FLOORS * dtypes.epsilon("float32")
+_TINY = 100 * _WITNESS_SPREAD
 _DETERMINISTIC = "torch.use_deterministic_algorithms(True)"
 
 
@@ -26,18 +27,20 @@ def _series(bench: Bench) -> dict[str, Any]:
         runs = bench.options.runs
         with bench.run(bench.plain) as run:
             found = run.ask("repeats", runs=runs)
-            found.update(operator=None, float64_difference=None)
+            found.update(operator=None, float64_difference=None, by_rounding=None)
             if found["distinct"] > 1:
                 with contextlib.suppress(CaseError):
                     found["operator"] = run.ask("unstable_operator", runs=_WITNESS_RUNS)
                 with contextlib.suppress(CaseError):  # a kernel may lack float64
                     found["float64_difference"] = run.ask("witness_spread", runs=_WITNESS_RUNS)
-        found["cures"] = _cures(bench, found["seconds"]) if found["distinct"] > 1 else []
+                with contextlib.suppress(CaseError):
+                    found["by_rounding"] = run.ask("rounding_spread", runs=_JITTER_RUNS)
+        found["cures"] = _cures(bench, found) if found["distinct"] > 1 else []
         bench.memo["series"] = found
     return dict(bench.memo["series"])
 
 
-def _cures(bench: Bench, seconds: float) -> list[dict[str, Any]]:
+def _cures(bench: Bench, plain: dict[str, Any]) -> list[dict[str, Any]]:
     deterministic = Variant(settings={"deterministic": True})
     if bench.record.environment["device"] == "cuda":
         deterministic.settings["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
@@ -56,10 +59,11 @@ def _cures(bench: Bench, seconds: float) -> list[dict[str, Any]]:
         cures.append(
             {
                 "name": name,
-                "cures": again["distinct"] == 1,
+                # Deterministic mode fills torch.empty with NaN, which repeats and cures nothing.
+                "cures": again["distinct"] == 1 and (plain["finite"] <= again["finite"]),
                 "distinct": again["distinct"],
                 "sign_flips": again["signs"] and again["signs"]["flipped"],
-                "time_ratio": again["seconds"] / (seconds or 1),
+                "time_ratio": again["seconds"] / (plain["seconds"] or 1),
             }
         )
     return cures
@@ -74,13 +78,17 @@ def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
     elif cured:
         advice = "Compute in float64, and round the results."
     wide = series["float64_difference"]
-    if wide is not None and wide <= _WITNESS_SPREAD:
+    agree, reach = wide is not None and wide <= _WITNESS_SPREAD, series["by_rounding"]
+    if agree and (reach is None or series["difference"] <= FLOOR_RATIO * max(reach, _TINY)):
         return ROUNDING, "Float64 runs agree, so this is rounding.", advice
     if "deterministic" in cured and series["operator"]:
         ground = "Deterministic mode stops it, so it starts as rounding, which the case amplifies."
         return ROUNDING, ground, advice
-    if wide is None and series["difference"] <= _WITNESS_SPREAD * 100:
+    if wide is None and series["difference"] <= _TINY:
         return ROUNDING, "There is no float64 run to ask, but the difference is tiny.", advice
+    if agree:
+        ground = "Float64 runs agree, but these differ by far more than rounding can cause."
+        return CHANGED, ground, "Look for torch.empty, or a race in a kernel for this dtype."
     ground = "Float64 runs differ too, so this is not rounding."
     if wide is None:
         ground = "With no float64 run to ask, amplified rounding cannot be told from a fault."

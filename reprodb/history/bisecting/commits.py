@@ -54,7 +54,9 @@ def _line(top: Path, text: str) -> list[str]:
     if old == new or _git(top, "rev-list", "-1", f"{new}..{old}"):
         raise ReprodbError(f"{start} does not come before {end or 'HEAD'}. Name an ancestor first.")
     later = _git(top, "rev-list", "--first-parent", "--reverse", f"{old}..{new}").split()
-    return [old, *later]
+    # If `old` is on a merged branch, the commits before that merge lack its changes.
+    descendants = set(_git(top, "rev-list", "--ancestry-path", f"{old}..{new}").split())
+    return [old, *(commit for commit in later if commit in descendants)]
 
 
 @contextlib.contextmanager
