@@ -86,7 +86,9 @@ def test_real_changes_between_releases_fail(upgraded, name, cause):
 
 def test_redrawn_weights_are_replayed_but_edited_data_is_not(upgraded):
     assert "param.weight" in upgraded[2]["new_initialiser"]["replayed"]
-    assert upgraded[2]["data_from_a_file"]["stale"] == ["input.0"]
+    edited = upgraded[2]["data_from_a_file"]
+    assert edited["source_changes"] == ["data.txt"]
+    assert edited["stale"] == ["input.0", "param.weight"]  # the file might have set those too
 
 
 def test_an_initialiser_edited_along_with_the_upgrade_is_stale(upgraded):

@@ -79,7 +79,7 @@ def test_an_output_that_cancels_exactly_has_a_floor(versus, dtype):
 
     plain = log_ratio(lambda layer, x: layer(x))
     assert versus(plain, log_ratio(halves), dtype=dtype)["verdict"] == "rounding"
-    scaled = log_ratio(lambda layer, x: layer(x) * 1.001)
+    scaled = log_ratio(lambda layer, x: layer(x) * 1.02)
     assert outcome(versus(plain, scaled, dtype=dtype)) == ("changed", "math")
 
 

@@ -113,7 +113,9 @@ def test_queries_import_no_torch_and_leave_git_clean(history):
 
 def test_the_index_reads_only_what_is_new(history, monkeypatch):
     before, read, parse = ask(), [], manifest.parse
-    monkeypatch.setattr(manifest, "parse", lambda path, raw: read.append(path) or parse(path, raw))
+    monkeypatch.setattr(
+        manifest, "parse", lambda path, raw, **how: read.append(path) or parse(path, raw, **how)
+    )
     assert ask() == before and not read
     save(history, run(0, cudnn="8.9", cpu_capability="AVX512"))
     assert len(ask()["safe"]) == len(before["safe"]) + 1
