@@ -351,3 +351,18 @@ def test_a_race_that_float64_does_not_share_is_no_rounding(probed):
 
     found = probed(around(racy, loss=loss, optimizer=torch.optim.SGD, steps=2), "train")
     assert found["verdict"] == "changed" and "far more than rounding" in found["message"]
+
+
+def test_a_table_that_grows_on_first_use_is_not_rewound(probed):
+    class Positions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.length = 2
+            self.register_buffer("table", torch.arange(2.0))
+
+        def forward(self, x):
+            if x.shape[1] > self.length:
+                self.length, self.table = x.shape[1], torch.arange(float(x.shape[1]))
+            return x + self.table
+
+    assert probed(lambda: (Positions(), torch.randn(4, 5)), "batch")["verdict"] == "identical"

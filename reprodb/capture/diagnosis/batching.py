@@ -59,7 +59,7 @@ class Batch:
                 self._start = {id(t): t.clone() for t in held if not t.requires_grad}
                 return
             for module, name, key in self._places:
-                if key in self._start and not _same(getattr(module, name), self._start[key]):
+                if key in self._start and _updated(getattr(module, name), self._start[key]):
                     setattr(module, name, self._start[key].clone())
 
     def run(self, start: int, count: int) -> Any:
@@ -79,9 +79,11 @@ class Batch:
         return pieces
 
 
-def _same(now: Any, before: torch.Tensor) -> bool:
+def _updated(now: Any, before: torch.Tensor) -> bool:
+    """A table that grew is a cache, whose length the module remembers, and so must stay."""
     dense = isinstance(now, torch.Tensor) and now.layout == before.layout == torch.strided
-    return not dense or before.is_quantized or equal_bits(now.detach(), before)
+    alike = dense and now.shape == before.shape and not before.is_quantized
+    return alike and not equal_bits(now.detach(), before)
 
 
 def _rebuilt(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
