@@ -44,6 +44,10 @@ class Unreadable(StoreError):
     """A record may be sound, but cannot be read here. Unlike damage, it is never recorded over."""
 
 
+class Unwritable(StoreError):
+    """A file could not be written, and nothing of it was left behind."""
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence offering the closest known word, or listing a few when none is close."""
     choices = sorted(set(known))

@@ -40,6 +40,14 @@ def test_nothing_is_lost_and_nothing_damaged_passes(scene, run, count):
     assert run(scene, random.Random(0), count).total() >= count
 
 
+def test_accept_names_the_file_when_even_its_draft_does_not_fit(scene):
+    command = crashes.Command(scene, "accept")
+    with scene.fresh(), code(1e-3):
+        limited = crashes.start(*command.words, launcher=(crashes.VICTIM, "limit", 1024))
+        status, output = crashes.finish(limited)
+    assert status == 2 and "Cannot write" in output
+
+
 def test_prune_keeps_data_that_a_run_saved_meanwhile_shares(scene):
     with scene.fresh():
         for eps in (2e-3, 1e-4):

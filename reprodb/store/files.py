@@ -7,7 +7,7 @@ import os
 import uuid
 from pathlib import Path
 
-from reprodb.errors import StoreError, Unreadable
+from reprodb.errors import StoreError, Unreadable, Unwritable
 
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -62,7 +62,7 @@ def write(path: Path, content: bytes) -> None:
             if not path.is_file() or path.read_bytes() != content:
                 raise
     except OSError as error:
-        raise StoreError(
+        raise Unwritable(
             f"Cannot write {path}: {error.strerror}. What was stored before is untouched; check "
             "the folder's permissions and free space."
         ) from None

@@ -7,7 +7,6 @@ does, and a case whose runs disagree with each other is left as it was.
 from __future__ import annotations
 
 import dataclasses
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,7 +15,7 @@ from reprodb import environments
 from reprodb.compare import Comparison, compare, identical
 from reprodb.compare.results import some
 from reprodb.config import Project
-from reprodb.errors import ReprodbError, suggest
+from reprodb.errors import ReprodbError, Unwritable, suggest
 from reprodb.records import (
     CHANGED,
     IDENTICAL,
@@ -59,6 +58,8 @@ def accept(
                 if not dry_run:
                     _publish(draft.golden, project.golden, settled)
                 outcomes += settled
+            except Unwritable as error:  # which names the disk that is full
+                outcomes.append(failure(case, error))
             except ReprodbError as error:
                 message = str(error).replace(folder, str(project.golden))
                 outcomes.append(failure(case, ReprodbError(message)))
@@ -98,9 +99,7 @@ def _copy(source: Store, draft: Store, case: str) -> None:
     data = {source.data_path(case, record.data) for record in known.records if record.data}
     for path in (*source.manifests(source.folder(case)), *data):
         if path.is_file():
-            copy = draft.path / path.relative_to(source.path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(path, copy)
+            files.write(draft.path / path.relative_to(source.path), path.read_bytes())
 
 
 def _publish(draft: Path, golden: Path, outcomes: list[Outcome]) -> None:
