@@ -1,6 +1,8 @@
 """The facts that tag a record, with a faked GPU and with a real one."""
 
 import os
+import re
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +11,7 @@ from torch import nn
 
 import reprodb
 from reprodb import environments
-from reprodb.capture import environment, switches
+from reprodb.capture import environment, switches, warming
 
 
 @pytest.fixture
@@ -137,3 +139,23 @@ def test_a_cpu_golden_passes_on_a_real_gpu_despite_tf32(project):
 def test_dropout_is_replayed_on_a_real_gpu(project):
     recorded = reprodb.record(lambda: (nn.Dropout(), torch.randn(999)), name="a", device="cuda")
     assert [warning[:7] for warning in recorded.to_json()["warnings"]] == ["Dropout"]
+
+
+def test_every_function_that_torch_takes_from_mkl_is_warmed_up():
+    header = Path(torch.__file__).parent / "include/ATen/cpu/vml.h"
+    routed = re.findall(r"^IMPLEMENT_VML_MKL\((\w+),", header.read_text(), re.MULTILINE)
+    assert "tanh" in routed and set(routed) <= set(warming.FUNCTIONS)
+
+
+def test_the_warm_up_comes_before_a_case_is_built(project):
+    project.write(
+        "cases.py",
+        """
+        from reprodb.capture.warming import warm_up
+
+        def warmed():
+            assert warm_up.cache_info().currsize == 1
+            return abs, 1.5
+        """,
+    )
+    assert project.cases("record", "cases.py")["warmed"]["action"] == "created"

@@ -7,7 +7,7 @@ from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
 
 import torch
 
-from reprodb.capture import environment, memory, switches, tensors
+from reprodb.capture import environment, memory, switches, tensors, warming
 from reprodb.capture.draining import LARGE, Sink
 from reprodb.capture.execution import Backward, execute
 from reprodb.capture.instance import Instance
@@ -41,6 +41,7 @@ class Subject:
         self._settings = settings
         self._shared = self._guard_weights = shared
         self._layout: Layout | None = None
+        warming.warm_up()  # after the case's imports, which may set MKL's variables
         self._imported = switches.Snapshot()
         self._first: list[torch.Tensor] = []
         # This rank's own, whereas `state` and `results` are logical tensors.
