@@ -45,9 +45,10 @@ def _visit(name: str, value: Any, found: dict[str, torch.Tensor], above: tuple[i
             f"{name} is a {type(value).__name__}, which cannot be recorded. Turn it into a list "
             "in the case."
         )
-    tensor = _as_tensor(value)
+    data = np.asarray(value) if _is_foreign_array(value) else value
+    tensor = _as_tensor(data)
     if tensor is None:
-        for key, child in _children(value):
+        for key, child in _children(data):
             _visit(f"{name}.{key}", child, found, (*above, id(value)))
         return
     while name in found:  # {"a.b": x, "a": {"b": y}}
@@ -64,8 +65,6 @@ def _as_tensor(value: Any) -> torch.Tensor | None:
         value = value.encode(errors="backslashreplace")
     if isinstance(value, (bytes, bytearray)):
         value = np.frombuffer(value, np.uint8)
-    if _is_foreign_array(value):
-        value = np.asarray(value)
     if isinstance(value, (bool, int, float, complex, np.generic, np.ndarray)):
         copy = np.array(value, order="C")
         if copy.dtype.kind == "u" and copy.itemsize > 1:
@@ -85,8 +84,6 @@ def _is_foreign_array(value: Any) -> bool:
 def _children(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, torch.Tensor):
         return enumerate(value.unbind())
-    if _is_foreign_array(value):  # of objects
-        value = np.asarray(value)
     if isinstance(value, (np.ndarray, np.generic)):
         return enumerate(np.ravel(value).tolist())
     if isinstance(value, Mapping):

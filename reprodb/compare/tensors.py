@@ -151,8 +151,9 @@ class Judge:
         before, after = self.old.of(name, old), self.new.of(name, new)
         moved, estimated = (apart.norm, apart.estimated) if apart else (math.inf, True)
         witness = self._witness_test(name, old, before)
-        if witness is not None and witness.error > witness.allowance * NOTICEABLE:
-            self.nudged += [name] * (name not in self.old.adrift)
+        noticeable = witness is not None and witness.error > witness.allowance * NOTICEABLE
+        if noticeable and name not in self.old.adrift:
+            self.nudged.append(name)
         if witness is None:
             blame = "precision" if self.recast else "math"
         else:

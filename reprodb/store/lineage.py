@@ -77,7 +77,8 @@ def read(project: Project, case: str, *, brief: bool = False) -> Lineage:
     by_id, paths = dict[str, Record](), dict[str, Path]()
 
     def agreeing(*pair: Record) -> bool:
-        return agree(project, store, *(manifest.read(paths[record.id]) for record in pair))
+        whole = (manifest.read(paths[record.id]) if brief else record for record in pair)
+        return agree(project, store, *whole)
 
     for path in store.manifests(store.folder(case)):
         try:

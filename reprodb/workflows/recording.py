@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.compare import Comparison, identical
-from reprodb.compare.noise import NoiseModel
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.records import CHANGED, IDENTICAL, Record, same_sources
@@ -83,7 +82,7 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
 
 def _edit_lost_witness(baseline: Record, record: Record, comparison: Comparison) -> bool:
     """`check` may fall back on per-dtype tolerances, but a golden would make that permanent."""
-    old, new = (NoiseModel(side).facts.witness for side in (baseline, record))
+    old, new = (side.measurement and side.measurement.witness for side in (baseline, record))
     fell_back = comparison.passed and any(result.rule == "dtype" for result in comparison.tensors)
     edited = not same_sources(baseline, record) and baseline.environment == record.environment
     return bool(old) and not new and fell_back and edited

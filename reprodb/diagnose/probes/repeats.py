@@ -33,11 +33,17 @@ def _series(bench: Bench) -> dict[str, Any]:
                     found["operator"] = run.ask("unstable_operator", runs=_WITNESS_RUNS)
                 with contextlib.suppress(CaseError):  # a kernel may lack float64
                     found["float64_difference"] = run.ask("witness_spread", runs=_WITNESS_RUNS)
+            if _agree_in_float64(found):
                 with contextlib.suppress(CaseError):
                     found["by_rounding"] = run.ask("rounding_spread", runs=_JITTER_RUNS)
         found["cures"] = _cures(bench, found) if found["distinct"] > 1 else []
         bench.memo["series"] = found
     return dict(bench.memo["series"])
+
+
+def _agree_in_float64(series: dict[str, Any]) -> bool:
+    wide = series["float64_difference"]
+    return wide is not None and bool(wide <= _WITNESS_SPREAD)
 
 
 def _cures(bench: Bench, plain: dict[str, Any]) -> list[dict[str, Any]]:
@@ -78,7 +84,7 @@ def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
     elif cured:
         advice = "Compute in float64, and round the results."
     wide = series["float64_difference"]
-    agree, reach = wide is not None and wide <= _WITNESS_SPREAD, series["by_rounding"]
+    agree, reach = _agree_in_float64(series), series["by_rounding"]
     if agree and (reach is None or series["difference"] <= FLOOR_RATIO * max(reach, _TINY)):
         return ROUNDING, "Float64 runs agree, so this is rounding.", advice
     if "deterministic" in cured and series["operator"]:
