@@ -81,11 +81,11 @@ runs:
         REPRODB_MATRIX: ${{ toJSON(matrix) }}
         REPRODB_JOBS: ${{ strategy.job-total }}
       run: |
-        "$(command -v python || echo python3)" "$GITHUB_ACTION_PATH/reprodb/action/boot.py" check
+        "$(command -v python || echo python3)" "$GITHUB_ACTION_PATH/reprodb/ci/boot.py" check
     - name: Report
       shell: bash
       env:
         REPRODB_STATE: ${{ steps.check.outputs.state }}
         REPRODB_TOKEN: ${{ inputs.token }}
       run: |
-        "$(command -v python || echo python3)" "$GITHUB_ACTION_PATH/reprodb/action/boot.py" publish
+        "$(command -v python || echo python3)" "$GITHUB_ACTION_PATH/reprodb/ci/boot.py" publish

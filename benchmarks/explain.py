@@ -17,9 +17,9 @@ from benchmarks.verdicts.bugs import BUGS, Inapplicable, Place
 from benchmarks.verdicts.models import MODELS, PRECISIONS
 from reprodb.config import Project
 from reprodb.diagnose.explaining import Explainer
+from reprodb.engine.case_run import Context, Job
+from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
-from reprodb.workflows.recording import record_case
-from reprodb.workflows.trial import Context, Job
 
 ROOT = Path(__file__).parents[1]
 TARGET = 0.95

@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
 from reprodb.history.releases import KNOWN  # noqa: E402
-from reprodb.records import digest  # noqa: E402
+from reprodb.schema.records import digest  # noqa: E402
 from reprodb.store import manifest  # noqa: E402
 from reprodb.store.folder import Store  # noqa: E402
 

@@ -11,14 +11,14 @@ from typing import Any
 import click
 
 from reprodb import config
+from reprodb.engine.case_run import Context, Job
+from reprodb.engine.checking import check_case
+from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.records import split_target
+from reprodb.goldens.recording import record_case
 from reprodb.report import terminal
 from reprodb.runner import InProcess
-from reprodb.workflows.checking import check_case
-from reprodb.workflows.outcome import Outcome, failure
-from reprodb.workflows.recording import record_case
-from reprodb.workflows.trial import Context, Job
+from reprodb.schema.records import split_target
 
 
 class Result:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Callable, Sequence
 
 from reprodb.errors import CaseError, suggest
-from reprodb.records import Rules, Tolerance
+from reprodb.schema.records import Rules, Tolerance
 
 _DECISIONS = ("argmax", "sign")
 

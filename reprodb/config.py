@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.case import parse_tolerances
-from reprodb.decoding import text_of
 from reprodb.errors import ReprodbError, suggest
-from reprodb.records import FLOAT_VARIANTS, Tolerance, split_target, split_variant
+from reprodb.schema.decoding import text_of
+from reprodb.schema.records import FLOAT_VARIANTS, Tolerance, split_target, split_variant
 
 if sys.version_info >= (3, 11):
     import tomllib

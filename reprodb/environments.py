@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
-from reprodb.records import Fact
+from reprodb.schema.records import Fact
 
 Changes = dict[str, tuple[Fact, Fact]]
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reprodb.errors import ReprodbError
-from reprodb.records import digest
+from reprodb.schema.records import digest
 
 _SECONDS = 900
 _BATCH_BYTES = 2**26

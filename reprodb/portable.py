@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, TypeVar
 
-from reprodb import sketch
+from reprodb.schema import sketch
 
 T = TypeVar("T")
 

@@ -19,7 +19,7 @@ from reprodb.errors import ReprodbError
 
 if TYPE_CHECKING:
     from reprodb.api import Result
-    from reprodb.workflows.outcome import Outcome
+    from reprodb.engine.outcome import Outcome
 
 _PROPERTY = "reprodb"  # of a test's report, which is how results leave an xdist worker
 _LISTED = 12
@@ -49,7 +49,7 @@ def reprodb_check(request: pytest.FixtureRequest) -> Iterator[Checker]:
     Seeds torch, numpy and random, so that a model built in the test is the same every time.
     """
     try:
-        from reprodb.capture import switches
+        from reprodb.worker import switches
     except ImportError as error:
         raise _failure(f"reprodb_check needs torch ({error}). Install it.") from None
     before = switches.Snapshot()
@@ -99,8 +99,8 @@ class Checker:
 
     def _run(self, case: Any, name: str | None, device: Any, dtype: Any, bitwise: bool) -> Outcome:
         from reprodb import api, config
-        from reprodb.workflows.checking import check_case
-        from reprodb.workflows.recording import record_case
+        from reprodb.engine.checking import check_case
+        from reprodb.goldens.recording import record_case
 
         if isinstance(case, str):
             raise ReprodbError("Pass reprodb_check the case function itself, not its name.")
@@ -114,7 +114,7 @@ class Checker:
         node = "::".join([file, *inner])
         label = f"{node}::{name}" if name else node
         context, job = api.prepare(project, case, label, device, dtype)
-        job.target, job.origin, job.place = node, "pytest", (file, (item.location[1] or 0) + 1)
+        job.target, job.origin, job.definition = node, "pytest", (file, (item.location[1] or 0) + 1)
         job.named = any(word.endswith(f"::{item.name}") for word in item.config.args)
         if job.label in self._used:
             raise ReprodbError(f"{job.label} is checked twice. Give each check its own name=...")

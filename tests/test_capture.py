@@ -12,10 +12,11 @@ import torch.nn.functional as F
 from torch import nn
 
 import reprodb
-from reprodb import config, dtypes
-from reprodb.capture import tensors
+from reprodb import config
+from reprodb.goldens.finding import find_record
+from reprodb.schema import dtypes
 from reprodb.store.folder import Store
-from reprodb.workflows.finding import find_record
+from reprodb.worker import tensors
 
 ALL_DTYPES = sorted(
     {v for v in vars(torch).values() if isinstance(v, torch.dtype) and "qint" not in str(v)}

@@ -3,7 +3,7 @@
 import pytest
 
 from reprodb import ReprodbError, config
-from reprodb.records import Tolerance
+from reprodb.schema.records import Tolerance
 
 TABLE = """[tool.reprodb]
 targets = ["cases.py"]

@@ -11,9 +11,9 @@ from conftest import BUG, REPOSITORY, Project
 
 import reprodb
 from reprodb import config
-from reprodb.history.bisecting import stops
+from reprodb.diagnose.bisecting import candidates
+from reprodb.goldens.finding import find_record
 from reprodb.store.folder import Store
-from reprodb.workflows.finding import find_record
 
 KINDS = ["ddp", "fsdp", "tensor_parallel"]
 CASES = (REPOSITORY / "examples/distributed.py").read_text()
@@ -65,7 +65,7 @@ def test_breaks_blames_the_world_size_and_a_bug_is_no_rounding(spread):
     steps = [(s["case"], s["changes"], s["certain"]) for s in spread.json("breaks")["breaks"]]
     assert sorted(steps) == [(kind, {"world_size": [2, 4]}, True) for kind in KINDS]
     assert "world_size 2 → 4" in spread.run("breaks").stdout.replace("->", "→")
-    assert stops.find_job(config.load(), "cases.py:ddp", None, []).ranks == 2
+    assert candidates.find_job(config.load(), "cases.py:ddp", None, []).ranks == 2
     assert "several ranks" in spread.run("explain", "ddp", code=2).stderr
 
 

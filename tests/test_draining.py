@@ -9,8 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 import reprodb
 from reprodb import config
-from reprodb.capture.subject import Subject
-from reprodb.workflows.finding import find_record
+from reprodb.goldens.finding import find_record
+from reprodb.worker.loaded_case import LoadedCase
 
 
 def plain():
@@ -35,7 +35,7 @@ def hook_reads_a_gradient():
 @pytest.mark.parametrize("case", [plain, accumulated_twice, hook_reads_a_gradient])
 def test_the_record_is_the_same_without_draining(project, monkeypatch, case):
     assert reprodb.record(case, golden="drained").to_json()["warnings"] == []
-    monkeypatch.setattr(Subject, "can_drain", False)
+    monkeypatch.setattr(LoadedCase, "can_stream", False)
     assert reprodb.record(case, golden="kept")
     one, other = (find_record(config.load(name), case.__name__) for name in ("drained", "kept"))
     assert one.measurement.repeats and one.measurement.witness

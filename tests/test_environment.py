@@ -11,7 +11,7 @@ from torch import nn
 
 import reprodb
 from reprodb import environments
-from reprodb.capture import environment, switches, warming
+from reprodb.worker import environment, switches, warming
 
 
 @pytest.fixture
@@ -151,7 +151,7 @@ def test_the_warm_up_comes_before_a_case_is_built(project):
     project.write(
         "cases.py",
         """
-        from reprodb.capture.warming import warm_up
+        from reprodb.worker.warming import warm_up
 
         def warmed():
             assert warm_up.cache_info().currsize == 1

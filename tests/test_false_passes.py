@@ -11,7 +11,7 @@ from torch import nn
 
 import reprodb
 from reprodb import config
-from reprodb.capture import subject, tensors
+from reprodb.worker import loaded_case, tensors
 
 
 def test_a_tie_elsewhere_does_not_excuse_gradients_that_vanish(versus):
@@ -54,7 +54,7 @@ UPDATES = {
 
 @pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
 def test_a_large_models_quiet_updates_are_results(versus, monkeypatch, update):
-    monkeypatch.setattr(subject, "_SMALL_WEIGHTS", 0)
+    monkeypatch.setattr(loaded_case, "_SMALL_WEIGHTS", 0)
 
     def averaged(momentum):
         def build():

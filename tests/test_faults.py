@@ -12,7 +12,7 @@ import reprodb
 from benchmarks.faults import crashes, damage, fuzz, sharing
 from benchmarks.faults.scene import Scene, baselines, code
 from reprodb import config
-from reprodb.history import pruning
+from reprodb.goldens import pruning
 from reprodb.history.database import Database
 from reprodb.store import files
 

@@ -7,10 +7,10 @@ import torch
 
 import reprodb
 from reprodb import api, config, environments
-from reprodb.capture import environment
-from reprodb.store import lineage
-from reprodb.workflows import finding, forgetting, verifying
-from reprodb.workflows.recording import record_case
+from reprodb.engine import lineage
+from reprodb.goldens import finding, forgetting, verifying
+from reprodb.goldens.recording import record_case
+from reprodb.worker import environment
 
 X = torch.linspace(0.1, 2, 400)
 

@@ -7,7 +7,7 @@ from conftest import Project
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprodb import shards
+from reprodb.engine import shards
 from reprodb.errors import ReprodbError
 
 CASES = """

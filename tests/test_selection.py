@@ -5,10 +5,10 @@ import torch
 
 import reprodb
 from reprodb import ReprodbError, config
+from reprodb.engine import jobs
+from reprodb.engine.case_run import Context
+from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
-from reprodb.workflows import jobs
-from reprodb.workflows.recording import record_case
-from reprodb.workflows.trial import Context
 
 CASES = """
 import os, torch

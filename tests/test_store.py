@@ -18,13 +18,14 @@ from hypothesis import strategies as st
 from torch import nn
 
 import reprodb
-from reprodb import config, sketch
-from reprodb.capture import statistics
+from reprodb import config
 from reprodb.errors import StoreError
-from reprodb.records import Data
+from reprodb.goldens.verifying import verify
+from reprodb.schema import sketch
+from reprodb.schema.records import Data
 from reprodb.store import hdf5
 from reprodb.store.folder import folder_name
-from reprodb.workflows.verifying import verify
+from reprodb.worker import statistics
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 

@@ -9,8 +9,8 @@ import torch.nn.functional as F
 from torch import nn
 
 import reprodb
-from reprodb.capture.witness import standins
-from reprodb.capture.witness.call import Call
+from reprodb.worker.witness import standins
+from reprodb.worker.witness.call import Call
 
 
 def outcome(result):

@@ -14,7 +14,7 @@ from typing import Any
 import reprodb
 from benchmarks.faults.scene import Scene, baselines, code, quick, stored
 from reprodb import config
-from reprodb.records import digest
+from reprodb.schema.records import digest
 
 TEXTS = ["", " ", ".", "..", "../x", "a\0b", "\ud800", "é" * 300, "\n::x", "float32", "int64", "*"]
 NUMBERS = [0, 1, -1, 2, 257, 2**31, 2**70, 10**400, 0.5, -0.5, 1e308, 1e-320]

@@ -17,7 +17,7 @@ from click.testing import CliRunner
 import reprodb
 from reprodb import config
 from reprodb.cli import main
-from reprodb.store import lineage
+from reprodb.engine import lineage
 from reprodb.store.folder import Store
 
 NAMES = ("narrow", "wide")

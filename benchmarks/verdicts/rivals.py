@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reprodb.records import Record
+from reprodb.schema.records import Record
 
 _BY_HAND = {"float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "autocast": 5e-2}
 

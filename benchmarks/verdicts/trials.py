@@ -14,13 +14,13 @@ from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS
 from benchmarks.verdicts.rewrites import REWRITES
 from reprodb.config import Project
+from reprodb.engine.case_run import CaseRun, Context, Job
+from reprodb.engine.outcome import Outcome
 from reprodb.errors import CaseError
-from reprodb.records import Fact
+from reprodb.goldens.recording import record_case
 from reprodb.report.terminal import worst
 from reprodb.runner import Worker
-from reprodb.workflows.outcome import Outcome
-from reprodb.workflows.recording import record_case
-from reprodb.workflows.trial import Context, Job, Trial
+from reprodb.schema.records import Fact
 
 ROOT = Path(__file__).parents[2]
 
@@ -86,7 +86,7 @@ class Bench(contextlib.ExitStack):
         references = []
         for dtype in (None, "float64"):
             with plain.runner.case():
-                Trial(plain, job("none", dtype))
+                CaseRun(plain, job("none", dtype))
                 references.append(_values(plain))
         for label in labels:
             change = CHANGES[label]
@@ -99,12 +99,12 @@ class Bench(contextlib.ExitStack):
             context = self._context(change)
             with context.runner.case():
                 try:
-                    trial = Trial(context, job(change.edit))
+                    case_run = CaseRun(context, job(change.edit))
                 except CaseError as error:
                     yield {**row, "skipped": str(error).removeprefix("The case raised ")[:120]}
                     continue
-                trial.align(golden)
-                comparison = trial.against(golden)
+                case_run.align(golden)
+                comparison = case_run.against(golden)
                 # The rivals see the replayed inputs too, which spares them some false alarms.
                 passed = rivals.verdicts(references[0], _values(context), references[1], precision)
             top = next(iter(worst(Outcome("", comparison))), None)

@@ -10,11 +10,12 @@ from pathlib import Path
 import click
 
 from reprodb import config
+from reprodb.ci import artifacts
 from reprodb.cli import options
+from reprodb.engine.outcome import Outcome, Report
 from reprodb.errors import ReprodbError
+from reprodb.goldens import accepting
 from reprodb.report import terminal
-from reprodb.workflows import accepting, artifacts
-from reprodb.workflows.outcome import Outcome, Report
 
 
 @click.command("accept")

@@ -9,10 +9,10 @@ import click
 
 from reprodb import config
 from reprodb.cli import options
+from reprodb.diagnose.bisecting import candidates, commits, installing, search
 from reprodb.errors import ReprodbError
 from reprodb.history import releases
-from reprodb.history.bisecting import commits, installing, search, stops
-from reprodb.report import bisect, text
+from reprodb.report import bisection, text
 from reprodb.runner import interpreter
 
 
@@ -22,7 +22,7 @@ def _say(line: str) -> None:
 
 def _show(visit: search.Visit) -> None:
     if sys.stderr.isatty():
-        click.echo(bisect.visit_line(visit), err=True)
+        click.echo(bisection.visit_line(visit), err=True)
 
 
 def _recipes(
@@ -53,7 +53,7 @@ def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
 @click.option("--torch", "span", metavar="OLD..NEW", help="Search these releases of torch.")
 @click.option("--commits", "revisions", metavar="OLD..NEW", help="Search these commits.")
 @click.option("--bitwise", is_flag=True, help="Look for the first different bit.")
-@click.option("--all", "scan", is_flag=True, help="Run every stop, since changes can revert.")
+@click.option("--all", "scan", is_flag=True, help="Run every candidate: changes can revert.")
 @click.option(
     "--installer",
     type=click.Choice(installing.INSTALLERS),
@@ -84,8 +84,8 @@ def command(
 ) -> None:
     """Find the first interpreter, torch release or commit that changes a case.
 
-    CASE is a name or a target, and needs no golden: each stop is compared with the first that
-    runs. The exit code is 0 with an answer, which may be that nothing changed, and 2 without one.
+    CASE is a name or a target, and needs no golden: each candidate is compared with the first
+    that runs. The exit code is 0 with an answer, even that nothing changed, and 2 without one.
 
     \b
     Example:
@@ -100,19 +100,19 @@ def command(
     project = config.load(golden, timeout=timeout)
     paths = [interpreter(python) for python in pythons]
     recipes = [] if span is None else _recipes(span, installer, packages)
-    job = stops.find_job(project, case, dtype, paths)
+    job = candidates.find_job(project, case, dtype, paths)
     _agree_to_download(recipes, yes)
     with contextlib.ExitStack() as stack:
         if revisions is not None:
             python = paths[0] if paths else None
-            line = stack.enter_context(commits.stops(project.root, revisions, python, job.target))
+            line = stack.enter_context(commits.line_up(project.root, revisions, python, job.target))
         elif recipes:
-            line = installing.stops(project.root, recipes, _say)
+            line = installing.line_up(project.root, recipes, _say)
         else:
-            line = [stops.at_interpreter(project.root, python) for python in pythons]
+            line = [candidates.at_interpreter(project.root, python) for python in pythons]
         result = search.Search(project, job, line, device, bitwise, scan, _show).run()
     if as_json:
         options.echo_json(result.to_json())
     else:
-        options.echo_lines(bisect.render(result))
+        options.echo_lines(bisection.render(result))
     raise SystemExit(2 if result.status == search.INCONCLUSIVE else 0)

@@ -8,7 +8,7 @@ from reprodb import config
 from reprodb.cli import options
 from reprodb.history import query, releases
 from reprodb.history.database import Database
-from reprodb.report import breaks, text
+from reprodb.report import break_list, text
 
 
 @click.command("breaks")
@@ -48,9 +48,9 @@ def command(
     if as_json:
         options.echo_json(document)
     elif as_csv:
-        click.echo(breaks.to_csv(document), nl=False)
+        click.echo(break_list.to_csv(document), nl=False)
     else:
-        options.echo_lines(breaks.render(document, verbose))
+        options.echo_lines(break_list.render(document, verbose))
     for problem in document["problems"]:
         click.echo(f"Error: {text.safe(problem)}", err=True)
     raise SystemExit(2 if document["problems"] else 0)

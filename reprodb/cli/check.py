@@ -7,8 +7,9 @@ import sys
 
 import click
 
-from reprodb import config, shards
+from reprodb import config
 from reprodb.cli import options
+from reprodb.engine import shards
 from reprodb.runner import Worker
 
 
@@ -73,27 +74,31 @@ def command(
         None if part is None else shards.parse(part),
     )
     if assignments or len(pythons) > 1:
-        from reprodb.report import legs
-        from reprodb.workflows import matrix
+        from reprodb.engine import matrix
+        from reprodb.report import combinations
 
-        todo = matrix.legs(pythons, assignments)
+        todo = matrix.combinations(pythons, assignments)
         request = matrix.Request(cases, device, dtype, full, bitwise, save, shard)
         matrix.Matrix(project, request, todo).run(
             at_once or matrix.default_jobs(todo, device),
-            lambda leg: click.echo(legs.summary(leg), err=True) if sys.stderr.isatty() else None,
+            lambda combination: (
+                click.echo(combinations.summary(combination), err=True)
+                if sys.stderr.isatty()
+                else None
+            ),
         )
         if as_json:
             options.echo_json(matrix.to_json(todo, shard))
         else:
-            options.echo_lines(legs.render(todo, verbose))
-        raise SystemExit(max(leg.report.exit_code for leg in todo))
+            options.echo_lines(combinations.render(todo, verbose))
+        raise SystemExit(max(combination.report.exit_code for combination in todo))
     python = pythons[0] if pythons else None
     with Worker(project.root, python, timeout=project.timeout) as worker:
+        from reprodb.engine import jobs, parallel
+        from reprodb.engine.case_run import Context
+        from reprodb.engine.checking import check_case
+        from reprodb.engine.outcome import Report
         from reprodb.report import terminal
-        from reprodb.workflows import jobs, parallel
-        from reprodb.workflows.checking import check_case
-        from reprodb.workflows.outcome import Report
-        from reprodb.workflows.trial import Context
 
         context = Context(project, worker, device, full)
         plan = jobs.plan(context, cases, dtype, recording=False).within(shard, context, bitwise)

@@ -6,13 +6,13 @@ import click
 
 from reprodb import config
 from reprodb.cli import options
-from reprodb.compare import compare
+from reprodb.engine.outcome import Outcome, Report
 from reprodb.errors import ReprodbError
-from reprodb.records import split_variant
+from reprodb.goldens.finding import find_record
 from reprodb.report import terminal
+from reprodb.schema.records import split_variant
 from reprodb.store.folder import Store
-from reprodb.workflows.finding import find_record
-from reprodb.workflows.outcome import Outcome, Report
+from reprodb.verdict import compare
 
 
 @click.command("diff")

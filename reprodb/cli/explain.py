@@ -70,8 +70,8 @@ def command(
     with Worker(project.root, python, timeout=project.timeout) as worker:
         from reprodb.diagnose import choosing
         from reprodb.diagnose.explaining import Explainer
+        from reprodb.engine.case_run import Context
         from reprodb.report import explanation
-        from reprodb.workflows.trial import Context
 
         context = Context(project, worker, device)
         explainer = Explainer(context, choosing.one(context, case, dtype))

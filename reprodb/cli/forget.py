@@ -6,8 +6,8 @@ import click
 
 from reprodb import config
 from reprodb.cli import options
+from reprodb.goldens.forgetting import forget
 from reprodb.report import text
-from reprodb.workflows.forgetting import forget
 
 
 @click.command("forget")

@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from reprodb import config
+from reprodb.ci import scaffold
 from reprodb.cli import options
 from reprodb.report.text import safe
-from reprodb.workflows import scaffold
 
 
 @click.command("init")

@@ -8,8 +8,8 @@ import click
 
 from reprodb import config, environments
 from reprodb.cli import options
+from reprodb.engine import lineage
 from reprodb.report import text
-from reprodb.store import lineage
 from reprodb.store.folder import Store
 
 

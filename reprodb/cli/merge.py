@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from reprodb.cli import options
+from reprodb.engine import merging
 from reprodb.report import text
-from reprodb.workflows import merging
 
 
 @click.command("merge")

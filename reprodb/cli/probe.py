@@ -70,8 +70,8 @@ def command(
     project = config.load(golden, timeout=timeout)
     with Worker(project.root, python, timeout=project.timeout) as worker:
         from reprodb.diagnose import choosing, probes
+        from reprodb.engine.case_run import Context
         from reprodb.report import findings
-        from reprodb.workflows.trial import Context
 
         context, found = Context(project, worker, device), list[probes.Finding]()
         chosen = probes.Options(runs, min_agreement, compiled)

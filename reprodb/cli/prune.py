@@ -6,7 +6,7 @@ import click
 
 from reprodb import config
 from reprodb.cli import options
-from reprodb.history import pruning
+from reprodb.goldens import pruning
 from reprodb.history.database import Database
 from reprodb.report import text
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import click
 
 from reprodb import config
+from reprodb.ci import branch
 from reprodb.cli import options
 from reprodb.report.text import plural, safe
-from reprodb.workflows import branch
 
 
 @click.command("pull")

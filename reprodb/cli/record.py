@@ -52,11 +52,11 @@ def command(
         raise click.UsageError("--here needs --accept.")
     project = config.load(golden, timeout=timeout)
     with Worker(project.root, python, timeout=project.timeout) as worker:
+        from reprodb.engine import jobs, parallel
+        from reprodb.engine.case_run import Context
+        from reprodb.engine.outcome import Report
+        from reprodb.goldens.recording import record_case
         from reprodb.report import terminal
-        from reprodb.workflows import jobs, parallel
-        from reprodb.workflows.outcome import Report
-        from reprodb.workflows.recording import record_case
-        from reprodb.workflows.trial import Context
 
         context = Context(project, worker, device, full)
         plan = jobs.plan(context, targets, dtype, recording=True)

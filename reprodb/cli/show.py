@@ -8,14 +8,14 @@ import click
 
 from reprodb import config, environments
 from reprodb.cli import options
-from reprodb.compare.noise import NoiseModel, digits
+from reprodb.engine import lineage
+from reprodb.engine.outcome import describe
+from reprodb.goldens.finding import find_record
 from reprodb.history.database import Database
 from reprodb.history.timeline import timeline
-from reprodb.records import Record
 from reprodb.report import text
-from reprodb.store import lineage
-from reprodb.workflows.finding import find_record
-from reprodb.workflows.outcome import describe
+from reprodb.schema.records import Record
+from reprodb.verdict.noise import NoiseModel, digits
 
 _ROWS = 20
 

@@ -6,8 +6,8 @@ import click
 
 from reprodb import config
 from reprodb.cli import options
+from reprodb.goldens import verifying
 from reprodb.report import text
-from reprodb.workflows import verifying
 
 
 @click.command("verify")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from reprodb.compare.results import some
+from reprodb.engine import jobs
+from reprodb.engine.case_run import Context, Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
-from reprodb.workflows import jobs
-from reprodb.workflows.trial import Context, Job
+from reprodb.verdict.results import some
 
 
 def _planned(context: Context, word: str, dtype: str | None, recording: bool) -> list[Job]:

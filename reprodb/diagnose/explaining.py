@@ -10,24 +10,24 @@ from pathlib import Path
 from typing import Any
 
 from reprodb import environments
-from reprodb.compare import identical
-from reprodb.compare.divergence import Divergence, Place, locate
-from reprodb.diagnose import operators, repro, settings
-from reprodb.diagnose.search import Search
-from reprodb.diagnose.settings import Settings
-from reprodb.diagnose.sides import Run, checkout, running
+from reprodb.diagnose import first_operator, repro, restoring
+from reprodb.diagnose.reruns import Run, checkout, running
+from reprodb.diagnose.restoring import Settings
+from reprodb.diagnose.settings_search import SettingsSearch
+from reprodb.engine import lineage
+from reprodb.engine.case_run import Context, Job, light
+from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError
-from reprodb.records import CHANGED, IDENTICAL, Record, digest
-from reprodb.store import lineage
-from reprodb.workflows.outcome import Outcome
-from reprodb.workflows.trial import Context, Job, light
+from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
+from reprodb.verdict import identical
+from reprodb.verdict.divergence import Divergence, Location, locate
 
 
 @dataclass
 class Explanation:
     outcome: Outcome
     divergence: Divergence = field(default_factory=Divergence)
-    operator: operators.Operator | None = None
+    operator: first_operator.Operator | None = None
     restores_bits: Settings | None = None
     tried: int = 0  # sets of settings
     unrestored: str = ""  # why none restores the bits
@@ -39,13 +39,13 @@ class Explanation:
     notes: list[str] = field(default_factory=list)
 
     @property
-    def first_difference(self) -> Place | None:
+    def first_difference(self) -> Location | None:
         return self.divergence.tolerance or self.divergence.bits
 
     @property
     def paste(self) -> dict[str, list[str]]:
         chosen = self.restores_bits or {}
-        return {"python": settings.python_lines(chosen), "shell": settings.shell_lines(chosen)}
+        return {"python": restoring.python_lines(chosen), "shell": restoring.shell_lines(chosen)}
 
     def to_json(self) -> dict[str, Any]:
         checked = self.outcome.to_json()
@@ -53,9 +53,9 @@ class Explanation:
         return {
             "case": self.outcome.name,
             **{key: checked[key] for key in shared},
-            "first_difference": _place(self.first_difference),
-            "first_other_bits": _place(self.divergence.bits),
-            "first_beyond_tolerance": _place(self.divergence.tolerance),
+            "first_difference": _location(self.first_difference),
+            "first_other_bits": _location(self.divergence.bits),
+            "first_beyond_tolerance": _location(self.divergence.tolerance),
             "inserted": self.divergence.inserted,
             "removed": self.divergence.removed,
             "operator": self.operator and dataclasses.asdict(self.operator),
@@ -66,10 +66,10 @@ class Explanation:
         }
 
 
-def _place(place: Place | None) -> dict[str, Any] | None:
-    if place is None:
+def _location(location: Location | None) -> dict[str, Any] | None:
+    if location is None:
         return None
-    return {k: v for k, v in dataclasses.asdict(place).items() if k != "calls"}
+    return {k: v for k, v in dataclasses.asdict(location).items() if k != "calls"}
 
 
 class Explainer:
@@ -88,16 +88,16 @@ class Explainer:
     @contextlib.contextmanager
     def _aligned(self, chosen: Settings | None = None, **where: Any) -> Iterator[Run]:
         with running(self._context, self._job, chosen, **where) as run:
-            run.trial.align(self._golden, self._known.goldens)
+            run.case_run.align(self._golden, self._known.goldens)
             yield run
 
     def locate(self) -> Explanation:
         with running(self._context, self._job) as run:
-            golden, why = self._known.choose(run.trial.record.environment)
-            run.trial.align(golden, self._known.goldens)
-            comparison = run.trial.against(golden)
+            golden, why = self._known.choose(run.case_run.record.environment)
+            run.case_run.align(golden, self._known.goldens)
+            comparison = run.case_run.against(golden)
             outcome = Outcome(self._job.label, comparison, self._job.target, golden, why)
-            outcome.actual = light(run.trial.record)
+            outcome.actual = light(run.case_run.record)
             self._golden, self.found = golden, Explanation(outcome)
             if comparison.verdict != IDENTICAL:
                 self._golden, self._actual = self._context.store.load(golden), run.traced()
@@ -108,11 +108,13 @@ class Explainer:
         found = self.found
         comparison = found.outcome.comparison
         divergence = found.divergence = locate(golden, self._actual, comparison)
-        places = [place for place in (divergence.bits, divergence.tolerance) if place]
-        present = [place for place in places if place.calls[1] or not place.calls[0]]
-        lines = run.ask("places", names=[place.module for place in present]) if present else {}
-        for place in present:
-            place.file, place.line = lines.get(place.module, (None, None))
+        locations = [location for location in (divergence.bits, divergence.tolerance) if location]
+        present = [location for location in locations if location.calls[1] or not location.calls[0]]
+        lines = (
+            run.ask("places", names=[location.module for location in present]) if present else {}
+        )
+        for location in present:
+            location.file, location.line = lines.get(location.module, (None, None))
         found.notes = [*divergence.notes, *self._gaps(golden)]
 
     def _gaps(self, golden: Record) -> Iterator[str]:
@@ -144,7 +146,7 @@ class Explainer:
     def _attempt(self, chosen: Settings) -> str | None:
         try:
             with self._aligned(chosen) as run:
-                return _start_and_bits(self._golden, run.trial.record)
+                return _start_and_bits(self._golden, run.case_run.record)
         except ReprodbError:
             return None
 
@@ -161,11 +163,13 @@ class Explainer:
             found.unrestored = "No setting was tried: only the source differs from the golden's."
             return
         here = self._actual.environment
-        search = Search(self._attempt, IDENTICAL, _start_and_bits(golden, self._actual))
-        differing = settings.differing(golden.environment, here)
-        known = settings.known(here)
+        search = SettingsSearch(self._attempt, IDENTICAL, _start_and_bits(golden, self._actual))
+        differing = restoring.differing(golden.environment, here)
+        known = restoring.known(here)
         if "cpu" not in outcome.environment_changes:  # each of their combinations takes a process
-            search.uncombined = {n for n, _ in known if settings.at_start(n) and n not in differing}
+            search.uncombined = {
+                n for n, _ in known if restoring.at_start(n) and n not in differing
+            }
         found.restores_bits = search.run(differing, known)
         found.tried = search.trials
         if found.restores_bits is None:
@@ -185,7 +189,7 @@ class Explainer:
         if found.restores_bits is not None and python is None:
             plans = [(None, found.restores_bits)]
         else:
-            chosen = settings.differing(golden.environment, self._actual.environment)
+            chosen = restoring.differing(golden.environment, self._actual.environment)
             if python is not None:  # each release has its own defaults
                 principal = environments.principal(outcome.environment_changes)
                 chosen = {name: value for name, value in chosen.items() if name in principal}
@@ -208,8 +212,8 @@ class Explainer:
                 try:
                     side = self._aligned(chosen, python=python, root=root, apart=True)
                     run = stack.enter_context(side)
-                    usable = identical(golden, run.trial.record) or (
-                        not outcome.comparison.passed and run.trial.against(golden).passed
+                    usable = identical(golden, run.case_run.record) or (
+                        not outcome.comparison.passed and run.case_run.against(golden).passed
                     )
                 except ReprodbError as error:
                     usable, problem = False, str(error).rstrip(".")
@@ -240,28 +244,28 @@ class Explainer:
             with self._aligned() as actual:
                 if golden and self._golden.array("trace", "table") is None:
                     self._locate_against(golden.traced(), actual)
-                place = found.first_difference
-                if place is None:
+                location = found.first_difference
+                if location is None:
                     found.script_problem = "no module was found to differ"
                     return
-                if golden and place.calls[0] and place.calls[1]:
+                if golden and location.calls[0] and location.calls[1]:
                     logs = [
-                        run.ask("operators", module=key[0], occurrence=key[1], phase=place.phase)
-                        for run, key in ((golden, place.calls[0]), (actual, place.calls[1]))
+                        run.ask("operators", module=key[0], occurrence=key[1], phase=location.phase)
+                        for run, key in ((golden, location.calls[0]), (actual, location.calls[1]))
                     ]
-                    found.operator = operators.first_difference(logs[0], logs[1], changed)
+                    found.operator = first_operator.first_difference(logs[0], logs[1], changed)
                 if script:
-                    self._write(place, actual, golden, changed)
+                    self._write(location, actual, golden, changed)
 
-    def _write(self, place: Place, actual: Run, golden: Run | None, changed: bool) -> None:
+    def _write(self, location: Location, actual: Run, golden: Run | None, changed: bool) -> None:
         found = self.found
         try:
-            program, notes = repro.extract(place, actual, golden, changed)
+            program, notes = repro.extract(location, actual, golden, changed)
         except ReprodbError as error:
             found.script_problem = str(error).rstrip(".").replace("The case", "tracing it", 1)
             return
         facts = self._golden.environment, self._actual.environment
-        found.script = repro.script(program, place, *facts, found.restores_bits or {})
+        found.script = repro.script(program, location, *facts, found.restores_bits or {})
         found.script_scope, found.script_verified = program.scope, bool(program.gap)
         found.notes += notes
 

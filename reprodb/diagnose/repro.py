@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
-from reprodb.compare.divergence import Place
-from reprodb.diagnose import settings
-from reprodb.diagnose.sides import Run
+from reprodb.diagnose import restoring
+from reprodb.diagnose.reruns import Run
 from reprodb.errors import ReprodbError
-from reprodb.records import Environment
+from reprodb.schema.records import Environment
+from reprodb.verdict.divergence import Location
 
 _MAX_CANDIDATES = 100
 _CLEAR = 1e-4  # of the largest value: more than float32 rounding
@@ -98,10 +98,10 @@ def _evaluated(program: Program, actual: Run, golden: Run | None) -> str:
 
 
 def extract(
-    place: Place, actual: Run, golden: Run | None, changed: bool
+    location: Location, actual: Run, golden: Run | None, changed: bool
 ) -> tuple[Program, list[str]]:
     """The one call that differs for the same inputs if there is one, else the whole module."""
-    key = place.calls[1]
+    key = location.calls[1]
     if key is None:
         raise ReprodbError("the difference lies in no single call of a module, as with an update")
     taken = actual.ask("excerpt", module=key[0], occurrence=key[1])
@@ -141,34 +141,34 @@ def _literal(value: Any, indent: str = "") -> str:
     return ascii(value)
 
 
-def _settings_code(golden: Environment, actual: Environment, restoring: settings.Settings) -> str:
-    wanted = {**settings.differing(golden, actual), **restoring}
+def _settings_code(golden: Environment, actual: Environment, restores: restoring.Settings) -> str:
+    wanted = {**restoring.differing(golden, actual), **restores}
     code = []
     for side, chosen in (("golden", wanted), ("actual", {k: actual.get(k) for k in wanted})):
         chosen = {"threads": (golden if side == "golden" else actual).get("threads"), **chosen}
-        shell = [f"print({'Set before starting: ' + s!a})" for s in settings.shell_lines(chosen)]
-        lines = [*settings.python_lines(chosen), *shell]
+        shell = [f"print({'Set before starting: ' + s!a})" for s in restoring.shell_lines(chosen)]
+        lines = [*restoring.python_lines(chosen), *shell]
         code += [f'if side == "{side}":', *(f"    {line}" for line in lines)]
     return textwrap.indent("\n".join(code), "    ") + "\n"
 
 
 def script(
     program: Program,
-    place: Place,
+    location: Location,
     golden: Environment,
     actual: Environment,
-    restoring: settings.Settings,
+    restores: restoring.Settings,
 ) -> str:
     support = (
-        resources.files("reprodb").joinpath("capture/diagnosis/standalone.py").read_text("utf-8")
+        resources.files("reprodb").joinpath("worker/diagnosis/standalone.py").read_text("utf-8")
     )
     support = support.partition("from __future__ import annotations\n")[2]
-    where = json.dumps(place.module) if place.module else "the model"
+    where = json.dumps(location.module) if location.module else "the model"
     size = "" if not program.gap or math.isinf(program.gap) else f", by {program.gap:.1e}"
     return _SCRIPT.format(
-        summary=f"From {where}, whose {place.phase} pass differs{size}.",
+        summary=f"From {where}, whose {location.phase} pass differs{size}.",
         source=program.source,
-        settings=_settings_code(golden, actual, restoring),
+        settings=_settings_code(golden, actual, restores),
         environments=_literal({"golden": golden, "actual": actual}),
         support=support.replace("import torch\n\n", "").strip() + "\n",
         inputs=_literal(program.inputs),

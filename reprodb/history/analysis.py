@@ -7,12 +7,12 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from reprodb import environments
-from reprodb.history import doubts, places, steps
+from reprodb.history import certainty, run_groups, steps
 from reprodb.history.entries import Entry, classes, when
-from reprodb.history.places import CONTENT, Place
 from reprodb.history.releases import Span
+from reprodb.history.run_groups import CONTENT, RunGroup
 from reprodb.history.steps import Step, grouped
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Fact
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Fact
 
 Json = dict[str, Any]
 Judge = Callable[[Entry, Entry], Json]  # verdict, cause, message, tensors, source_changes
@@ -66,14 +66,14 @@ def _explains(small: Step, large: Step) -> bool:
 class _Analysis:
     def __init__(self, entries: Sequence[Entry], judge: Judge, span: Span | None) -> None:
         self._case, self._judge, self._classes = entries[0].case, judge, classes(entries)
-        self._places = [
-            place
-            for place in places.gather(entries)
-            if span is None or place.facts.get("torch") in span
+        self._groups = [
+            runs
+            for runs in run_groups.gather(entries)
+            if span is None or runs.facts.get("torch") in span
         ]
-        self._steps = steps.between([place for place in self._places if not place.noisy])
+        self._steps = steps.between([runs for runs in self._groups if not runs.noisy])
         self._into = {(step.new, _axis(step)): step for step in self._steps}
-        self._last_break: dict[tuple[Place, str], Step | None] = {}
+        self._last_break: dict[tuple[RunGroup, str], Step | None] = {}
         self._safe = {
             _signature(group[0]): group
             for group in grouped((step for step in self._steps if not _moved(step)), _signature)
@@ -93,8 +93,8 @@ class _Analysis:
         ]
         return {
             "case": self._case,
-            "records": sum(len(place.entries) for place in self._places),
-            "classes": len({e.bits for place in self._places for e in place.entries}),
+            "records": sum(len(runs.entries) for runs in self._groups),
+            "classes": len({e.bits for runs in self._groups for e in runs.entries}),
             "breaks": sorted(breaks, key=reading_order),
             "safe": sorted(safe, key=reading_order),
             "nondeterministic": [noise] if noise else [],
@@ -125,7 +125,7 @@ class _Analysis:
         return found
 
     def _break(self, step: Step, verdict: Json, sightings: list[Step]) -> Json:
-        doubt = doubts.doubt(step, verdict["verdict"] == CHANGED)
+        doubt = certainty.doubt(step, verdict["verdict"] == CHANGED)
         harmless = self._safe.get(_signature(step), [])
         return {
             "case": self._case,
@@ -134,7 +134,7 @@ class _Analysis:
             "bundled": _pairs(step.bundled),
             "certain": doubt is None,
             "doubt": doubt,
-            "next_run": doubts.next_run(step) if doubt else None,
+            "next_run": certainty.next_run(step) if doubt else None,
             "from": self._side(step.old),
             "to": self._side(step.new),
             "reverts": self._reverted(step, verdict["verdict"]),
@@ -143,8 +143,8 @@ class _Analysis:
             "only_with": _conditions(sightings, harmless),
         }
 
-    def _side(self, place: Place) -> Json:
-        entry = place.entry
+    def _side(self, runs: RunGroup) -> Json:
+        entry = runs.entry
         return {
             "id": entry.id,
             "class": self._classes[entry.bits],
@@ -153,24 +153,24 @@ class _Analysis:
             "time": entry.time,
         }
 
-    def _keep(self, *sides: Place) -> None:
-        for place in sides:
-            proven = place.entry.repeats and not place.tainted
-            self._evidence.update(entry.id for entry in place.entries[-1 if proven else -2 :])
-        common = doubts.in_common(*sides)
+    def _keep(self, *sides: RunGroup) -> None:
+        for runs in sides:
+            proven = runs.entry.repeats and not runs.tainted
+            self._evidence.update(entry.id for entry in runs.entries[-1 if proven else -2 :])
+        common = certainty.in_common(*sides)
         if common and sides[0].entry.checkout != sides[1].entry.checkout:
-            for place in sides:
-                self._evidence.add(next(e.id for e in place.entries if e.checkout == max(common)))
+            for runs in sides:
+                self._evidence.add(next(e.id for e in runs.entries if e.checkout == max(common)))
 
-    def _break_before(self, place: Place, axis: str) -> Step | None:
+    def _break_before(self, runs: RunGroup, axis: str) -> Step | None:
         passed, found = [], None
-        while (key := (place, axis)) not in self._last_break:
+        while (key := (runs, axis)) not in self._last_break:
             self._last_break[key] = None  # which also ends a walk that comes round again
             passed.append(key)
             found = self._into.get(key)
             if found is None or _moved(found):
                 break
-            place = found.old
+            runs = found.old
         else:
             found = self._last_break[key]
         self._last_break.update(dict.fromkeys(passed, found))
@@ -178,43 +178,43 @@ class _Analysis:
 
     def _reverted(self, step: Step, verdict: str) -> Json | None:
         """The earlier break that `step` undoes, to the bit or to within tolerance."""
-        axis, place = _axis(step), step.old
+        axis, runs = _axis(step), step.old
         for depth in range(len(self._classes) + _LOOK_BACK):
-            earlier = self._break_before(place, axis) if axis else None
+            earlier = self._break_before(runs, axis) if axis else None
             if earlier is None:
                 break
-            place, back = earlier.old, None
-            if place.entry.bits == step.new.entry.bits:
+            runs, back = earlier.old, None
+            if runs.entry.bits == step.new.entry.bits:
                 back = IDENTICAL
             elif verdict == CHANGED and depth < _LOOK_BACK:
-                back = self._judge(place.entry, step.new.entry)["verdict"]
+                back = self._judge(runs.entry, step.new.entry)["verdict"]
             if back in (IDENTICAL, ROUNDING):
                 return {"changes": _pairs(earlier.changes), "verdict": back}
         return None
 
     def _nondeterminism(self) -> Json | None:
-        caught = [place for place in self._places if place.differs_from_itself]
-        noisy = [place for place in self._places if place.noisy]
+        caught = [runs for runs in self._groups if runs.differs_from_itself]
+        noisy = [runs for runs in self._groups if runs.noisy]
         if not noisy:
             return None
         beyond: list[Json] = []
-        for place in caught:
-            last = place.entry
-            unlike = next(e for e in place.entries if e.bits != last.bits or e.repeats is False)
+        for runs in caught:
+            last = runs.entry
+            unlike = next(e for e in runs.entries if e.bits != last.bits or e.repeats is False)
             self._evidence.update([last.id, unlike.id])
             # An edit to a file that records do not hash looks like this too.
             if unlike.checkout != last.checkout and self._judge(unlike, last)["verdict"] == CHANGED:
                 commits = [e.commit and e.commit[:8] + "+edits" * e.dirty for e in (unlike, last)]
                 beyond.append({"changes": {"commit": commits}, "verdict": CHANGED})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
-        touching = [s for s in steps.between(self._places) if s.old.noisy or s.new.noisy]
+        touching = [s for s in steps.between(self._groups) if s.old.noisy or s.new.noisy]
         for group in grouped(filter(_moved, touching), _signature):
             step = max(group, key=_strength)
             verdict = self._judge(step.old.entry, step.new.entry)["verdict"]
             if verdict in (CHANGED, STALE, ERROR):
                 self._keep(step.old, step.new)
                 beyond.append({"changes": _pairs(step.changes), "verdict": verdict})
-        labels = Counter(environments.label(place.facts) for place in caught or noisy)
+        labels = Counter(environments.label(runs.facts) for runs in caught or noisy)
         return {
             "case": self._case,
             "environments": sorted(labels, key=environments.order),
@@ -224,8 +224,8 @@ class _Analysis:
 
 def _strength(step: Step) -> tuple[object, ...]:
     return (
-        doubts.doubt(step) is None,
-        doubts.doubt(step, True) is None,
+        certainty.doubt(step) is None,
+        certainty.doubt(step, True) is None,
         when(step.new.entry),
         when(step.old.entry),
     )

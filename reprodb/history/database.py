@@ -14,7 +14,15 @@ from reprodb.history.analysis import Json
 from reprodb.history.cache import Cache
 from reprodb.history.entries import Entry
 from reprodb.history.releases import Span
-from reprodb.records import CHANGED, ERROR, IDENTICAL, digest, edited_sources, matching, same_bits
+from reprodb.schema.records import (
+    CHANGED,
+    ERROR,
+    IDENTICAL,
+    digest,
+    edited_sources,
+    matching,
+    same_bits,
+)
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
@@ -103,7 +111,7 @@ class Database:
         return verdict
 
     def _compare(self, *paths: Path) -> Json:
-        from reprodb.compare import TensorResult, compare  # numpy, which a warm query does without
+        from reprodb.verdict import TensorResult, compare  # numpy, which a warm query does without
 
         old, new = (self.store.load(manifest.read(path)) for path in paths)
         comparison = compare(old, new, self.project.tolerances(old.case))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from reprodb import environments
-from reprodb.records import Environment, Record, digest
+from reprodb.schema.records import Environment, Record, digest
 
 
 class Entry(NamedTuple):

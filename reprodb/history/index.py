@@ -50,8 +50,8 @@ class Contents:
 
 
 def read(cache: Cache, listing: Listing) -> Contents:
-    rows, places = f"records/{listing.scope}", f"environments/{listing.scope}"
-    known, facts = cache.all(rows), cache.all(places)
+    rows, environments = f"records/{listing.scope}", f"environments/{listing.scope}"
+    known, facts = cache.all(rows), cache.all(environments)
     contents, fresh, found = Contents(), {}, []
     for file, stamp in sorted(listing.stamps.items()):
         row = known.pop(file, None)
@@ -67,7 +67,7 @@ def read(cache: Cache, listing: Listing) -> Contents:
         if entry.kind != "retirement":
             found.append(entry._replace(facts=facts[entry.environment]))
     if fresh:
-        cache.put(places, facts)
+        cache.put(environments, facts)
         cache.put(rows, fresh)
     cache.drop(rows, known)
     contents.entries = sorted({entry.id: entry for entry in found}.values(), key=when)

@@ -9,9 +9,9 @@ from pathlib import Path
 from reprodb.errors import ReprodbError, suggest
 from reprodb.history.analysis import Json
 from reprodb.history.database import Database
-from reprodb.history.places import CONTENT
 from reprodb.history.releases import Span
-from reprodb.records import CHANGED, ROUNDING
+from reprodb.history.run_groups import CONTENT
+from reprodb.schema.records import CHANGED, ROUNDING
 
 
 def breaks(
@@ -72,8 +72,8 @@ def _require_facts(database: Database, folders: list[Path], wanted: set[str]) ->
     known = {*CONTENT, "gpu", "cuda", "cudnn", "cublas", "driver", "rocm", "torch_build"}
     for folder in folders:
         if not wanted <= known:
-            places = {entry.environment: entry.facts for entry in database.entries(folder)}
-            known.update(key.lower() for facts in places.values() for key in facts)
+            distinct = {entry.environment: entry.facts for entry in database.entries(folder)}
+            known.update(key.lower() for facts in distinct.values() for key in facts)
     for fact in sorted(wanted - known):
         raise ReprodbError(f"No record has a fact {fact!r}. {suggest(fact, known)}")
 

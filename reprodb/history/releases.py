@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from reprodb import environments
 from reprodb.errors import ReprodbError
-from reprodb.records import Fact
+from reprodb.schema.records import Fact
 
 # The last patch of each release that reprodb supports.
 KNOWN = (

@@ -1,6 +1,6 @@
-"""The smallest steps that join all the places of a case. Results have no say in which they are.
+"""The smallest steps that join all the run groups of a case. Results have no say in them.
 
-Places are grouped, never paired off, so the work grows with the number of records and only
+They are sorted into bins, never paired off, so the work grows with the number of records and only
 within one release or two with the square of the number of environments.
 """
 
@@ -15,15 +15,15 @@ from typing import NamedTuple, TypeVar
 
 from reprodb import environments
 from reprodb.environments import Changes
-from reprodb.history.places import Place, content_changes, lane
+from reprodb.history.run_groups import RunGroup, content_changes, lane
 
 T = TypeVar("T")
 _Pair = tuple[str, str]  # of environments, by digest
 
 
 class Step(NamedTuple):
-    old: Place
-    new: Place
+    old: RunGroup
+    new: RunGroup
     changes: Changes  # the suspects
     bundled: Changes  # what came as part of them
 
@@ -35,18 +35,18 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def between(places: Sequence[Place]) -> list[Step]:
-    return _Map(places).steps()
+def between(groups: Sequence[RunGroup]) -> list[Step]:
+    return _Map(groups).steps()
 
 
 class _Map:
-    def __init__(self, places: Sequence[Place]) -> None:
-        self._places = sorted(places, key=lambda place: place.content.rank)
-        self._stays = {
+    def __init__(self, groups: Sequence[RunGroup]) -> None:
+        self._groups = sorted(groups, key=lambda runs: runs.content.rank)
+        self._by_environment = {
             group[0].entry.environment: group
-            for group in grouped(self._places, lambda place: place.entry.environment)
+            for group in grouped(self._groups, lambda runs: runs.entry.environment)
         }
-        self._facts = {name: stay[0].facts for name, stay in self._stays.items()}
+        self._facts = {name: in_one[0].facts for name, in_one in self._by_environment.items()}
         releases = {facts.get("torch") for facts in self._facts.values()}
         rank = {r: i for i, r in enumerate(sorted(releases, key=environments.order))}
         self._rank = {name: rank[facts.get("torch")] for name, facts in self._facts.items()}
@@ -55,17 +55,17 @@ class _Map:
         self._neighbours = functools.cache(self._find_neighbours)
 
     def steps(self) -> list[Step]:
-        pairs: list[tuple[Place, Place]] = []
-        for group in grouped(self._places, lambda place: place.content):
-            at = {place.entry.environment: place for place in group}
+        pairs: list[tuple[RunGroup, RunGroup]] = []
+        for group in grouped(self._groups, lambda runs: runs.content):
+            at = {runs.entry.environment: runs for runs in group}
             pairs += [(at[old], at[new]) for old, new in self._neighbours(frozenset(at))]
-        for stay in self._stays.values():
-            pairs += itertools.pairwise(stay)
+        for in_one in self._by_environment.values():
+            pairs += itertools.pairwise(in_one)
         for old, new in pairs:
             self._join(old.entry.environment, new.entry.environment)
         return [self._step(*pair) for pair in (*pairs, *self._bridges())]
 
-    def _step(self, old: Place, new: Place) -> Step:
+    def _step(self, old: RunGroup, new: RunGroup) -> Step:
         found, bundled = self._differences(old.entry.environment, new.entry.environment)
         if old.content is not new.content:
             found = {**found, **content_changes(old.content, new.content)}
@@ -113,8 +113,8 @@ class _Map:
             return environments.order(self._facts[name].get(key))
 
         for line in grouped(names, rest):
-            stops = grouped(sorted(line, key=value), lambda name: self._facts[name].get(key))
-            for older, newer in itertools.pairwise(stops):
+            values = grouped(sorted(line, key=value), lambda name: self._facts[name].get(key))
+            for older, newer in itertools.pairwise(values):
                 yield from self._mutually_nearest(older, newer)
 
     def _root(self, name: str) -> str:
@@ -128,7 +128,7 @@ class _Map:
         self._island[one] = other
         return one != other
 
-    def _bridges(self) -> Iterator[tuple[Place, Place]]:
+    def _bridges(self) -> Iterator[tuple[RunGroup, RunGroup]]:
         """Steps in several facts at once, as few and as small as will join what is still apart."""
         ordered = sorted(self._facts, key=lambda name: (self._rank[name], name))
         releases = grouped(ordered, self._rank.__getitem__)
@@ -145,20 +145,20 @@ class _Map:
             if self._join(one, other):
                 yield step.old, step.new
 
-    def _closest(self, one: str, other: str) -> tuple[Place, Place]:
-        """A place in each environment, with contents as close in time as there are."""
-        few, many = sorted((self._stays[one], self._stays[other]), key=len)
+    def _closest(self, one: str, other: str) -> tuple[RunGroup, RunGroup]:
+        """A group in each environment, with contents as close in time as there are."""
+        few, many = sorted((self._by_environment[one], self._by_environment[other]), key=len)
         pairs = []
-        for place in reversed(few):
-            at = bisect.bisect_left(many, place.content.rank, key=lambda p: p.content.rank)
-            pairs += [(place, near) for near in many[max(at - 1, 0) : at + 1]]
+        for runs in reversed(few):
+            at = bisect.bisect_left(many, runs.content.rank, key=lambda p: p.content.rank)
+            pairs += [(runs, near) for near in many[max(at - 1, 0) : at + 1]]
         return min(pairs, key=lambda pair: abs(pair[0].content.rank - pair[1].content.rank))
 
-    def _oriented(self, one: Place, other: Place) -> tuple[Place, Place]:
+    def _oriented(self, one: RunGroup, other: RunGroup) -> tuple[RunGroup, RunGroup]:
         leading = next(iter(self._step(one, other).changes))
 
-        def position(place: Place) -> tuple[object, ...]:
-            value = environments.order(place.facts.get(leading))
-            return self._rank[place.entry.environment], place.content.rank, value
+        def position(runs: RunGroup) -> tuple[object, ...]:
+            value = environments.order(runs.facts.get(leading))
+            return self._rank[runs.entry.environment], runs.content.rank, value
 
         return (one, other) if position(one) <= position(other) else (other, one)

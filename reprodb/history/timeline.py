@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Container, Sequence
 
 from reprodb import environments
-from reprodb.history import places
+from reprodb.history import run_groups
 from reprodb.history.analysis import Json
 from reprodb.history.entries import Entry, classes
 
@@ -13,12 +13,12 @@ from reprodb.history.entries import Entry, classes
 def timeline(entries: Sequence[Entry], in_use: Container[str]) -> list[Json]:
     """A record is set against the last of its own environment, or else the last of any."""
     letters = classes(entries)
-    content = {e.id: place.content for place in places.gather(entries) for e in place.entries}
+    content = {e.id: runs.content for runs in run_groups.gather(entries) for e in runs.entries}
     latest: dict[str, Entry] = {}
     rows = []
     for position, entry in enumerate(entries):
         before = latest.get(entry.environment, entries[position - 1] if position else entry)
-        changes = places.content_changes(content[before.id], content[entry.id])
+        changes = run_groups.content_changes(content[before.id], content[entry.id])
         if before.environment != entry.environment:
             moved = environments.changes(before.facts, entry.facts)
             changes = {**environments.suspects(moved), **changes}

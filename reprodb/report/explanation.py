@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from reprodb.compare.divergence import Place
-from reprodb.compare.results import some
 from reprodb.diagnose.explaining import Explanation
-from reprodb.records import IDENTICAL, STALE
 from reprodb.report import terminal, text
+from reprodb.schema.records import IDENTICAL, STALE
+from reprodb.verdict.divergence import Location
+from reprodb.verdict.results import some
 
 
 def module(name: str, kind: str | None, phase: str, file: str | None, line: int | None) -> str:
@@ -14,11 +14,11 @@ def module(name: str, kind: str | None, phase: str, file: str | None, line: int 
     return words + (f", {file}:{line}" if file else "")
 
 
-def _place(label: str, place: Place) -> list[str]:
-    size = f"differs by ~{place.difference:.1e}" if place.difference else ""
-    evidence = ", ".join(filter(None, [size, place.detail]))
-    where = module(place.module, place.type, place.phase, place.file, place.line)
-    what = f"{place.what}: {evidence}" if evidence else place.what
+def _location(label: str, location: Location) -> list[str]:
+    size = f"differs by ~{location.difference:.1e}" if location.difference else ""
+    evidence = ", ".join(filter(None, [size, location.detail]))
+    where = module(location.module, location.type, location.phase, location.file, location.line)
+    what = f"{location.what}: {evidence}" if evidence else location.what
     return text.wrap(where, label=label) + text.wrap(what, indent=" " * 15)
 
 
@@ -38,9 +38,9 @@ def render(found: Explanation, script_file: str | None = None) -> str:
     if divergence.bits and divergence.bits == divergence.tolerance:
         lines += text.wrap("first differ where tolerance is first exceeded", label="bits")
     elif divergence.bits:
-        lines += _place("bits", divergence.bits)
+        lines += _location("bits", divergence.bits)
     if divergence.tolerance:
-        lines += _place("tolerance", divergence.tolerance)
+        lines += _location("tolerance", divergence.tolerance)
     elif outcome.comparison.passed:
         lines += text.wrap("not exceeded", label="tolerance")
     lines += text.wrap(some(divergence.inserted), label="inserted")

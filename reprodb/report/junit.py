@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from reprodb.records import ERROR, IDENTICAL
 from reprodb.report import text
 from reprodb.report.sheet import Entry, Sheet
+from reprodb.schema.records import ERROR, IDENTICAL
 
 
 def _legal(words: str) -> str:

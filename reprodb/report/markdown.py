@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, WORST_FIRST
-from reprodb.report.markup import block, code, prose, table
+from reprodb.report.escaping import block, code, prose, table
 from reprodb.report.sheet import Entry, Sheet, count_verdicts, worst_verdict
 from reprodb.report.text import plural
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, WORST_FIRST
 
 _HEADLINES = {
     IDENTICAL: "the numbers are identical",
@@ -80,8 +80,8 @@ def _heading(sheets: Sequence[Sheet]) -> list[str]:
         title += ", against goldens that this pull request edits"
     where = f" in {plural(len(sheets), 'job')}"
     if len(sheets) == 1:
-        places = filter(None, (sheets[0].name, sheets[0].environment))
-        where = "".join(f" · {code(place)}" for place in places)
+        names = filter(None, (sheets[0].name, sheets[0].environment))
+        where = "".join(f" · {code(name)}" for name in names)
     return [title, "", f"**{_tally(sheets)}**{where}", ""]
 
 

@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from reprodb.records import ERROR, IDENTICAL, VERDICTS, worst_of
-from reprodb.shards import Shard
+from reprodb.engine.shards import Shard
+from reprodb.schema.records import ERROR, IDENTICAL, VERDICTS, worst_of
 
 FILE = "reprodb-sheet.json"
 

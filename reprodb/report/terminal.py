@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reprodb import environments
-from reprodb.compare import Decision, TensorResult
-from reprodb.compare.results import some
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, split_variant
+from reprodb.engine.outcome import Outcome, Report
 from reprodb.report import text
-from reprodb.workflows.outcome import Outcome, Report
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, split_variant
+from reprodb.verdict import Decision, TensorResult
+from reprodb.verdict.results import some
 
 _DETAILED_CASES = 3  # further failures get one line each
 _LISTED_PASSES = 12

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import click
 
 from reprodb import environments
-from reprodb.records import Fact, Record
+from reprodb.schema.records import Fact, Record
 
 _COLOURS = {"identical": "green", "rounding": "cyan", "changed": "red", "stale": "yellow"}
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

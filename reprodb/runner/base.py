@@ -6,8 +6,8 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from reprodb.decoding import decode
-from reprodb.records import Record
+from reprodb.schema.decoding import decode
+from reprodb.schema.records import Record
 
 
 class Runner:

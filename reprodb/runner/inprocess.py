@@ -15,11 +15,11 @@ T = TypeVar("T")
 class InProcess(Runner):
     def __init__(self, root: Path) -> None:
         try:
-            from reprodb.capture.ranks.leading import Leader
-            from reprodb.capture.session import Session
+            from reprodb.worker.ranks.leading import Leader
+            from reprodb.worker.server import Server
         except ImportError as error:
             raise ReprodbError(f"Running a case needs torch ({error}). Install it.") from None
-        self._leader = Leader(Session(str(root), isolated=False).call)
+        self._leader = Leader(Server(str(root), isolated=False).call)
 
     def call(self, method: str, **arguments: Any) -> Any:
         return self._leader.call(method, arguments)

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.errors import Aborted, CaseError, ReprodbError, WorkerDied
-from reprodb.records import Fact
 from reprodb.runner import torchrun
 from reprodb.runner.base import Runner
-from reprodb.runner.crew import Crew
+from reprodb.runner.processes import Processes
+from reprodb.schema.records import Fact
 
 _START_SECONDS, _CLOSE_SECONDS = 600, 60
 
@@ -69,7 +69,7 @@ class Worker(Runner):
         self._variables, self._switches = _variables(self._settings)
         forced = self._settings.get("world_size")
         self._ranks = self._forced = torchrun.valid(forced) if forced else torchrun.world_size()
-        self._crew: Crew | None = None
+        self._processes: Processes | None = None
         self._deadline: float | None = None
         self._ready = self._spoiled = False
         self._served = 0
@@ -84,26 +84,26 @@ class Worker(Runner):
     def twin(self) -> Worker:
         return Worker(self._root, self.python, timeout=self._timeout, settings=self._settings)
 
-    def _launched(self) -> Crew:
-        if self._crew is None:
+    def _launched(self) -> Processes:
+        if self._processes is None:
             merged = {"PYTHONHASHSEED": "0", **os.environ, **self._variables}
             variables = {k: v for k, v in merged.items() if v or k not in self._variables}
             self._ready, self._spoiled, self._served = False, False, 0
-            self._crew = Crew(self.python, self._root, variables, self._ranks)
-        return self._crew
+            self._processes = Processes(self.python, self._root, variables, self._ranks)
+        return self._processes
 
     def stop(self) -> None:
-        crew, self._crew = self._crew, None
-        if crew is not None:
-            crew.kill()
+        processes, self._processes = self._processes, None
+        if processes is not None:
+            processes.kill()
 
-    def _started(self) -> Crew:
+    def _started(self) -> Processes:
         """Wait for torch. A failure here is no case's fault, and is not a CaseError."""
-        crew = self._launched()
+        processes = self._launched()
         if self._ready:
-            return crew
+            return processes
         try:
-            self._reply(crew, time.monotonic() + _START_SECONDS)
+            self._reply(processes, time.monotonic() + _START_SECONDS)
         except WorkerDied as error:
             raise ReprodbError(
                 f"{self.python} stopped while importing torch. Check that it is Python 3.8 or "
@@ -115,7 +115,7 @@ class Worker(Runner):
             raise ReprodbError(str(error)) from None
         self._ready = True
         self._start_clock()
-        return crew
+        return processes
 
     def _start_clock(self) -> None:
         self._deadline = time.monotonic() + self._timeout if self._timeout else None
@@ -123,7 +123,7 @@ class Worker(Runner):
     @contextlib.contextmanager
     def case(self, ranks: int | None = None) -> Iterator[None]:
         self._ranks = self._forced or ranks
-        if self._crew is not None and self._crew.ranks != self._ranks:
+        if self._processes is not None and self._processes.ranks != self._ranks:
             self.stop()
         self._started().forget_printed()
         self._start_clock()
@@ -136,41 +136,41 @@ class Worker(Runner):
             self._served += 1
             self._deadline = time.monotonic() + _CLOSE_SECONDS
             with contextlib.suppress(ReprodbError):
-                if self._crew is not None:
+                if self._processes is not None:
                     self.call("close")
             if self._spoiled:
                 self.stop()
 
     def call(self, method: str, **arguments: Any) -> Any:
-        crew = self._started()
+        processes = self._started()
         if method == "run":
             arguments["settings"] = {**self._switches, **arguments["settings"]}
-        crew.send({"method": method, "arguments": arguments})
+        processes.send({"method": method, "arguments": arguments})
         try:
-            return self._reply(crew, self._deadline)
+            return self._reply(processes, self._deadline)
         except CaseError:
             if not (self._spoiled and self._served and method in ("run", "discover")):
                 raise
         self.stop()  # an earlier case may be to blame, so this one gets a clean process
         return self.call(method, **arguments)
 
-    def _reply(self, crew: Crew, deadline: float | None) -> Any:
+    def _reply(self, processes: Processes, deadline: float | None) -> Any:
         try:
-            reply = crew.reply(deadline)
+            reply = processes.reply(deadline)
         except WorkerDied:
             self.stop()
             raise
         except TimeoutError:
-            printed = crew.printed()
+            printed = processes.printed()
             self.stop()
             raise Aborted(
                 f"The case did not finish in {self._timeout:g} seconds. Make it smaller, "
                 "or raise --timeout."
                 + " A rank may be waiting in a collective that another skipped."
-                * bool(crew.ranks),
+                * bool(processes.ranks),
                 printed,
             ) from None
         self._spoiled = reply.get("spoiled", False)
         if "error" in reply:
-            raise CaseError(reply["error"], reply.get("details") or crew.printed())
+            raise CaseError(reply["error"], reply.get("details") or processes.printed())
         return reply["result"]

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from reprodb import dtypes
 from reprodb.errors import StoreError
-from reprodb.records import Data, Record, digest
+from reprodb.schema import dtypes
+from reprodb.schema.records import Data, Record, digest
 from reprodb.store import files, hdf5, manifest
 
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)")

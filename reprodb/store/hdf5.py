@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reprodb import dtypes
-from reprodb.records import Data
+from reprodb.schema import dtypes
+from reprodb.schema.records import Data
 from reprodb.store import files
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from reprodb.decoding import decode, text_of
 from reprodb.errors import Unreadable
-from reprodb.records import FORMAT, Record, digest, plain
+from reprodb.schema.decoding import decode, text_of
+from reprodb.schema.records import FORMAT, Record, digest, plain
 from reprodb.store import files, validation
 
 MAX_BYTES = 2**27

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reprodb.errors import StoreError
-from reprodb.records import digest
+from reprodb.schema.records import digest
 from reprodb.store import files
 
 _MAX_BYTES = 2**26

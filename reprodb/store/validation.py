@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from reprodb import dtypes
-from reprodb.records import VERDICTS, Fingerprint, Record
+from reprodb.schema import dtypes
+from reprodb.schema.records import VERDICTS, Fingerprint, Record
 
 MAX_DIMENSIONS, MAX_ELEMENTS = 64, 2**48
 _SKETCH_SIZE = 256  # sketch.SIZE: reading a manifest must not import numpy

@@ -11,11 +11,11 @@ from fake_github import TOKEN, Fault, Hub, serving
 
 import reprodb
 from reprodb import api, config, git
+from reprodb.ci import artifacts, review
+from reprodb.engine import lineage
+from reprodb.engine.checking import check_case
 from reprodb.errors import ReprodbError
-from reprodb.store import lineage
 from reprodb.store.folder import Store
-from reprodb.workflows import artifacts, review
-from reprodb.workflows.checking import check_case
 
 
 def case(scale=1.0, other_way=False):

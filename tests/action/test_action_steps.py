@@ -17,7 +17,7 @@ from action_support import GELU, HARMLESS, pull_request, run_steps
 from conftest import BUG, MODEL, REPOSITORY, Project
 from fake_github import TOKEN, Fault, Hub, serving
 
-from reprodb.action.inputs import read_inputs
+from reprodb.ci.inputs import read_inputs
 from reprodb.errors import ReprodbError
 from reprodb.report.sheet import FILE, Entry, Sheet
 
@@ -169,7 +169,7 @@ def test_missing_dependencies_go_where_the_cases_cannot_see_them(guarded, tmp_pa
 
 
 def test_the_action_needs_what_the_package_declares():
-    needed = runpy.run_path(str(REPOSITORY / "reprodb/action/boot.py"))["NEEDED"]
+    needed = runpy.run_path(str(REPOSITORY / "reprodb/ci/boot.py"))["NEEDED"]
     listed = (REPOSITORY / "pyproject.toml").read_text().split("\ndependencies = [")[1]
     declared = dict(re.findall(r'"(\w+)>=([\d.]+)', listed.split("\n]")[0]))
     assert {**needed, "numpy": declared["numpy"]} == declared

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from reprodb.action import commands, comment
+from reprodb.ci import commands, comment
 from reprodb.report import junit, markdown
 from reprodb.report.sheet import Entry, Sheet
 

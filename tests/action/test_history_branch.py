@@ -14,10 +14,10 @@ from conftest import Project
 from fake_github import TOKEN, listening
 
 from reprodb import git
-from reprodb.action.event import Event
-from reprodb.records import Provenance, Record
+from reprodb.ci import branch
+from reprodb.ci.event import Event
+from reprodb.schema.records import Provenance, Record
 from reprodb.store.folder import Store
-from reprodb.workflows import branch
 
 
 @pytest.fixture

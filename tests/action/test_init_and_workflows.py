@@ -11,7 +11,7 @@ from action_support import ACTION, PINNED, tools
 from conftest import REPOSITORY
 
 from reprodb import config
-from reprodb.workflows import scaffold
+from reprodb.ci import scaffold
 
 
 def test_init_overwrites_nothing(project):

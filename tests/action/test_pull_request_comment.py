@@ -7,9 +7,9 @@ from fake_github import BOT, TOKEN, Fault, Hub, serving
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reprodb.action import comment
-from reprodb.action.event import Event
-from reprodb.workflows.github import Client, GitHubError
+from reprodb.ci import comment
+from reprodb.ci.event import Event
+from reprodb.ci.github import Client, GitHubError
 
 MARKER = "<!-- reprodb key -->"
 

@@ -8,9 +8,9 @@ import torch
 from reprodb.config import Project
 from reprodb.diagnose import probes
 from reprodb.diagnose.explaining import Explainer
+from reprodb.engine.case_run import Context, Job
+from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
-from reprodb.workflows.recording import record_case
-from reprodb.workflows.trial import Context, Job
 
 
 @pytest.fixture(autouse=True)

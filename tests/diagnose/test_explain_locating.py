@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from reprodb.compare import compare, trace
-from reprodb.compare.divergence import locate
+from reprodb.engine.case_run import CaseRun, Job
 from reprodb.errors import StoreError
-from reprodb.workflows.trial import Job, Trial
+from reprodb.verdict import compare, trace
+from reprodb.verdict.divergence import locate
 
 
 class Block(nn.Module):
@@ -172,7 +172,7 @@ def test_a_changed_loss_is_named(explainer):
 
 def measured(context, build):
     with context.runner.case():
-        return Trial(context, Job("case", "", None, "python", build)).complete()
+        return CaseRun(context, Job("case", "", None, "python", build)).complete()
 
 
 def test_tracing_keeps_the_bits_and_the_fast_path(context):

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from reprodb.capture import environment, switches
-from reprodb.diagnose import settings
-from reprodb.diagnose.search import Search
+from reprodb.diagnose import restoring
+from reprodb.diagnose.settings_search import SettingsSearch
+from reprodb.worker import environment, switches
 
 NAMES = st.sampled_from("abcdefg")
 
@@ -21,29 +21,29 @@ def machine(needed):
 @hypothesis_settings(derandomize=True, deadline=None, database=None)
 @given(st.sets(NAMES, min_size=1, max_size=3), st.sets(NAMES))
 def test_exactly_the_needed_settings_are_found(needed, differing):
-    search = Search(machine(needed), "golden", "[]")
+    search = SettingsSearch(machine(needed), "golden", "[]")
     found = search.run(dict.fromkeys(sorted(differing), 1), [(name, 1) for name in "abcdefg"])
     assert found == dict.fromkeys(needed, 1)
 
 
 def test_nothing_is_offered_when_nothing_helps():
-    assert Search(machine({"z"}), "golden", "[]").run({"a": 1}, [("b", 1)]) is None
+    assert SettingsSearch(machine({"z"}), "golden", "[]").run({"a": 1}, [("b", 1)]) is None
 
 
 def test_a_lucky_run_is_not_a_cure():
     answers = iter(["golden", "other"])
-    assert Search(lambda chosen: next(answers), "golden", "now").run({"a": 1}, []) is None
+    assert SettingsSearch(lambda chosen: next(answers), "golden", "now").run({"a": 1}, []) is None
 
 
 def test_each_pasted_line_sets_its_switch():
     here = {**environment.platform_facts(torch.device("cpu")), **environment.settings()}
-    offered = [*settings.known(here), *settings.known({**here, "device": "cuda"})]
+    offered = [*restoring.known(here), *restoring.known({**here, "device": "cuda"})]
     assert len(offered) > 10
     for name, value in offered:
-        if not settings.at_start(name):
+        if not restoring.at_start(name):
             snapshot = switches.Snapshot()
             try:
-                exec("\n".join(settings.python_lines({name: value})), {"torch": torch})
+                exec("\n".join(restoring.python_lines({name: value})), {"torch": torch})
                 assert switches.read()[name] == value
             finally:
                 snapshot.restore()
@@ -51,10 +51,10 @@ def test_each_pasted_line_sets_its_switch():
 
 @pytest.mark.parametrize("fact", [{"LD_PRELOAD": "x.so"}, {"threads": 10**9}, {"torch": "1"}])
 def test_a_golden_cannot_set_just_anything(fact):
-    assert settings.differing({"threads": 1, **fact}, {"threads": 1}) == {}
+    assert restoring.differing({"threads": 1, **fact}, {"threads": 1}) == {}
 
 
 def test_a_goldens_text_stays_text_in_pasted_lines():
-    assert settings.shell_lines({"MKL_CBWR": "a; b"}) == ["export MKL_CBWR='a; b'"]
-    (line,) = settings.python_lines({"matmul_precision": "')\nimport os"})
+    assert restoring.shell_lines({"MKL_CBWR": "a; b"}) == ["export MKL_CBWR='a; b'"]
+    (line,) = restoring.python_lines({"matmul_precision": "')\nimport os"})
     assert "\n" not in line

@@ -11,8 +11,8 @@ from torch import nn
 
 from reprodb.diagnose import probes
 from reprodb.diagnose.probes import repeats
+from reprodb.engine.case_run import Job
 from reprodb.errors import CaseError
-from reprodb.workflows.trial import Job
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "questions.py"
 QUESTIONS = runpy.run_path(str(EXAMPLES))
@@ -178,7 +178,7 @@ class Racing(torch.autograd.Function):
 
 
 def series(context, build, runs=4):
-    bench = probes.Bench(context, Job("case", "", None, "python", build), probes.Options(runs))
+    bench = probes.Prober(context, Job("case", "", None, "python", build), probes.Options(runs))
     found = repeats._series(bench)
     return found, repeats._judged(found)[0]
 
@@ -260,7 +260,9 @@ def test_the_command_reports_a_leak_and_refuses_bad_options(project):
 
 @pytest.mark.parametrize("name", ["sign_attack", "gather_training"])
 def test_the_racing_examples_repeat_on_one_thread(context, name):
-    bench = probes.Bench(context, Job(name, "", None, "python", QUESTIONS[name]), probes.Options(2))
+    bench = probes.Prober(
+        context, Job(name, "", None, "python", QUESTIONS[name]), probes.Options(2)
+    )
     assert repeats._series(bench)["distinct"] == 1
 
 

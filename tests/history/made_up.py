@@ -8,7 +8,7 @@ import numpy as np
 
 from reprodb.history import analysis
 from reprodb.history.entries import summarise, when
-from reprodb.records import Fingerprint, Measurement, Provenance, Record, digest
+from reprodb.schema.records import Fingerprint, Measurement, Provenance, Record, digest
 
 USUAL = {"device": "cpu", "torch": "2.5.1", "threads": 1, "cpu_capability": "AVX2"}
 

@@ -8,8 +8,8 @@ import zipfile
 import pytest
 from conftest import torch_release
 
+from reprodb.diagnose.bisecting import installing
 from reprodb.errors import ReprodbError
-from reprodb.history.bisecting import installing
 
 CASE = """
 import torch

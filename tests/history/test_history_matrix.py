@@ -10,10 +10,10 @@ from conftest import torch_release
 
 import reprodb
 from reprodb import api, config
+from reprodb.engine import assignments
+from reprodb.engine.checking import check_case
+from reprodb.engine.journal import Journal
 from reprodb.errors import ReprodbError
-from reprodb.workflows import settings
-from reprodb.workflows.checking import check_case
-from reprodb.workflows.journal import Journal
 
 CASES = """
 import os
@@ -96,19 +96,19 @@ def test_a_broken_interpreter_does_not_stop_the_others(project):
 
 
 def test_settings_multiply():
-    assert settings.expand(["OMP_NUM_THREADS=1,2,1", "deterministic=true", "MKL_CBWR=unset"]) == [
-        {"threads": threads, "deterministic": True, "MKL_CBWR": None} for threads in (1, 2)
-    ]
+    assert assignments.expand(
+        ["OMP_NUM_THREADS=1,2,1", "deterministic=true", "MKL_CBWR=unset"]
+    ) == [{"threads": threads, "deterministic": True, "MKL_CBWR": None} for threads in (1, 2)]
 
 
 @pytest.mark.parametrize("text", ["threads", "threads=", "threads=1,,2", "threads=0", "=1"])
 def test_a_malformed_setting_is_refused(text):
     with pytest.raises(ReprodbError, match="threads"):
-        settings.expand([text])
+        assignments.expand([text])
 
 
 @pytest.mark.parametrize("text", ["thread=2", "MY_VARIABLE=1", "cpu_capability=avx9"])
 def test_a_setting_that_would_leave_no_trace_is_refused(text):
     facts = {"torch": "2.5.1", "threads": 1, "cpu_capability": "AVX2"}
     with pytest.raises(ReprodbError, match=text.partition("=")[0]):
-        settings.require_effect(settings.expand([text])[0], facts)
+        assignments.require_effect(assignments.expand([text])[0], facts)

@@ -12,9 +12,11 @@ import pytest
 from made_up import golden, run
 
 from reprodb import config, git
-from reprodb.history import pruning, query
+from reprodb.engine import lineage
+from reprodb.goldens import pruning
+from reprodb.history import query
 from reprodb.history.database import Database
-from reprodb.store import lineage, manifest
+from reprodb.store import manifest
 from reprodb.store.folder import Store
 
 

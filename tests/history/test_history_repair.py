@@ -6,7 +6,7 @@ import pytest
 from made_up import golden, run
 
 from reprodb.errors import StoreError
-from reprodb.history import pruning
+from reprodb.goldens import pruning
 from reprodb.store.folder import Store
 
 

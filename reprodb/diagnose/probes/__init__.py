@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from reprodb.diagnose.probes import backends, batches, repeats
-from reprodb.diagnose.probes.bench import SKIPPED, Bench, Finding, Options
+from reprodb.diagnose.probes.prober import SKIPPED, Finding, Options, Prober
+from reprodb.engine.case_run import Context, Job
 from reprodb.errors import CaseError
-from reprodb.records import ERROR
-from reprodb.workflows.trial import Context, Job
+from reprodb.schema.records import ERROR
 
 __all__ = ["PROBES", "SKIPPED", "Finding", "Options", "each", "probe"]
 
-PROBES: dict[str, Callable[[Bench], Finding]] = {
+PROBES: dict[str, Callable[[Prober], Finding]] = {
     "repeat": repeats.repeat,
     "batch": batches.batch,
     "backend": backends.backend,
@@ -23,10 +23,10 @@ PROBES: dict[str, Callable[[Bench], Finding]] = {
 
 def probe(context: Context, job: Job, names: Sequence[str], options: Options) -> Iterator[Finding]:
     """Raises if the case itself does not run. A failure within one probe is that one's `error`."""
-    bench = Bench(context, job, options)
+    prober = Prober(context, job, options)
     for name in (name for name in PROBES if name in names):
         try:
-            finding = PROBES[name](bench)
+            finding = PROBES[name](prober)
         except CaseError as error:
             finding = Finding(ERROR, str(error))
         finding.name, finding.case = name, job.label

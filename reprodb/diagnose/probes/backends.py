@@ -5,21 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from reprodb.compare import Comparison
-from reprodb.compare.decisions import decisions
-from reprodb.diagnose import settings
+from reprodb.diagnose import restoring
 from reprodb.diagnose.probes import batches
-from reprodb.diagnose.probes.bench import (
-    SKIPPED,
-    Bench,
-    Finding,
-    Variant,
-    lowest_agreement,
-    row,
-)
-from reprodb.diagnose.settings import Settings
+from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant, lowest_agreement, row
+from reprodb.diagnose.restoring import Settings
 from reprodb.errors import Aborted, ReprodbError
-from reprodb.records import CHANGED, ERROR, IDENTICAL, ROUNDING, Environment, worst_of
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, Environment, worst_of
+from reprodb.verdict import Comparison
+from reprodb.verdict.decisions import decisions
 
 _FUSED_ATTENTION = ("sdp_flash", "sdp_mem_efficient", "sdp_cudnn")
 
@@ -46,25 +39,25 @@ def _others(here: Environment) -> Iterator[tuple[str, Settings]]:
     yield from flipped("attention fast path", "mha_fastpath")
 
 
-def _across_sizes(bench: Bench, chosen: Settings, compiled: bool) -> float | None:
+def _across_sizes(prober: Prober, chosen: Settings, compiled: bool) -> float | None:
     """The share of predictions that are the same alone as in the whole batch."""
-    if batches.unsplittable(bench) or not bench.layout["outputs"]:
+    if batches.unsplittable(prober) or not prober.layout["outputs"]:
         return None
     alone, whole = (
-        bench.measured(Variant({**batches.split(bench, size), "compiled": compiled}, chosen))
-        for size in (bench.layout["smallest"], bench.layout["size"])
+        prober.measured(Variant({**batches.split(prober, size), "compiled": compiled}, chosen))
+        for size in (prober.layout["smallest"], prober.layout["size"])
     )
     agreement: float | None = row(Comparison("", decisions=decisions(alone, whole)))["agreement"]
     return agreement
 
 
 def _row(
-    bench: Bench, base: Variant, title: str, chosen: Settings, compiled: bool = False
+    prober: Prober, base: Variant, title: str, chosen: Settings, compiled: bool = False
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": title, "settings": chosen}
     try:
-        comparison = bench.judge(base, Variant({"compiled": compiled}, chosen))
-        found.update(row(comparison), batch_agreement=_across_sizes(bench, chosen, compiled))
+        comparison = prober.judge(base, Variant({"compiled": compiled}, chosen))
+        found.update(row(comparison), batch_agreement=_across_sizes(prober, chosen, compiled))
     except Aborted:
         raise
     except ReprodbError as error:
@@ -72,18 +65,18 @@ def _row(
         return {**found, "verdict": verdict, "message": str(error).splitlines()[0][:200]}
     # These switches are there to trade precision, so only the function must stay.
     tf32 = "cudnn_tf32" in chosen
-    tf32 |= "cudnn_enabled" in chosen and bool(bench.record.environment["cudnn_tf32"])
+    tf32 |= "cudnn_enabled" in chosen and bool(prober.record.environment["cudnn_tf32"])
     if comparison.cause == "precision" and tf32:
         found.update(verdict=ROUNDING, cause=None, message="TF32 keeps 10 bits of 23")
     return found
 
 
-def backend(bench: Bench) -> Finding:
-    base, least = Variant({}), bench.options.min_agreement
-    others = [("default", {}), *_others(bench.record.environment)]
-    rows = [_row(bench, base, title, chosen) for title, chosen in others]
-    if bench.options.compile:
-        rows.append(_row(bench, base, "compile", {}, compiled=True))
+def backend(prober: Prober) -> Finding:
+    base, least = Variant({}), prober.options.min_agreement
+    others = [("default", {}), *_others(prober.record.environment)]
+    rows = [_row(prober, base, title, chosen) for title, chosen in others]
+    if prober.options.compile:
+        rows.append(_row(prober, base, "compile", {}, compiled=True))
     else:
         why = "give --compile to try it"
         rows.append({"backend": "compile", "settings": {}, "verdict": SKIPPED, "message": why})
@@ -123,7 +116,7 @@ def _steadier(rows: list[dict[str, Any]], least: float) -> str:
             "a wider dtype."
         )
     best = max(steady, key=lambda r: r["batch_agreement"])
-    lines = "; ".join(settings.python_lines(best["settings"]))
+    lines = "; ".join(restoring.python_lines(best["settings"]))
     return (
         f"With {best['backend']}, {best['batch_agreement']:.1%} agree across batch sizes: {lines}"
     )

@@ -5,27 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from reprodb import dtypes, sketch
-from reprodb.compare import Comparison, difference
-from reprodb.compare.noise import NoiseModel, fallback_tolerance
-from reprodb.compare.results import some
-from reprodb.diagnose.probes.bench import (
-    SKIPPED,
-    Bench,
-    Finding,
-    Variant,
-    lowest_agreement,
-    row,
-)
+from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant, lowest_agreement, row
 from reprodb.errors import Aborted, CaseError
-from reprodb.records import CHANGED, IDENTICAL, ROUNDING, Record, worst_of
+from reprodb.schema import dtypes, sketch
+from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, Record, worst_of
+from reprodb.verdict import Comparison, difference
+from reprodb.verdict.noise import NoiseModel, fallback_tolerance
+from reprodb.verdict.results import some
 
 _SIZES = (2, 8, 32)
 
 
-def unsplittable(bench: Bench) -> str:
+def unsplittable(prober: Prober) -> str:
     """Why the case cannot be run a few samples at a time, if it cannot."""
-    layout = bench.layout
+    layout = prober.layout
     if not layout["inputs"]:
         return 'No input has a batch dimension. If one should, set "batch_dim" in the case.'
     if layout["size"] < 2:
@@ -45,42 +38,44 @@ def unsplittable(bench: Bench) -> str:
     return ""
 
 
-def split(bench: Bench, size: int) -> dict[str, Any]:
-    return {"size": size, "outputs": bench.layout["outputs"]}
+def split(prober: Prober, size: int) -> dict[str, Any]:
+    return {"size": size, "outputs": prober.layout["outputs"]}
 
 
-def _per_sample(bench: Bench) -> Callable[[str], bool]:
-    inputs = {f"grad.{name}" for name in bench.layout["inputs"]}
+def _per_sample(prober: Prober) -> Callable[[str], bool]:
+    inputs = {f"grad.{name}" for name in prober.layout["inputs"]}
     return lambda name: name.startswith("output") or name in inputs
 
 
-def batch(bench: Bench) -> Finding:
-    if why := unsplittable(bench):
+def batch(prober: Prober) -> Finding:
+    if why := unsplittable(prober):
         return Finding(SKIPPED, why)
-    layout = bench.layout
+    layout = prober.layout
     smallest, total = layout["smallest"], layout["size"]
-    alone, wanted = Variant(split(bench, smallest)), _per_sample(bench)
+    alone, wanted = Variant(split(prober, smallest)), _per_sample(prober)
     rows = []
     for size in [*(size for size in _SIZES if smallest < size < total), total]:
-        variant = Variant(split(bench, size))
-        rows.append({"size": size, "padded": False, **row(bench.judge(alone, variant, wanted))})
+        variant = Variant(split(prober, size))
+        rows.append({"size": size, "padded": False, **row(prober.judge(alone, variant, wanted))})
     leaks = any(r["verdict"] == CHANGED and r["cause"] != "precision" for r in rows)
     if leaks and not layout["outputs"]:
         return Finding(SKIPPED, "No output has a batch dimension. Return one result per sample.")
     facts: dict[str, Any] = {"samples": total, "against": smallest, "sizes": rows, "leak": None}
     if leaks:
-        facts["leak"] = _leak(bench, variant, rows)
+        facts["leak"] = _leak(prober, variant, rows)
     if layout["pad"]:
         shapes = {
-            n: f.shape for n, f in bench.measured(variant).tensors.items() if n.startswith("output")
+            n: f.shape
+            for n, f in prober.measured(variant).tensors.items()
+            if n.startswith("output")
         }
-        padded = bench.judge(variant, Variant({"pad_to": shapes}), wanted)
+        padded = prober.judge(variant, Variant({"pad_to": shapes}), wanted)
         rows.append({"size": total, "padded": True, **row(padded)})
     agreement = facts["agreement"] = lowest_agreement(rows)
     finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
-    finding.disagrees = agreement is not None and agreement < bench.options.min_agreement
+    finding.disagrees = agreement is not None and agreement < prober.options.min_agreement
     finding.message, finding.advice = _batch_words(finding, leaks)
-    shaped = (n for n, f in bench.record.tensors.items() if n.startswith("output") and f.shape)
+    shaped = (n for n, f in prober.record.tensors.items() if n.startswith("output") and f.shape)
     facts["not_compared"] = [name for name in shaped if name not in layout["outputs"]]
     if facts["not_compared"] and layout["outputs"]:
         names = some(facts["not_compared"])
@@ -88,10 +83,10 @@ def batch(bench: Bench) -> Finding:
     return finding
 
 
-def _leak(bench: Bench, whole: Variant, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
-    layout = bench.layout
+def _leak(prober: Prober, whole: Variant, rows: list[dict[str, Any]]) -> dict[str, Any] | None:
+    layout = prober.layout
     try:
-        with bench.run(whole) as run:
+        with prober.run(whole) as run:
             found = run.ask("leak", size=layout["smallest"], outputs=layout["outputs"])
             if found is None:  # every module keeps its samples apart, so it is the model's own code
                 forward = any(str(r["tensor"]).startswith("output") for r in rows)
@@ -132,27 +127,27 @@ def _batch_words(finding: Finding, leaks: bool) -> tuple[str, str]:
     return message, "Compare with a tolerance, or keep one batch size where bits must match."
 
 
-def accumulate(bench: Bench) -> Finding:
-    if why := unsplittable(bench):
+def accumulate(prober: Prober) -> Finding:
+    if why := unsplittable(prober):
         return Finding(SKIPPED, why)
-    layout = bench.layout
+    layout = prober.layout
     smallest, total = layout["smallest"], layout["size"]
-    if not any(name.startswith("grad.") for name in bench.record.tensors):
+    if not any(name.startswith("grad.") for name in prober.record.tensors):
         return Finding(SKIPPED, "Nothing in the case requires a gradient.")
     if not (layout["loss"] or layout["outputs"]):
         return Finding(SKIPPED, 'No output has a batch dimension. Give the case a "loss".')
     tried = []
     for reduction in ("sum", "mean") if layout["loss"] else ("",):
         whole, parts = (
-            Variant({**split(bench, size), "reduction": reduction}) for size in (total, smallest)
+            Variant({**split(prober, size), "reduction": reduction}) for size in (total, smallest)
         )
         try:
-            comparison = bench.judge(whole, parts, lambda name: name.startswith("grad."))
+            comparison = prober.judge(whole, parts, lambda name: name.startswith("grad."))
         except Aborted:
             raise
         except CaseError as error:
             return Finding(SKIPPED, f"The loss cannot be taken of one sample. {error}")
-        wide = _float64_difference(bench.measured(whole), bench.measured(parts))
+        wide = _float64_difference(prober.measured(whole), prober.measured(parts))
         tried.append((not _adds_up(comparison), wide or 0.0, reduction or "sum", comparison, wide))
         if _adds_up(comparison):
             break
@@ -177,7 +172,7 @@ def accumulate(bench: Bench) -> Finding:
         )
     message = f"The batch's gradient is the {reduction} of its samples' gradients"
     if comparison.verdict == CHANGED and (brief["difference"] or 0) > _summing_error(
-        bench, whole, total
+        prober, whole, total
     ):
         advice = "A kernel is at fault at one batch size. The backend probe may show which."
         return Finding(CHANGED, f"{message} in float64, but far from it as it runs.", advice, facts)
@@ -194,9 +189,9 @@ def _adds_up(comparison: Comparison) -> bool:
     return comparison.passed or comparison.cause == "precision"
 
 
-def _summing_error(bench: Bench, whole: Variant, samples: int) -> float:
+def _summing_error(prober: Prober, whole: Variant, samples: int) -> float:
     """The most that adding the samples one by one can lose."""
-    precision = NoiseModel(bench.measured(whole)).precision
+    precision = NoiseModel(prober.measured(whole)).precision
     return max(fallback_tolerance(precision), samples * dtypes.epsilon(precision))
 
 

@@ -7,11 +7,11 @@ import math
 import statistics
 from typing import Any
 
-from reprodb import dtypes
-from reprodb.compare.tensors import FLOOR_RATIO, WITNESS_FLOORS
-from reprodb.diagnose.probes.bench import SKIPPED, Bench, Finding, Variant
+from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.records import CHANGED, IDENTICAL, ROUNDING, STALE
+from reprodb.schema import dtypes
+from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, STALE
+from reprodb.verdict.tensor_judges import FLOOR_RATIO, WITNESS_FLOORS
 
 _OTHER_PROCESSES = 2
 _WITNESS_RUNS = 3
@@ -21,11 +21,11 @@ _TINY = 100 * _WITNESS_SPREAD
 _DETERMINISTIC = "torch.use_deterministic_algorithms(True)"
 
 
-def _series(bench: Bench) -> dict[str, Any]:
+def _series(prober: Prober) -> dict[str, Any]:
     """The runs in one process and, if they differ, all that says why. Both probes read it."""
-    if "series" not in bench.memo:
-        runs = bench.options.runs
-        with bench.run(bench.plain) as run:
+    if "series" not in prober.memo:
+        runs = prober.options.runs
+        with prober.run(prober.plain) as run:
             found = run.ask("repeats", runs=runs)
             found.update(operator=None, float64_difference=None, by_rounding=None)
             if found["distinct"] > 1:
@@ -36,9 +36,9 @@ def _series(bench: Bench) -> dict[str, Any]:
             if _agree_in_float64(found):
                 with contextlib.suppress(CaseError):
                     found["by_rounding"] = run.ask("rounding_spread", runs=_JITTER_RUNS)
-        found["cures"] = _cures(bench, found) if found["distinct"] > 1 else []
-        bench.memo["series"] = found
-    return dict(bench.memo["series"])
+        found["cures"] = _cures(prober, found) if found["distinct"] > 1 else []
+        prober.memo["series"] = found
+    return dict(prober.memo["series"])
 
 
 def _agree_in_float64(series: dict[str, Any]) -> bool:
@@ -46,19 +46,19 @@ def _agree_in_float64(series: dict[str, Any]) -> bool:
     return wide is not None and bool(wide <= _WITNESS_SPREAD)
 
 
-def _cures(bench: Bench, plain: dict[str, Any]) -> list[dict[str, Any]]:
+def _cures(prober: Prober, plain: dict[str, Any]) -> list[dict[str, Any]]:
     deterministic = Variant(settings={"deterministic": True})
-    if bench.record.environment["device"] == "cuda":
+    if prober.record.environment["device"] == "cuda":
         deterministic.settings["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-    narrow = {name: fingerprint.dtype for name, fingerprint in bench.record.tensors.items()}
+    narrow = {name: fingerprint.dtype for name, fingerprint in prober.record.tensors.items()}
     cures = []
     for name, variant, dtype in (
         ("deterministic", deterministic, None),
-        ("float64", bench.plain, "float64"),
+        ("float64", prober.plain, "float64"),
     ):
         try:
-            with bench.run(variant, dtype) as run:
-                again = run.ask("repeats", runs=bench.options.runs, narrow=narrow)
+            with prober.run(variant, dtype) as run:
+                again = run.ask("repeats", runs=prober.options.runs, narrow=narrow)
         except ReprodbError as error:
             cures.append({"name": name, "cures": None, "message": str(error).splitlines()[0][:200]})
             continue
@@ -108,8 +108,8 @@ def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
     )
 
 
-def repeat(bench: Bench) -> Finding:
-    series, runs = _series(bench), bench.options.runs
+def repeat(prober: Prober) -> Finding:
+    series, runs = _series(prober), prober.options.runs
     # Another hash seed each, since sets of strings then iterate in another order.
     others = [
         Variant(settings={"PYTHONHASHSEED": str(index + 1)}, apart=True)
@@ -117,7 +117,7 @@ def repeat(bench: Bench) -> Finding:
     ]
     bits = [series["bits"]]
     for variant in others:
-        with bench.run(variant) as run:
+        with prober.run(variant) as run:
             bits.append(run.ask("repeats", runs=1)["bits"])
     keys = "distinct difference float64_difference signs operator cures".split()
     facts = {
@@ -133,11 +133,12 @@ def repeat(bench: Bench) -> Finding:
     if len(set(bits)) == 1:
         message = f"{runs} runs, and {len(bits)} processes, gave the same bits."
         single = (
-            bench.record.environment["device"] == "cpu" and bench.record.environment["threads"] == 1
+            prober.record.environment["device"] == "cpu"
+            and prober.record.environment["threads"] == 1
         )
         return Finding(IDENTICAL, message, "With one thread no race can show." * single, facts)
     other = next(v for v, own in zip(others, bits[1:], strict=True) if own != bits[0])
-    comparison = bench.judge(bench.plain, other)
+    comparison = prober.judge(prober.plain, other)
     message = "Runs in one process agree, but another process gives other results"
     if comparison.verdict == STALE:
         advice = f"Seed {', '.join(comparison.stale[:3])}: they are built differently each time."
@@ -159,17 +160,17 @@ def _spread(losses: list[float]) -> dict[str, float] | None:
     }
 
 
-def train(bench: Bench) -> Finding:
-    steps, runs = bench.record.rules.steps, bench.options.runs
+def train(prober: Prober) -> Finding:
+    steps, runs = prober.record.rules.steps, prober.options.runs
     if not steps:
         return Finding(SKIPPED, 'The case does not train. Give it "optimizer" and "steps".')
-    series = _series(bench)
+    series = _series(prober)
     curves = series["losses"]
     parted = (
         n for n, step in enumerate(zip(*curves, strict=True), 1) if len({*map(repr, step)}) > 1
     )
     nudged: list[float] = []
-    with contextlib.suppress(CaseError), bench.run(bench.plain) as run:
+    with contextlib.suppress(CaseError), prober.run(prober.plain) as run:
         nudged = run.ask("jittered_losses", runs=_JITTER_RUNS)
     facts = {
         "runs": runs,

@@ -11,10 +11,10 @@ from reprodb import __version__
 from reprodb.history.analysis import Json
 from reprodb.history.entries import Entry, classes
 from reprodb.history.releases import Span
-from reprodb.records import ROUNDING
 from reprodb.report import text
 from reprodb.report.page import cards, chronicle, grid
-from reprodb.report.page.markup import Html, tag
+from reprodb.report.page.elements import Html, tag
+from reprodb.schema.records import ROUNDING
 
 
 def _asset(name: str) -> Html:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from reprodb.history.analysis import Json, reading_order
-from reprodb.records import ROUNDING
-from reprodb.report import breaks, text
+from reprodb.report import break_list, text
 from reprodb.report.page import plot
-from reprodb.report.page.markup import ARROW, Html, badge, table, tag
+from reprodb.report.page.elements import ARROW, Html, badge, table, tag
+from reprodb.schema.records import ROUNDING
 
 _OPEN = 12  # more cards than this start folded
 
@@ -29,14 +29,14 @@ def _card(item: Json, anchor: str, unfolded: bool) -> Html:
         "summary",
         badge(item["verdict"]),
         tag("b", item["case"]),
-        tag("span", breaks.step(item["changes"], ARROW)),
+        tag("span", break_list.step(item["changes"], ARROW)),
         tag("small", "certain" if item["certain"] else "not certain"),
     )
-    notes = breaks.remarks(item, ARROW)
+    notes = break_list.remarks(item, ARROW)
     notes.append(("compare", f"reprodb diff {item['from']['id']} {item['to']['id']}"))
     facts = tag(
         "div",
-        tag("p", f"This {breaks.effect(item)}. {item['message']}"),
+        tag("p", f"This {break_list.effect(item)}. {item['message']}"),
         _diff(item),
         tag(
             "dl", *(part for label, words in notes for part in (tag("dt", label), tag("dd", words)))
@@ -66,7 +66,7 @@ def render(document: Json, anchors: Mapping[int, str]) -> Html:
         tag(
             "p",
             tag("b", item["case"]),
-            f" {breaks.noise(item, ARROW)}.",
+            f" {break_list.noise(item, ARROW)}.",
             data_case=item["case"],
             class_="noise",
         )

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from reprodb.history.analysis import Json
 from reprodb.history.entries import Entry
 from reprodb.history.steps import grouped
-from reprodb.records import ROUNDING
-from reprodb.report import breaks, text
-from reprodb.report.page.markup import ARROW, MARKS, Html, table, tag
+from reprodb.report import break_list, text
+from reprodb.report.page.elements import ARROW, MARKS, Html, table, tag
+from reprodb.schema.records import ROUNDING
 
 _NAMED = 12
 _MAX_COMMITS = 40
@@ -17,7 +17,7 @@ _MAX_COMMITS = 40
 
 def steps(document: Json, anchors: Mapping[int, str]) -> Html:
     items = []
-    for broken, safe in breaks.by_step(document):
+    for broken, safe in break_list.by_step(document):
         serious = [item for item in broken if item["verdict"] != ROUNDING]
         rounded = [item for item in broken if item["verdict"] == ROUNDING]
         shares = (
@@ -38,12 +38,12 @@ def steps(document: Json, anchors: Mapping[int, str]) -> Html:
         if len(rounded) > _NAMED:
             links.append(tag("span", f"and {len(rounded) - _NAMED} more", class_="note"))
         first, *others = [*broken, *safe][0]["changes"].items()
-        along = tag("small", f"with {breaks.step(dict(others), ARROW)}") if others else None
+        along = tag("small", f"with {break_list.step(dict(others), ARROW)}") if others else None
         counts = ", ".join(f"{count:,} {words}" for count, _, words in shares if count)
         items.append(
             tag(
                 "li",
-                tag("h3", breaks.step(dict([first]), ARROW), along),
+                tag("h3", break_list.step(dict([first]), ARROW), along),
                 tag("div", tag("div", *bar, class_="bar"), tag("small", counts), class_="share"),
                 tag("div", *links, class_="names"),
                 class_="changed" if serious else "rounding" if rounded else "same",

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from reprodb import environments
 from reprodb.history.analysis import Json
 from reprodb.history.entries import Entry
-from reprodb.history.places import lane
+from reprodb.history.run_groups import lane
 from reprodb.history.steps import grouped
-from reprodb.records import CHANGED, ROUNDING, Environment
-from reprodb.report import breaks, text
-from reprodb.report.page.markup import ARROW, MARKS, Html, tag
+from reprodb.report import break_list, text
+from reprodb.report.page.elements import ARROW, MARKS, Html, tag
+from reprodb.schema.records import CHANGED, ROUNDING, Environment
 
 _TINTS = 6
 _MAX_COLUMNS = 60
@@ -64,7 +64,7 @@ def _cell(entry: Entry | None, letters: Mapping[str, str], item: Json | None, li
     about = f"{environments.label(entry.facts)}; record {entry.id}"
     if item is None:
         return tag("td", letter, class_=tint, title=about)
-    about = f"{breaks.step(item['changes'], ARROW)} {breaks.effect(item)}"
+    about = f"{break_list.step(item['changes'], ARROW)} {break_list.effect(item)}"
     words = tag("a", f"{MARKS[item['verdict']]} {letter}", href=f"#{link}")
     return tag("td", words, class_=f"{tint} {item['verdict']}", title=about)
 

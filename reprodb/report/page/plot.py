@@ -6,9 +6,9 @@ import math
 from collections.abc import Sequence
 
 from reprodb.history.analysis import Json
-from reprodb.records import ROUNDING
 from reprodb.report import text
-from reprodb.report.page.markup import MARKS, Html, tag
+from reprodb.report.page.elements import MARKS, Html, tag
+from reprodb.schema.records import ROUNDING
 
 _ROWS, _ROW = 12, 24
 _LEFT, _RIGHT, _WIDTH = 150, 410, 540

@@ -1,1 +1,0 @@
-"""The GitHub Action. action.yml runs boot.py twice: to check, and then to publish."""

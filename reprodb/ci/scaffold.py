@@ -1,0 +1,120 @@
+"""`init`: the files that a guarded project starts with. Nothing that exists is overwritten."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import sys
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from reprodb import config, git
+from reprodb.errors import ReprodbError
+from reprodb.schema.decoding import encoding_of, text_of
+from reprodb.store import files
+from reprodb.store import folder as store
+
+# No commit has this id, so an unedited workflow can never run a stranger's code.
+PLACEHOLDER = f"OWNER/reprodb@{'0' * 40}"
+
+_TEMPLATES = Path(__file__).parent / "templates"
+_ACTION = re.compile(r"[\w-]+/[\w.-]+(/[\w./-]+)?@[\w./-]+|\./[\w./-]*", re.ASCII)
+_TABLE = '[tool.reprodb]\ntargets = ["cases.py"]\n'
+
+
+@dataclass
+class Scaffold:
+    action: str
+    files: dict[Path, str] = field(default_factory=dict)  # created, extended or kept
+
+    def create(self, path: Path, content: bytes) -> None:
+        names = [p.name.lower() for p in path.parent.iterdir()] if path.parent.is_dir() else []
+        self.files[path] = "kept" if path.name.lower() in names else "created"
+        if self.files[path] == "created":
+            files.write(path, content)
+
+
+def init(project: config.Project, action: str | None) -> Scaffold:
+    if action is not None and not _ACTION.fullmatch(action):
+        raise ReprodbError(f"--action must look like OWNER/reprodb@COMMIT, not {action!r}.")
+    made = Scaffold(action or _installed_from() or PLACEHOLDER)
+    top, pyproject = git.toplevel(project.root) or project.root, project.root / "pyproject.toml"
+    workflow = _workflow(project.root, top, made.action)
+    has_goldens = bool(store.Store(project.golden).cases())
+    configured = config.read_table(pyproject) is not None
+    if not (configured or has_goldens):
+        extended = _with_table(pyproject)
+        made.create(project.root / "cases.py", (_TEMPLATES / "cases.py.tmpl").read_bytes())
+        made.files[pyproject] = "extended" if pyproject.exists() else "created"
+        mode = pyproject.stat().st_mode if pyproject.exists() else None
+        files.write(pyproject.resolve(), extended)
+        if mode is not None:
+            pyproject.chmod(mode)
+    elif configured:
+        made.files[pyproject] = "kept"
+    for name, content in store.GIT_FILES.items():
+        made.create(project.golden / name, content)
+    suffix = re.sub(r"\W+", "-", project.root.relative_to(top).as_posix()).strip("-")
+    made.create(top / ".github/workflows" / f"reprodb{suffix and '-'}{suffix}.yml", workflow)
+    return made
+
+
+def _with_table(pyproject: Path) -> bytes:
+    """The file as it is, followed by our table in its own encoding and line endings."""
+    if not pyproject.exists():
+        return _TABLE.encode()
+    raw = files.read(pyproject, 2**20)
+    text, encoding = text_of(raw, errors="replace"), encoding_of(raw)
+    addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + _TABLE
+    try:
+        config.tomllib.loads(text.replace("\r\n", "\n") + addition)  # type: ignore[attr-defined]
+    except (ValueError, RecursionError) as error:
+        raise ReprodbError(
+            f"Cannot add [tool.reprodb] to {pyproject}: {error}. Fix the file and try again."
+        ) from None
+    return raw + addition.replace("\n", "\r\n" if "\r\n" in text else "\n").encode(encoding)
+
+
+def _workflow(root: Path, top: Path, action: str) -> bytes:
+    folder = root.relative_to(top).as_posix()
+    if "${{" in folder:
+        raise ReprodbError(f"GitHub would evaluate the name of the folder {folder}. Rename it.")
+    torch = "torch"
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        if release := re.fullmatch(r"(\d+\.\d+\.\d+)(\+.*)?", metadata.version("torch")):
+            torch = f"torch=={release[1]}"
+    install = [f"pip install {torch} --index-url https://download.pytorch.org/whl/cpu"]
+    install.append(
+        "pip install numpy" + " -r requirements.txt" * (root / "requirements.txt").exists()
+    )
+    pyproject = root / "pyproject.toml"
+    packaged = pyproject.is_file() and "[project]" in text_of(
+        files.read(pyproject, 2**20), "replace"
+    )
+    install += ["pip install --editable ."] * (packaged or (root / "setup.py").exists())
+    inside = "" if folder == "." else f"working-directory: {json.dumps(folder)}"
+    values = {
+        "NAME": json.dumps(f"reprodb ({folder})") if inside else "reprodb",
+        "PYTHON": f"{sys.version_info[0]}.{sys.version_info[1]}",
+        "INSTALL": "\n          ".join(install) + (inside and f"\n        {inside}"),
+        "ACTION": action + (inside and f"\n        with:\n          {inside}"),
+    }
+    template = (_TEMPLATES / "workflow.yml.tmpl").read_text(encoding="utf-8")
+    return re.sub(r"<<(\w+)>>", lambda match: values[match[1]], template).encode()
+
+
+def _installed_from() -> str | None:
+    """The GitHub repository and commit of this very reprodb, if pip or its clone knows them."""
+    url = commit = None
+    with contextlib.suppress(metadata.PackageNotFoundError, ValueError, KeyError):
+        origin = json.loads(metadata.distribution("reprodb").read_text("direct_url.json") or "")
+        url, commit = origin["url"], origin["vcs_info"]["commit_id"]
+    clone = git.Repository(Path(__file__).parents[2])
+    if commit is None and (clone.path / "action.yml").exists() and (clone.path / ".git").exists():
+        # The newest commit that the remote has too: GitHub cannot run one that was never pushed.
+        url = clone.ask("remote", "get-url", "origin")
+        commit = clone.ask("merge-base", "HEAD", "refs/remotes/origin/HEAD")
+    hosted = git.hosted_at(url or "")
+    return f"{hosted[1]}@{commit}" if hosted and commit and hosted[0] == "github.com" else None

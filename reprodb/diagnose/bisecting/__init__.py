@@ -1,0 +1,1 @@
+"""`bisect`: run one case along a line of interpreters, releases or commits."""

@@ -1,0 +1,153 @@
+"""Torch releases as candidates, each in a cached environment that is built when first needed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reprodb import environments
+from reprodb.diagnose.bisecting.candidates import Candidate, Setup
+from reprodb.errors import ReprodbError
+from reprodb.runner import interpreter
+from reprodb.schema.records import digest
+
+INSTALLERS = ("micromamba", "uv", "pip")
+
+
+def cache() -> Path:
+    shared = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("TORCH_ENVS") or shared / "torch-envs").absolute()
+
+
+def choose_installer(releases: Sequence[str], packages: Sequence[str]) -> str:
+    """The one that has most of them built already; else the first that is installed."""
+
+    def merit(name: str) -> tuple[int, bool]:
+        built = sum(Recipe(name, release, tuple(packages)).ready for release in releases)
+        return built, name == "pip" or bool(shutil.which(name))
+
+    return max(INSTALLERS, key=merit)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    installer: str
+    release: str
+    packages: tuple[str, ...] = ()
+
+    @property
+    def home(self) -> Path:
+        """Wheels and conda-forge's builds differ in their bits, so they are never mixed up."""
+        kind = "" if self.installer == "micromamba" else "-wheel"
+        extras = f"-{digest(sorted(self.packages))[:8]}" if self.packages else ""
+        return cache() / f"{self.release}{kind}{extras}"
+
+    @property
+    def ready(self) -> bool:
+        return (self.home / ".ready").exists()
+
+    @property
+    def commands(self) -> list[list[str]]:
+        number, home = environments.version(self.release).release, str(self.home)
+        wanted = ["numpy<2" if number < (2, 3) else "numpy", *self.packages]
+        if self.installer == "micromamba":
+            build = (
+                "=cpu_mkl*" if sys.platform == "linux" and platform.machine() == "x86_64" else ""
+            )
+            python = "python=3.11" if number < (2, 14) else "python=3.13"
+            create = ["micromamba", "create", "--yes", "--prefix", home, "--channel", "conda-forge"]
+            return [[*create, f"pytorch={self.release}{build}", python, *wanted]]
+        python = str(self.home / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
+        wanted.insert(0, f"torch=={self.release}")
+        if self.installer == "uv":
+            return [
+                ["uv", "venv", "--python", "3.11", home],
+                ["uv", "pip", "install", "--python", python, *wanted],
+            ]
+        return [[sys.executable, "-m", "venv", home], [python, "-m", "pip", "install", *wanted]]
+
+    def build(self, say: Callable[[str], None]) -> str:
+        """The environment's Python. One that fails or is interrupted leaves nothing behind."""
+        if not self.ready:
+            cache().mkdir(parents=True, exist_ok=True)
+            with _locked(cache() / f".{self.home.name}.lock"):
+                if not self.ready:
+                    say(f"Installing torch {self.release} in {self.home}")
+                    self._install()
+        return interpreter(str(self.home))
+
+    def _install(self) -> None:
+        mark = self.home.with_name(f".{self.home.name}.building")  # outlives a killed build
+        if self.home.exists() and not mark.exists():
+            raise ReprodbError(f"{self.home} exists but is not marked .ready. Move it aside.")
+        mark.touch()
+        shutil.rmtree(self.home, ignore_errors=True)
+        try:
+            for command in self.commands:
+                _run(command)
+            (self.home / ".ready").touch()
+        except BaseException:
+            shutil.rmtree(self.home, ignore_errors=True)
+            raise
+        finally:
+            mark.unlink()
+
+
+def _run(command: list[str]) -> None:
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError as error:
+        raise ReprodbError(
+            f"Cannot run {command[0]}: {error.strerror}. Install it, or choose another --installer."
+        ) from None
+    if done.returncode:
+        printed = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines()
+        raise ReprodbError(f"`{shlex.join(command)}` failed.", "\n".join(printed[-6:]))
+
+
+@contextlib.contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with open(path, "a") as file:
+        if sys.platform == "win32":
+            import msvcrt
+
+            while True:
+                with contextlib.suppress(OSError):  # each attempt waits ten seconds
+                    msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+                    break
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def notice(recipes: Sequence[Recipe]) -> list[str]:
+    """What would be downloaded, or nothing if all is built."""
+    missing = [recipe for recipe in recipes if not recipe.ready]
+    if not missing:
+        return []
+    size = "about 1.6 GB each"
+    if missing[0].installer != "micromamba":
+        size = "about 1 GB each, or over 5 GB where the wheel brings CUDA, as PyPI's does on Linux"
+    return [
+        f"The search may download torch {', '.join(recipe.release for recipe in missing)}: {size}.",
+        f"Each is installed only if it is reached, and is kept in {cache()}. For example:",
+        *(f"  {shlex.join(command)}" for command in missing[-1].commands),
+    ]
+
+
+def line_up(root: Path, recipes: Sequence[Recipe], say: Callable[[str], None]) -> list[Candidate]:
+    def prepare(recipe: Recipe) -> Setup:
+        return Setup(root, recipe.build(say))
+
+    return [Candidate(f"torch {r.release}", functools.partial(prepare, r)) for r in recipes]

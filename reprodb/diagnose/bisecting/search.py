@@ -1,0 +1,249 @@
+"""The search: find the ends that run, halve between them, then run the answer again."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from reprodb import environments
+from reprodb.config import Project
+from reprodb.diagnose.bisecting.candidates import Candidate
+from reprodb.engine.case_run import Context, Job
+from reprodb.engine.checking import check_case
+from reprodb.engine.outcome import Outcome, failure
+from reprodb.errors import ReprodbError
+from reprodb.goldens.recording import record_case
+from reprodb.runner import Worker
+from reprodb.schema.records import ERROR, IDENTICAL, Record
+from reprodb.store.folder import Store
+from reprodb.verdict import Comparison, compare
+
+FOUND, UNCHANGED, INCONCLUSIVE = "found", "unchanged", "inconclusive"
+
+
+@dataclass
+class Visit:
+    position: int
+    candidate: Candidate
+    outcome: Outcome  # against the first candidate that ran
+
+    @property
+    def ran(self) -> bool:
+        return self.outcome.verdict != ERROR
+
+    @property
+    def bad(self) -> bool:
+        return self.outcome.exit_code == 1
+
+    @property
+    def record(self) -> Record:
+        assert self.outcome.saved is not None
+        return self.outcome.saved
+
+    @property
+    def repeats(self) -> bool:
+        measured = self.record.measurement
+        return measured is None or (measured.repeats is not False and not measured.unstable)
+
+    def to_json(self) -> dict[str, Any]:
+        comparison = self.outcome.comparison
+        return {
+            **(self.record.environment if self.ran else {"torch": None}),
+            "label": self.candidate.label,
+            "commit": self.candidate.commit,
+            "verdict": comparison.verdict,
+            "cause": comparison.cause,
+            "message": comparison.message,
+        }
+
+
+@dataclass
+class Result:
+    case: str
+    candidates: int
+    status: str = INCONCLUSIVE
+    message: str = ""
+    visits: list[Visit] = field(default_factory=list)  # in the order of their candidates
+    last_good: Visit | None = None
+    first_bad: Visit | None = None
+    skipped: list[str] = field(default_factory=list)  # between those two
+    boundaries: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def changes(self) -> environments.Changes:
+        return _changes(self.last_good, self.first_bad) if self.last_good and self.first_bad else {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "case": self.case,
+            "status": self.status,
+            "message": self.message,
+            "last_good": self.last_good and self.last_good.to_json(),
+            "first_bad": self.first_bad and self.first_bad.to_json(),
+            "changes": {key: list(pair) for key, pair in self.changes.items()},
+            "certain": len(self.changes) == 1 and not self.skipped,
+            "skipped": self.skipped,
+            "boundaries": self.boundaries,
+            "steps": [visit.to_json() for visit in self.visits],
+        }
+
+
+def _changes(old: Visit, new: Visit) -> environments.Changes:
+    moved = environments.changes(old.record.environment, new.record.environment)
+    edited = (
+        {"commit": (old.candidate.commit, new.candidate.commit)} if old.candidate.commit else {}
+    )
+    return {**edited, **environments.suspects(moved)}
+
+
+@dataclass
+class Search:
+    project: Project
+    job: Job
+    candidates: Sequence[Candidate]
+    device: str | None = None
+    bitwise: bool = False
+    scan: bool = False
+    visited: Callable[[Visit], None] = lambda visit: None
+
+    def run(self) -> Result:
+        """The user's goldens are neither read nor written."""
+        self._visits: dict[int, Visit] = {}
+        self._result = Result(self.job.label, len(self.candidates))
+        with tempfile.TemporaryDirectory(prefix="reprodb-") as scratch:
+            self._store = Store(Path(scratch))
+            self._search()
+        self._result.visits = [self._visits[position] for position in sorted(self._visits)]
+        return self._result
+
+    def _visit(self, position: int) -> Visit:
+        candidate, started = self.candidates[position], any(v.ran for v in self._visits.values())
+        try:
+            setup = candidate.prepare()
+            project = dataclasses.replace(self.project, root=setup.root, golden=self._store.path)
+            with Worker(
+                setup.root, setup.python, timeout=project.timeout, settings=setup.settings
+            ) as worker:
+                context = Context(project, worker, self.device)
+                if started:
+                    outcome = check_case(
+                        context, self.job, bitwise=self.bitwise, save_to=self._store
+                    )
+                else:
+                    outcome = record_case(context, self.job)
+        except ReprodbError as error:
+            outcome = failure(self.job.label, error)
+        visit = Visit(position, candidate, outcome)
+        self.visited(visit)
+        return visit
+
+    def _first_that_runs(self, positions: Sequence[int]) -> Visit | None:
+        for position in positions:
+            if position not in self._visits:
+                self._visits[position] = self._visit(position)
+            if self._visits[position].ran:
+                return self._visits[position]
+        return None
+
+    def _search(self) -> None:
+        result, everywhere = self._result, range(len(self.candidates))
+        good = self._first_that_runs(everywhere)
+        newest = good and self._first_that_runs(everywhere[: good.position : -1])
+        if good is None or newest is None:
+            result.message = "The case ran at fewer than two candidates, so nothing was compared."
+            return
+        bad = newest if newest.bad else None
+        if self.scan:
+            line = list(filter(None, (self._first_that_runs([at]) for at in everywhere)))
+            result.boundaries = self._boundaries(line)
+            pairs = (pair for pair in itertools.pairwise(line) if pair[1].bad)
+            good, bad = next(pairs, (good, None))
+        while bad is not None and not self._noisy():
+            middle = (good.position + bad.position) / 2
+            inside = sorted(range(good.position + 1, bad.position), key=lambda i: abs(i - middle))
+            visit = self._first_that_runs(inside)
+            if visit is None:
+                break
+            good, bad = (good, visit) if visit.bad else (visit, bad)
+        self._conclude(good, bad, newest)
+
+    def _noisy(self) -> Visit | None:
+        """Where a case differs from itself, other bits mean nothing."""
+        noisy = (visit for visit in self._visits.values() if visit.ran and not visit.repeats)
+        return next(noisy, None) if self.bitwise else None
+
+    def _conclude(self, good: Visit, bad: Visit | None, newest: Visit) -> None:
+        result = self._result
+        fickle = self._noisy() or (bad and next(filter(self._differs_again, (good, bad)), None))
+        if fickle:
+            result.boundaries = []
+            result.message = (
+                f"The case differs from itself at {fickle.candidate.label}, so no step is to "
+                "blame. Seed it, use one thread or deterministic algorithms"
+                + (", or leave out --bitwise." if self.bitwise else ".")
+            )
+        elif bad is None and newest.position < len(self.candidates) - 1:
+            result.last_good = newest
+            result.skipped = [
+                candidate.label for candidate in self.candidates[newest.position + 1 :]
+            ]
+            result.message = (
+                f"The case had not changed by {newest.candidate.label}, and cannot run after that. "
+                "Mend it there, or end the search earlier."
+            )
+        elif bad is None:
+            result.status, result.last_good = UNCHANGED, newest
+            how = "has the same bits" if self.bitwise else "is within tolerance"
+            result.message = (
+                f"The case {how} at {good.candidate.label} and {newest.candidate.label}"
+            )
+            if len(self._visits) < len(self.candidates):
+                result.message += ". A change between them may have been reverted: --all looks."
+            else:
+                result.message += ", and at every candidate between that could run."
+        else:
+            result.status, result.last_good, result.first_bad = FOUND, good, bad
+            result.skipped = [
+                candidate.label for candidate in self.candidates[good.position + 1 : bad.position]
+            ]
+            result.message = bad.outcome.comparison.message
+
+    def _differs_again(self, visit: Visit) -> bool:
+        again = self._visit(visit.position)
+        if not again.ran or again.bad != visit.bad:
+            return True
+        if again.record.bits == visit.record.bits:
+            return False
+        return self.bitwise or not self._compare(visit, again).passed
+
+    def _compare(self, old: Visit, new: Visit) -> Comparison:
+        records = [self._store.load(visit.record) for visit in (old, new)]
+        return compare(records[0], records[1], self.project.tolerances(self.job.label))
+
+    def _boundaries(self, line: Sequence[Visit]) -> list[dict[str, Any]]:
+        """Each candidate against the one before it, and not against the first."""
+        found, repeatable = [], all(visit.repeats for visit in line)
+        for index, (old, new) in enumerate(itertools.pairwise(line)):
+            if old.record.bits == new.record.bits:
+                continue
+            comparison = self._compare(old, new)
+            if comparison.verdict == IDENTICAL or (comparison.passed and not repeatable):
+                continue
+            back = any(earlier.record.bits == new.record.bits for earlier in line[:index])
+            restored = new.outcome.comparison.passed and not old.outcome.comparison.passed
+            found.append(
+                {
+                    "from": old.candidate.label,
+                    "to": new.candidate.label,
+                    "verdict": comparison.verdict,
+                    "cause": comparison.cause,
+                    "changes": {key: list(pair) for key, pair in _changes(old, new).items()},
+                    "reverts": back or restored,
+                }
+            )
+        return found

@@ -1,0 +1,1 @@
+"""Running cases and gathering the evidence that the judges ask for."""

@@ -1,0 +1,236 @@
+"""From what the user typed or configured to the cases to run."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from reprodb.config import Project
+from reprodb.engine import lineage
+from reprodb.engine.case_run import Context, Job
+from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.shards import Shard
+from reprodb.errors import CaseError, ReprodbError, suggest
+from reprodb.runner.torchrun import MAX_RANKS
+from reprodb.schema.records import split_target, split_variant
+
+
+@dataclass
+class Plan:
+    jobs: list[Job] = field(default_factory=list)
+    failures: list[Outcome] = field(default_factory=list)
+    left: dict[str, str] = field(default_factory=dict)  # cases that only their own caller can run
+
+    def within(self, shard: Shard | None, context: Context, bitwise: bool) -> Plan:
+        """What could not be loaded is reported by every shard."""
+        if shard is None:
+            return self
+        commit, edited = context.head  # each job may stamp files of its own, but not its code
+        code = {name: text for name, text in edited.items() if name.endswith(".py")}
+        own = shard.take((job.label for job in self.jobs), [commit, code, context.device, bitwise])
+        return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
+
+
+def _functions(context: Context, target: str) -> list[dict[str, str]]:
+    with context.runner.case():
+        found: list[dict[str, str]] = context.runner.call("discover", target=target)
+    return found
+
+
+def _clash(name: str, one: str, other: str) -> ReprodbError:
+    return ReprodbError(
+        f"Two cases are named {name}: {one} and {other}. Rename one of the functions."
+    )
+
+
+def discover(context: Context, targets: Iterable[str]) -> Plan:
+    plan = Plan()
+    seen: dict[str, dict[str, str]] = {}
+    for target in targets:
+        try:
+            functions = _functions(context, target)
+        except CaseError as error:
+            plan.failures.append(failure(split_target(target)[1] or target, error, target))
+            continue
+        for function in functions:
+            name, first = function["name"], seen.setdefault(function["name"], function)
+            if first is function:
+                plan.jobs.append(Job(name, function["target"], named=bool(split_target(target)[1])))
+            elif first["identity"] != function["identity"]:
+                plan.jobs = [job for job in plan.jobs if job.name != name]
+                plan.failures.append(
+                    failure(name, _clash(name, first["target"], function["target"]))
+                )
+    return plan
+
+
+def ranks_of(found: lineage.Lineage) -> int | None:
+    size = found.baselines[0].environment.get("world_size") if found.baselines else None
+    return size if isinstance(size, int) and 1 <= size <= MAX_RANKS else None
+
+
+def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
+    """A job for each case that has goldens, or should have but for damage."""
+    jobs = []
+    for case in cases:
+        found = lineage.read(context.project, case, brief=True)
+        if found.baselines or found.damaged:
+            latest = next(iter(found.goldens or found.records), None)
+            name, dtype = split_variant(case)
+            jobs.append(
+                Job(
+                    name,
+                    latest.target if latest else "",
+                    dtype,
+                    latest.origin if latest else "target",
+                    ranks=ranks_of(found),
+                )
+            )
+    return jobs
+
+
+class _Catalogue:
+    """The recorded and the configured cases, from which each word of a command selects."""
+
+    def __init__(self, context: Context, dtype: str | None, recording: bool) -> None:
+        self._context, self._dtype, self._recording = context, dtype, recording
+        self.recorded: dict[str, list[Job]] = {}
+        store, held = context.store, context.store.held()
+        self.misplaced = [
+            failure(case, store.misplaced(folder, case))
+            for folder, case in held.items()
+            if store.manifests(folder) and not store.folder(case).exists()
+        ]
+        for job in _recorded(context, sorted(set(held.values()))):
+            self.recorded.setdefault(job.name, []).append(job)
+
+    @functools.cached_property
+    def _configured(self) -> Plan:
+        return discover(self._context, self._context.project.targets)
+
+    def _variants(self, job: Job) -> list[Job]:
+        kinds = [self._dtype] if self._dtype else [v.dtype for v in self.recorded.get(job.name, [])]
+        return [dataclasses.replace(job, dtype=kind) for kind in kinds or [None]]
+
+    def ranks(self, job: Job) -> int | None:
+        """A new variant runs on as many ranks as the case's other variants."""
+        variants = sorted(self.recorded.get(job.name, []), key=lambda v: v.dtype != job.dtype)
+        return variants[0].ranks if variants else None
+
+    def everything(self) -> Plan:
+        failures = self._configured.failures
+        failed = {word for outcome in failures for word in (outcome.name, outcome.target)}
+        known = {name: variants[0] for name, variants in self.recorded.items()}
+        known.update((job.name, job) for job in self._configured.jobs)
+        sound = [j for j in known.values() if not {j.name, split_target(j.target)[0]} & failed]
+        return Plan([each for job in sound for each in self._variants(job)], list(failures))
+
+    def from_targets(self, targets: Iterable[str]) -> Plan:
+        """Recording a target makes the variant asked for; checking it covers those recorded."""
+        found = discover(self._context, map(self._context.project.target, targets))
+        if self._recording:
+            found.jobs = [dataclasses.replace(job, dtype=self._dtype) for job in found.jobs]
+        else:
+            found.jobs = [each for job in found.jobs for each in self._variants(job)]
+        return found
+
+    def is_target(self, word: str) -> bool:
+        if split_variant(word)[0] in self.recorded or "::" in word:
+            return False
+        return ":" in word or word.lower().endswith(".py") or (self._recording and "." in word)
+
+    def named(self, word: str) -> Plan:
+        known, (name, dtype) = self.everything(), split_variant(word)
+        exact = [job for job in known.jobs if job.name == name]
+        if exact and dtype:
+            return Plan([dataclasses.replace(exact[0], dtype=dtype, named=True)])
+        if exact:
+            return Plan([dataclasses.replace(job, named=True) for job in exact])
+        alike = [
+            dataclasses.replace(job, named=False)
+            for job in known.jobs
+            if any(
+                fnmatch.fnmatchcase(text.lower(), word.lower()) for text in (job.name, job.label)
+            )
+        ]
+        if alike or known.failures:  # what could not be loaded may be what was meant
+            return Plan(alike, known.failures)
+        if self._recording and word.isidentifier() and (module := self.from_targets([word])).jobs:
+            return module
+        if os.path.isdir(word):
+            raise ReprodbError(f"{word} is a folder. Name a Python file in it that defines cases.")
+        raise ReprodbError(
+            f"There is no case {word!r}. {suggest(word, {job.label for job in known.jobs})} "
+            "`reprodb list` shows what is recorded."
+        )
+
+
+def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording: bool) -> Plan:
+    """`words` are targets, or names or patterns of cases; none means all.
+
+    Without `dtype`, a case's name stands for each variant of it that has a golden.
+    """
+    project, catalogue = context.project, _Catalogue(context, dtype, recording)
+    if words:
+        parts = [catalogue.from_targets(filter(catalogue.is_target, words))]
+        parts += [catalogue.named(word) for word in words if not catalogue.is_target(word)]
+    else:
+        parts = [catalogue.everything()]
+        parts[0].failures += [*catalogue.misplaced, *_unknown_tables(project, parts[0])]
+    result = Plan(failures=list({o.name: o for part in parts for o in part.failures}.values()))
+    for job in {job.label: job for part in parts for job in part.jobs}.values():
+        job.named, job.ranks = job.named and bool(words), catalogue.ranks(job)
+        problem = None
+        if job.origin != "target":
+            result.left[job.label] = job.origin
+            if job.named:
+                problem = ReprodbError(
+                    f"Only the {job.origin} code that recorded it can run it. For commands, "
+                    "build the case in a function without arguments, and record that."
+                )
+        elif not job.target:
+            problem = ReprodbError(
+                f"{next(iter(lineage.read(project, job.label).damaged.values()), '')} No other "
+                "record says where the case is, so name its target too: FILE.py:FUNCTION."
+            )
+        elif not (
+            problem := _moved_or_clashing(context, job, catalogue.recorded.get(job.name, []))
+        ):
+            result.jobs.append(job)
+        if problem:
+            result.failures.append(failure(job.label, problem, job.target))
+    if not (result.jobs or result.failures or result.left):
+        raise ReprodbError(
+            f"There are no goldens in {project.golden} and no targets under [tool.reprodb]. "
+            "Start with `reprodb record cases.py`."
+        )
+    result.jobs.sort(key=lambda job: job.ranks or 0)  # each change of world size restarts torch
+    return result
+
+
+def _unknown_tables(project: Project, everything: Plan) -> list[Outcome]:
+    """A tolerance under a misspelt name would silently not apply."""
+    names = {job.name for job in everything.jobs}
+    unknown = [name for name in project.by_case if split_variant(name)[0] not in names]
+    message = "[tool.reprodb.cases] names a case that is neither recorded nor a target. "
+    errors = {name: ReprodbError(message + suggest(name, names)) for name in unknown}
+    return [] if everything.failures else [failure(name, error) for name, error in errors.items()]
+
+
+def _moved_or_clashing(context: Context, job: Job, variants: list[Job]) -> ReprodbError | None:
+    """A golden follows its function to a new file, unless the old one still defines it."""
+    for target in {known.target for known in variants if known.origin == "target"} - {
+        job.target,
+        "",
+    }:
+        try:
+            (old,), (new,) = _functions(context, target), _functions(context, job.target)
+        except CaseError:
+            continue
+        if old["identity"] != new["identity"]:
+            return _clash(job.name, target, job.target)
+    return None

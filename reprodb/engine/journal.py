@@ -1,0 +1,61 @@
+"""What an unfinished matrix has saved so far, so that the same command can carry on."""
+
+from __future__ import annotations
+
+import contextlib
+import shutil
+from pathlib import Path
+
+from reprodb.config import Project
+from reprodb.engine import lineage
+from reprodb.engine.case_run import CaseRun, Context, Job
+from reprodb.engine.checking import replay_notes
+from reprodb.engine.outcome import Outcome
+from reprodb.errors import ReprodbError, StoreError
+from reprodb.schema.records import Record, digest
+from reprodb.store import files, manifest
+from reprodb.store.folder import Store
+from reprodb.verdict import compare, identical
+
+
+class Journal:
+    """One small file per saved run, holding its id. Verdicts are worked out afresh."""
+
+    def __init__(self, project: Project, command: object) -> None:
+        self._project, self._store = project, Store(project.golden)
+        self._folder = project.golden / ".cache" / f"matrix-{digest(command)[:16]}"
+
+    def _path(self, where: object, job: Job) -> Path:
+        return self._folder / digest([where, job.label, job.target])[:24]
+
+    def note(self, where: object, job: Job, run: Record) -> None:
+        with contextlib.suppress(StoreError):  # the run itself is safe
+            files.write(self._path(where, job), run.id.encode())
+
+    def recall(self, context: Context, where: object, job: Job) -> Outcome | None:
+        """The outcome of the run saved for `job`, if one quick run gives its bits again."""
+        try:
+            run_id = files.read(self._path(where, job), 64).decode("ascii", "replace")
+            if not run_id.isalnum():
+                return None
+            found = next(self._store.folder(job.label).glob(f"runs/run-{run_id}-*.json"))
+            run, known = manifest.read(found), lineage.read(self._project, job.label)
+            known.require_sound()
+            if not known.baselines:
+                return None
+            golden, why = known.choose(run.environment)
+            with context.runner.case(job.ranks):
+                case_run = CaseRun(context, job)
+                case_run.align(golden, known.goldens)
+            if not identical(run, case_run.record) or run.sources != case_run.record.sources:
+                return None
+            sides = [r if identical(golden, run) else self._store.load(r) for r in (golden, run)]
+        except (ReprodbError, OSError, StopIteration):
+            return None
+        comparison = compare(sides[0], sides[1], self._project.tolerances(job.label))
+        comparison.notes += [*replay_notes(run), "Saved before this command was interrupted."]
+        return Outcome(job.label, comparison, job.target, golden, why, run, saved=run)
+
+    def close(self) -> None:
+        """The matrix is whole: giving the command again is a request for new runs."""
+        shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,137 @@
+"""What recording or checking one case came to. `to_json` is the documented JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from reprodb import environments
+from reprodb.engine.shards import Shard
+from reprodb.errors import ReprodbError
+from reprodb.schema.records import (
+    CHANGED,
+    ERROR,
+    ROUNDING,
+    STALE,
+    VERDICTS,
+    Record,
+    edited_sources,
+    worst_of,
+)
+from reprodb.verdict import Comparison
+
+
+@dataclass
+class Outcome:
+    name: str
+    comparison: Comparison
+    target: str = ""
+    golden: Record | None = None  # without arrays, as is `actual`
+    why: str = ""  # that golden was used
+    actual: Record | None = None
+    action: str | None = None  # of `record`: created, added, updated, unchanged, accepted, refused
+    saved: Record | None = None
+    retired: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    details: str = ""  # of an error: where it was raised, or what the case printed
+    remedy: str = ""  # of an error
+    bitwise: bool = False
+
+    @property
+    def verdict(self) -> str:
+        return self.comparison.verdict
+
+    @property
+    def environment_changes(self) -> environments.Changes:
+        if self.golden is None or self.actual is None:
+            return {}
+        return environments.changes(self.golden.environment, self.actual.environment)
+
+    @property
+    def source_changes(self) -> list[str]:
+        if self.golden is None or self.actual is None:
+            return []
+        return edited_sources(self.golden, self.actual)
+
+    @property
+    def exit_code(self) -> int:
+        if self.verdict == ERROR:
+            return 2
+        if self.action is not None:
+            return int(self.action == "refused")
+        return int(self.verdict in (CHANGED, STALE) or (self.bitwise and self.verdict == ROUNDING))
+
+    def to_json(self) -> dict[str, Any]:
+        golden, record = self.golden, self.actual or self.golden
+        return {
+            "name": self.name,
+            **dataclasses.asdict(self.comparison),
+            "passed": self.exit_code == 0,
+            "target": self.target,
+            "file": record.provenance.file or None if record else None,
+            "line": record.provenance.line or None if record else None,
+            "golden": golden and {**describe(golden), "why": self.why},
+            "environment": self.actual.environment if self.actual else None,
+            "environment_changes": {k: list(v) for k, v in self.environment_changes.items()},
+            "source_changes": self.source_changes,
+            "replayed": list(self.actual.replayed) if self.actual else [],
+            "action": self.action,
+            "saved": self.saved.id if self.saved else None,
+            "retired": self.retired,
+            "warnings": self.warnings,
+            "details": self.details,
+        }
+
+
+def describe(record: Record) -> dict[str, Any]:
+    """A stored record in brief."""
+    return {
+        "id": record.id,
+        "kind": record.kind,
+        "role": record.role or None,
+        "label": environments.label(record.environment),
+        "time": record.provenance.time,
+        "commit": record.provenance.commit,
+        "dirty": record.provenance.dirty,
+    }
+
+
+def failure(name: str, error: ReprodbError, target: str = "") -> Outcome:
+    return Outcome(
+        name,
+        Comparison(ERROR, message=str(error)),
+        target,
+        details=error.details,
+        remedy=error.remedy,
+    )
+
+
+@dataclass
+class Report:
+    outcomes: Sequence[Outcome]
+    left: dict[str, str] = field(default_factory=dict)  # case -> who checks it: pytest or python
+    shard: Shard | None = None
+
+    @property
+    def exit_code(self) -> int:
+        return max((outcome.exit_code for outcome in self.outcomes), default=0)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {v: sum(outcome.verdict == v for outcome in self.outcomes) for v in VERDICTS}
+
+    @property
+    def verdict(self) -> str:
+        return worst_of(outcome.verdict for outcome in self.outcomes)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict if self.outcomes else None,
+            "exit_code": self.exit_code,
+            "counts": self.counts,
+            "cases": [outcome.to_json() for outcome in self.outcomes],
+            "left": [{"name": name, "to": origin} for name, origin in self.left.items()],
+            "shard": self.shard and dataclasses.asdict(self.shard),
+        }

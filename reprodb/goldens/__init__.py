@@ -1,0 +1,1 @@
+"""The life of a golden: record, accept, forget, verify and prune."""

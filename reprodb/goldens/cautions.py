@@ -1,0 +1,86 @@
+"""What to tell a user about a record that would make a weak golden."""
+
+from __future__ import annotations
+
+from reprodb.config import Project
+from reprodb.errors import suggest
+from reprodb.schema.records import Record, split_variant
+from reprodb.store.folder import Store
+from reprodb.verdict import ranks
+from reprodb.verdict.noise import NoiseModel
+from reprodb.verdict.results import some
+
+_GITHUB_WARNS = 50 * 2**20
+
+
+def of_golden(project: Project, record: Record) -> list[str]:
+    noise = NoiseModel(record)
+    facts, warnings = noise.facts, ranks.disagreement(record)
+    if facts.dropout:
+        warnings.append(
+            "Dropout is on, and its masks differ between devices and releases. Call .eval() on "
+            "the model unless you mean to test training mode."
+        )
+    if facts.unstable:
+        warnings.append(
+            f"Each build gives other values for {some(facts.unstable)}, so checks will not be "
+            "identical. Seed the generator that makes them, and avoid torch.empty."
+        )
+    if facts.repeats is False:
+        warnings.append(
+            "The case does not repeat: a second run gave other bits, so --bitwise will fail. Try "
+            "torch.use_deterministic_algorithms(True), or one thread."
+        )
+    if facts.witness_problem:
+        instead = (
+            "The witness ran on the CPU" if facts.witness else "Per-dtype tolerances will apply"
+        )
+        warnings.append(f"{instead}, since {facts.witness_problem}.")
+    if far := noise.far_tensors():
+        warnings.append(
+            f"Far from the float64 witness: {some(far)}. This golden may hold a kernel bug, or the "
+            "model does something that float64 cannot follow. Per-dtype tolerances will apply, "
+            "which miss small bugs. Look for code that branches on dtype, or try another release."
+        )
+    if unsettled := [name for name in noise.unsettled if name not in noise.adrift]:
+        warnings.append(
+            f"Even float64 does not settle {some(unsettled)}, so harmless changes may fail. Take "
+            "fewer steps, or return an earlier result."
+        )
+    counted = (
+        {key.partition("/")[0].rstrip("s") for key in record.data.arrays} if record.data else ()
+    )
+    for kind in record.rules.fail_on:
+        if kind not in counted:
+            warnings.append(f"The case fails on {kind} flips, but has no tensor to count them in.")
+    if nonfinite := [name for name, fingerprint in record.tensors.items() if fingerprint.nan]:
+        warnings.append(f"There are NaNs in {some(nonfinite)}.")
+    data = record.data and Store(project.golden).data_path(record.case, record.data)
+    if data and data.stat().st_size > _GITHUB_WARNS:
+        warnings.append("The data file is over 50 MB, and GitHub refuses 100 MB. Use Git LFS.")
+    return warnings + _blind_spots(record) + unused_tolerances(project, record)
+
+
+def _blind_spots(record: Record) -> list[str]:
+    warnings, dtype = [], split_variant(record.case)[1]
+    if not any(fingerprint.numel for fingerprint in record.tensors.values()):
+        warnings.append("Every result is empty, so only its shape is checked. Choose other inputs.")
+    if any(name.startswith("grad.unnamed.") for name in record.tensors):
+        warnings.append(
+            "Some parameters were found only through their gradients, so their values are not "
+            "fingerprinted, moved or cast. Give their module a local variable that the model uses."
+        )
+    if dtype and all(f.dtype != dtype for f in (*record.state.values(), *record.tensors.values())):
+        warnings.append(f"--dtype found no weight or input to cast, so nothing ran in {dtype}.")
+    return warnings
+
+
+def unused_tolerances(project: Project, record: Record) -> list[str]:
+    """A project-wide pattern may be meant for other cases, but a case's own is a slip."""
+    own = [t for t in project.tolerances(record.case) if t not in project.general]
+    return [
+        f"The tolerance for {tolerance.pattern!r} matches no tensor. "
+        + suggest(tolerance.pattern, record.tensors)
+        for tolerance in (*record.rules.tolerances, *own)
+        if not any(map(tolerance.matches, record.tensors))
+    ]

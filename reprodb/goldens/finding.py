@@ -1,0 +1,47 @@
+"""The stored case or record that a user means by a word."""
+
+from __future__ import annotations
+
+from reprodb.config import Project
+from reprodb.engine import lineage
+from reprodb.errors import ReprodbError, suggest
+from reprodb.schema.records import Record, split_variant
+from reprodb.store import manifest
+from reprodb.store.folder import Store
+
+
+def find_case(project: Project, word: str) -> str:
+    """The stored case that a user means, whatever its letter case."""
+    cases = Store(project.golden).cases()
+    for matches in (
+        [case for case in cases if case == word],
+        [case for case in cases if case.lower() == word.lower()],
+        [case for case in cases if split_variant(case)[0] == word],
+    ):
+        if len(matches) == 1:
+            return matches[0]
+    raise ReprodbError(
+        f"There is no case {word!r} in {project.golden}. {suggest(word, cases)} "
+        "`reprodb list` shows what is recorded."
+    )
+
+
+def find_record(project: Project, word: str) -> Record:
+    """A record by the start of its id, or a case's baseline by the case's name."""
+    store = Store(project.golden)
+    if len(word) >= 4 and word.isalnum() and word not in store.cases():
+        patterns = (f"*/golden-{word.lower()}*.json", f"*/runs/run-{word.lower()}*.json")
+        found = {r.id: r for p in patterns for r in map(manifest.read, store.path.glob(p))}
+        if len(found) > 1:
+            raise ReprodbError(f"{word} starts several ids: {', '.join(found)}. Give more of it.")
+        if found:
+            return found.popitem()[1]
+    known = lineage.read(project, find_case(project, word))
+    for problem in known.damaged.values():
+        raise problem
+    if known.baselines:
+        return known.baselines[0]
+    latest = max(store.records(known.case), key=lambda r: r.provenance.time, default=None)
+    if latest is None:
+        raise ReprodbError(f"{known.case} was renamed. `reprodb list` shows what is recorded.")
+    return latest

@@ -1,0 +1,160 @@
+"""`prune`: which runs can go without changing what `check` or `breaks` says."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import os
+import re
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprodb.engine import lineage
+from reprodb.errors import StoreError
+from reprodb.history import run_groups
+from reprodb.history.analysis import Json
+from reprodb.history.database import Database
+from reprodb.history.entries import Entry
+from reprodb.history.steps import grouped
+from reprodb.store import files, manifest, pruned
+from reprodb.store.folder import Store
+
+_ATTEMPTS = 64  # each analyses the case afresh
+
+
+@dataclass
+class Pruning:
+    case: str
+    kept: int
+    removed: list[str] = field(default_factory=list)  # record ids
+    manifests: list[Path] = field(default_factory=list)
+    data: list[Path] = field(default_factory=list)
+    size: int = 0
+    seen: set[str] = field(default_factory=set)  # the ids that this plan took into account
+
+
+def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | None:
+    """Nothing goes from a case with a file that cannot be read: it might need any of the rest."""
+    sound = len(database.problems)
+    entries = database.entries(folder)
+    if not entries:
+        return None
+    answer = database.history(folder)
+    known = lineage.read(database.project, entries[0].case)
+    database.problems += map(str, known.problems)
+    if database.store.folder(known.case) != folder:
+        database.problems.append(f"{folder} holds {known.case}. Run `reprodb verify`.")
+    if answer is None or len(database.problems) > sound:
+        return Pruning(known.case, len(entries))
+    kept = {*answer["evidence"], *_needed_goldens(known), *_recent(entries, keep, days)}
+    kept = _with_the_same_answer(database, folder, entries, kept, answer)
+    gone = [entry for entry in entries if entry.id not in kept]
+    ids = {entry.id for entry in gone}
+    paths = [p for p in database.store.all_manifests(folder) if manifest.id_of(p.name) in ids]
+    # Only data that a removed record names: any other may be that of a run being saved now.
+    unused = {entry.data for entry in gone} - {e.data for e in entries if e.id in kept}
+    named = (folder / "data" / f"{name}.h5" for name in unused if re.fullmatch("[0-9a-f]+", name))
+    data = sorted(path for path in named if path.is_file())
+    size = sum(path.stat().st_size for path in (*paths, *data))
+    removed, seen = [entry.id for entry in gone], {entry.id for entry in entries}
+    return Pruning(known.case, len(entries) - len(gone), removed, paths, data, size, seen)
+
+
+def carry_out(store: Store, pruning: Pruning) -> None:
+    """Manifests go before data, and data stays if a record saved since the plan shares it.
+
+    Data is set aside before a last look for such records. `Store.save` looks for its data after
+    writing its manifest, so however the two interleave, one of them sees the other.
+    """
+
+    def shared() -> set[Path]:
+        paths = store.all_manifests(store.folder(pruning.case))
+        newer = [manifest.read(p) for p in paths if manifest.id_of(p.name) not in pruning.seen]
+        return {store.data_path(record.case, record.data) for record in newer if record.data}
+
+    try:
+        for path in pruning.manifests:
+            path.unlink(missing_ok=True)
+        unused = set(pruning.data) - shared()
+        aside = {path: files.temporary_beside(path) for path in sorted(unused)}
+        needed = unused  # should the last look fail
+        try:
+            for path, temporary in aside.items():
+                _move(path, temporary)
+            needed = unused & shared()
+        finally:
+            for path in needed:
+                _move(aside[path], path)
+        for temporary in aside.values():
+            temporary.unlink(missing_ok=True)
+    except OSError as error:
+        raise StoreError(
+            f"Cannot remove {error.filename}: {error.strerror}. What remains is whole; check the "
+            "folder's permissions and prune again."
+        ) from None
+    pruned.note(store.path, pruning.removed)
+
+
+def _move(source: Path, target: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):  # another `prune` was first
+        os.replace(source, target)
+
+
+def _needed_goldens(known: lineage.Lineage) -> set[str]:
+    """All but those that are superseded, and whose own links another record carries on."""
+    superseded = {name for record in known.records for name in record.supersedes}
+    needed = [r for r in known.records if r.id not in superseded or r.kind == "retirement"]
+    needed += known.baselines
+    replaced = {name for record in needed for name in record.supersedes}
+    past = {name for record in needed for name in record.past_baselines}
+    return {record.id for record in needed} | {
+        record.id
+        for record in known.records
+        if not (set(record.supersedes) <= replaced and set(record.past_baselines) <= past)
+    }
+
+
+def _recent(entries: Sequence[Entry], keep: int, days: float) -> set[str]:
+    start = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(days=days)
+    cutoff = start.isoformat(timespec="milliseconds")
+    kept = {entry.id for entry in entries if entry.time > cutoff}
+    for in_one in grouped(entries, lambda entry: entry.environment):
+        kept.update(entry.id for entry in in_one[max(len(in_one) - keep, 0) :])
+    return kept
+
+
+def _claims(answer: Json) -> set[str]:
+    claims = {repr((b["changes"], b["verdict"], b["certain"])) for b in answer["breaks"]}
+    return claims | {"nondeterministic" for _ in answer["nondeterministic"]}
+
+
+def _with_the_same_answer(
+    database: Database, folder: Path, entries: Sequence[Entry], kept: set[str], answer: Json
+) -> set[str]:
+    """Gaps make new neighbours, and with them new breaks. Keep more until there are none."""
+
+    def enough(ids: set[str]) -> bool:
+        rest = [entry for entry in entries if entry.id in ids]
+        return _claims(database.analyse(folder, rest)) == _claims(answer) if rest else True
+
+    # Code is named by the commit at which it was first seen, and ordered by that time.
+    evidence = set(answer["evidence"])
+    sides = (p for p in run_groups.gather(entries) if any(e.id in evidence for e in p.entries))
+    named = kept | {runs.content.first.id for runs in sides}
+    for choice in (kept, named):
+        if enough(choice):
+            return choice
+    # Start from everything instead, and drop ever smaller stretches while that does no harm.
+    kept = {entry.id for entry in entries}
+    stretches = deque([[entry.id for entry in entries if entry.id not in named]])
+    for _ in range(_ATTEMPTS):
+        if not stretches:
+            break
+        stretch = stretches.popleft()
+        if enough(kept.difference(stretch)):
+            kept.difference_update(stretch)
+        elif half := len(stretch) // 2:
+            stretches += stretch[:half], stretch[half:]
+    return kept

@@ -1,0 +1,160 @@
+"""`record`: make a golden, unless it disagrees with the baseline and no one has accepted that."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from reprodb.config import Project
+from reprodb.engine import lineage
+from reprodb.engine.case_run import CaseRun, Context, Job, light
+from reprodb.engine.checking import replay_notes
+from reprodb.engine.lineage import Lineage
+from reprodb.engine.outcome import Outcome, failure
+from reprodb.errors import ReprodbError, StoreError, Unreadable
+from reprodb.goldens import cautions
+from reprodb.schema.records import CHANGED, IDENTICAL, Record, same_sources
+from reprodb.verdict import Comparison, identical
+
+_UNWITNESSED = (
+    "The edit moved the bits and left the case without its float64 witness, so a small bug would "
+    "go unseen, now and against the new golden. Let the case run in float64 again, or accept this."
+)
+
+
+def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
+    with context.runner.case(job.ranks):
+        try:
+            known = sound_lineage(context.project, job.label, accept and not here)
+            return _record(context, job, known, accept, here)
+        except ReprodbError as error:
+            return failure(job.label, error, job.target)
+
+
+def sound_lineage(project: Project, case: str, replacing: bool) -> Lineage:
+    """A case's goldens with their data checked. Only a new baseline gets past damage."""
+    known = lineage.read(project, case)
+    for golden in (*known.baselines, *known.goldens):
+        try:
+            known.store.check_data(golden)
+        except StoreError as error:
+            known.damaged[golden.id] = error
+    for problem in known.damaged.values():
+        if isinstance(problem, Unreadable):
+            raise problem
+    if not replacing:
+        known.require_sound()
+    return known
+
+
+def usable_baseline(known: Lineage) -> Record | None:
+    return next((record for record in known.baselines if record.id not in known.damaged), None)
+
+
+def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool) -> Outcome:
+    case_run, baseline = CaseRun(context, job), usable_baseline(known)
+    comparison = Comparison(CHANGED if known.damaged else IDENTICAL)
+    if baseline is not None:
+        case_run.align(baseline, known.goldens)
+        comparison = case_run.against(baseline)
+        comparison.notes += replay_notes(case_run.record)
+        if _edit_lost_witness(baseline, case_run.record, comparison):
+            comparison.verdict, comparison.cause = CHANGED, "precision"
+            comparison.message = _UNWITNESSED
+    outcome = Outcome(
+        job.label, comparison, job.target, baseline, "the baseline", light(case_run.record)
+    )
+    current = known.exact(case_run.record.environment)
+    if current is not None and current.id in known.damaged:
+        current = None
+    # Accepting a whole suite must not promote a difference that was admitted for here alone.
+    if accept and not job.named and (exception := exception_for(known, case_run.record)):
+        here = here or case_run.against(exception).passed
+    role = role_of(known, comparison, case_run.record, accept=accept, here=here)
+    if role is None:
+        outcome.action = "refused"
+        return outcome
+    lacked_witness = current and current.measurement and current.measurement.witness_problem
+    record = case_run.complete(like=None if context.full or accept or lacked_witness else current)
+    install(context.project, known, record, role, outcome)
+    outcome.warnings = cautions.of_golden(context.project, outcome.saved or record)
+    return outcome
+
+
+def _edit_lost_witness(baseline: Record, record: Record, comparison: Comparison) -> bool:
+    """`check` may fall back on per-dtype tolerances, but a golden would make that permanent."""
+    old, new = (side.measurement and side.measurement.witness for side in (baseline, record))
+    fell_back = comparison.passed and any(result.rule == "dtype" for result in comparison.tensors)
+    edited = not same_sources(baseline, record) and baseline.environment == record.environment
+    return bool(old) and not new and fell_back and edited
+
+
+def role_of(
+    known: Lineage, comparison: Comparison, record: Record, *, accept: bool, here: bool
+) -> str | None:
+    """What `record` would be, given its comparison with the baseline. None if it is refused."""
+    if not known.baselines or known.damaged or known.conflict:
+        return "baseline"
+    if comparison.passed:  # rounding never moves the baseline, or small steps could carry it away
+        return "follower"
+    if accept and not here:
+        return "baseline"
+    exception = exception_for(known, record)
+    return "exception" if accept or (exception and identical(exception, record)) else None
+
+
+def exception_for(known: Lineage, record: Record) -> Record | None:
+    """The golden that was accepted with --here for this record's environment, if any."""
+    golden = known.choose(record.environment)[0] if known.baselines else None
+    sound = golden and golden.role == "exception" and golden.id not in known.damaged
+    return golden if sound else None
+
+
+def install(project: Project, known: Lineage, record: Record, role: str, outcome: Outcome) -> None:
+    """Store `record` as the golden of its environment, and note in `outcome` what that did."""
+    store, current = known.store, known.exact(record.environment)
+    if role != "baseline" and current is not None and _says_the_same(current, record):
+        outcome.action, outcome.saved = "unchanged", current
+        return
+    record = dataclasses.replace(
+        record, kind="golden", role=role, verdict="", baseline="", keeps=[]
+    )
+    # Earlier names are carried along, so that pruning an old golden revives none before it.
+    supersedes = {name for old in known.records for name in old.supersedes}
+    past = {name for old in known.records for name in old.past_baselines}
+    same_environment = [r for r in known.records if r.environment == record.environment]
+    supersedes.update(old.id for old in (*same_environment, current) if old)
+    if role == "baseline":
+        record.keeps = sorted(
+            golden.id
+            for golden in known.goldens
+            if golden.id not in supersedes | known.damaged.keys()
+            and lineage.agree(project, store, record, golden)
+        )
+        supersedes.update({old.id for old in known.records} - set(record.keeps), known.damaged)
+        for old in known.records:
+            if old.role == "baseline":
+                past.update((old.id, old.acceptance))
+        past.update(known.damaged)
+        outcome.retired = [g.id for g in known.goldens if g.id in supersedes and g is not current]
+        outcome.action = "accepted" if known.baselines or known.damaged else "created"
+    elif current is not None and current is known.baselines[0] and identical(current, record):
+        # The same results from edited code: the baseline is refreshed, and nothing is accepted.
+        record.role, record.baseline, record.keeps = "baseline", current.acceptance, current.keeps
+        outcome.action = "updated"
+    else:
+        record.baseline = known.baselines[0].acceptance
+        outcome.action = "accepted" if role == "exception" else "updated" if current else "added"
+    record.supersedes, record.past_baselines = sorted(supersedes), sorted(past)
+    outcome.saved = light(store.save(record))
+
+
+def _says_the_same(golden: Record, record: Record) -> bool:
+    def kept(r: Record) -> set[str]:
+        return set(r.arrays or (r.data.arrays if r.data else ()))
+
+    fields = ("sources", "rules", "target", "origin", "replayed")
+    return (
+        identical(golden, record)
+        and all(getattr(golden, name) == getattr(record, name) for name in fields)
+        and kept(record) <= kept(golden)
+    )

@@ -1,0 +1,88 @@
+"""`verify`: find what is wrong with the stored files, and bring sound copies back from git."""
+
+from __future__ import annotations
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reprodb import git
+from reprodb.config import Project
+from reprodb.engine import lineage
+from reprodb.errors import ReprodbError, StoreError
+from reprodb.store import files, manifest
+from reprodb.store.folder import Store
+
+
+@dataclass
+class Verification:
+    records: int = 0
+    problems: list[str] = field(default_factory=list)
+    lost: set[Path] = field(default_factory=set)
+    repaired: list[Path] = field(default_factory=list)
+
+    def add(self, error: ReprodbError, advice: str = "") -> None:
+        self.problems.append(f"{error}{advice}")
+        if isinstance(error, StoreError) and error.lost:
+            self.lost.add(error.lost)
+
+
+def verify(project: Project) -> Verification:
+    """Read every byte that is stored, and say what is wrong with any of it."""
+    store, result = Store(project.golden), Verification()
+    for folder, case in store.held().items():
+        if store.folder(case) != folder:
+            result.add(store.misplaced(folder, case))
+            continue
+        known = lineage.read(project, case)
+        replaced = {name for record in known.records for name in record.supersedes}
+        replaced &= {name for record in known.records for name in record.past_baselines}
+        for problem in known.problems:
+            result.add(problem)
+        for path in store.all_manifests(folder):
+            result.records += 1
+            try:
+                store.load(manifest.read(path))
+            except StoreError as error:
+                retired = manifest.id_of(path.name) in replaced
+                advice = f" It is no longer in use, so you may delete {path.name}." * retired
+                result.add(error, advice)
+    if not result.records and not result.problems:
+        raise ReprodbError(f"There are no records in {project.golden}. Check --golden.")
+    result.problems = list(dict.fromkeys(result.problems))
+    return result
+
+
+def repair(project: Project) -> Verification:
+    """What is still wrong afterwards. A manifest that comes back may name more lost files.
+
+    Records with the same results share a data file, so a merge can join a branch that pruned one
+    with a branch that began to use it. A name vouches for the content, so any copy that fits does.
+    """
+    repository, result = git.Repository(project.golden), verify(project)
+    repaired: list[Path] = []
+    while back := [p for lost in sorted(result.lost) if (p := _restore(repository, lost))]:
+        repaired += back
+        result = verify(project)
+    result.repaired = repaired
+    return result
+
+
+def _restore(repository: git.Repository, lost: Path) -> Path | None:
+    pattern = lost.relative_to(repository.path).as_posix()
+    for name, content in repository.versions(pattern):
+        path = repository.path / name
+        if _fits(path, content) and not (path.is_file() and path.read_bytes() == content):
+            files.write(path, content)
+            return path
+    return None
+
+
+def _fits(path: Path, content: bytes) -> bool:
+    if path.suffix == ".h5":
+        return hashlib.sha256(content).hexdigest().startswith(path.stem)
+    try:
+        manifest.parse(path, content)
+    except StoreError:
+        return False
+    return True

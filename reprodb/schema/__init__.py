@@ -1,0 +1,1 @@
+"""Plain data that the parent and the worker share."""

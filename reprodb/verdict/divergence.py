@@ -1,0 +1,275 @@
+"""Where two traces part: first in their bits, and first beyond tolerance."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from reprodb.schema import dtypes, sketch
+from reprodb.schema.records import CHANGED, IDENTICAL, Record
+from reprodb.verdict import difference, trace
+from reprodb.verdict.noise import NoiseModel, coarser, fallback_tolerance
+from reprodb.verdict.results import Comparison, TensorResult
+from reprodb.verdict.tensor_judges import FLOOR_RATIO, WITNESS_FLOORS
+from reprodb.verdict.trace import Point, Reading, Trace
+
+Key = tuple[str, int]
+
+_FLOAT32 = dtypes.epsilon("float32")
+# A fault can start just inside tolerance and cross it a few modules on. Its start is the first
+# point that moved by this share of an allowance: far above what rounding does to a witness, or
+# about three times the recorded floor.
+_ONSET = {"math": 0.1, "precision": 0.3}
+
+
+@dataclass
+class Location:
+    """The field names are keys of `explain --json`."""
+
+    module: str
+    phase: str
+    type: str | None = None
+    what: str = ""  # the tensor that differs there
+    detail: str | None = None
+    difference: float | None = None  # between the native values, as a fraction of their norm
+    file: str | None = None
+    line: int | None = None
+    # Its name and how many calls of that name came before, in the golden's run and in the actual.
+    calls: tuple[Key | None, Key | None] = (None, None)
+
+
+@dataclass
+class Divergence:
+    bits: Location | None = None
+    tolerance: Location | None = None
+    inserted: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class _Step(NamedTuple):
+    location: Location
+    other_bits: bool
+    excess: dict[str, float]  # by cause, in allowances
+
+
+def locate(golden: Record, actual: Record, comparison: Comparison) -> Divergence:
+    """Both records with their arrays. Tolerance is looked for only if `comparison` failed."""
+    old, new = trace.read(golden), trace.read(actual)
+    found = Divergence()
+    if old is None or new is None:
+        steps = _untraced(comparison)
+    else:
+        walk = _Walk(golden, old, new, comparison)
+        steps, found.inserted, found.removed = walk.steps(), walk.inserted, walk.removed
+        if not (old.complete and new.complete):
+            found.notes.append(
+                "The trace covers only the start of this run. Raise budget_mb or make the case "
+                "smaller, and record it again."
+            )
+    found.bits = next((step.location for step in steps if step.other_bits), None)
+    if not comparison.passed:
+        found.tolerance = _first_beyond(steps, comparison.cause)
+    return found
+
+
+def _first_beyond(steps: list[_Step], cause: str | None) -> Location | None:
+    # Intermediate results may change shape or accuracy harmlessly, so those count only as the
+    # cause that the verdict names.
+    causes = {
+        "precision": ["precision", "nonfinite"],
+        "structure": ["structure", "math", "nonfinite"],
+    }.get(cause or "", ["math", "nonfinite"])
+    for index, step in enumerate(steps):
+        for kind in causes:
+            if step.excess.get(kind, 0) > 1:
+                onset = _ONSET.get(kind, 1)
+                return next(s.location for s in steps[: index + 1] if s.excess.get(kind, 0) > onset)
+    return None
+
+
+def _result_step(location: Location, result: TensorResult) -> _Step:
+    location.difference, location.detail = result.difference, result.detail
+    excess = {result.cause or "": math.inf} if result.verdict == CHANGED else {}
+    return _Step(location, result.verdict != IDENTICAL, excess)
+
+
+def _buffers(comparison: Comparison) -> list[_Step]:
+    steps = []
+    for result in comparison.tensors:
+        if result.name.startswith("buffer."):
+            module, _, name = result.name.removeprefix("buffer.").rpartition(".")
+            steps.append(
+                _result_step(Location(module, "forward", what=f"its buffer {name}"), result)
+            )
+    return steps
+
+
+def _untraced(comparison: Comparison) -> list[_Step]:
+    """With no trace, only a fault confined to one module's own tensors can be placed."""
+    moved = [r for r in comparison.tensors if r.verdict == comparison.verdict != IDENTICAL]
+    owners = {
+        (r.name.partition(".")[0], r.name.partition(".")[2].rpartition(".")[0]) for r in moved
+    }
+    if len(owners) != 1 or not moved[0].name.startswith(("grad.", "buffer.")):
+        return []
+    ((kind, module),) = owners
+    if moved[0].name.startswith(("grad.input.", "grad.unnamed.")):
+        return []
+    phase = "backward" if kind == "grad" else "forward"
+    return [_result_step(Location(module, phase, what=moved[0].name), moved[0])]
+
+
+class _Walk:
+    def __init__(self, golden: Record, old: Trace, new: Trace, comparison: Comparison) -> None:
+        self._old, self._new, self._comparison = old, new, comparison
+        self._precision = NoiseModel(golden).precision
+        self._training = golden.rules.steps > 1
+        self._pairs = trace.pair_calls(old.calls, new.calls)
+        self._paired = set(self._pairs.values())
+        self._keys = _keys(old), _keys(new)
+        self._points = {point[:4]: point for point in new.points}
+        self._results = {result.name: result for result in comparison.tensors}
+        whole = old.complete and new.complete
+        self.removed = _names(old, set(self._pairs)) if whole else []
+        self.inserted = _names(new, self._paired) if whole else []
+        self._same_calls = whole and len(old.calls) == len(new.calls) == len(self._pairs)
+
+    def steps(self) -> list[_Step]:
+        """In the order that the golden ran."""
+        steps = [step for point in self._old.points for step in self._at(point)]
+        first = next((i for i, s in enumerate(steps) if s.location.phase == "backward"), len(steps))
+        # After many training steps a buffer reflects every weight, not only its own module.
+        buffers = [] if self._training else _buffers(self._comparison)
+        return [*steps[:first], *self._cuts(), *steps[first:], *buffers]
+
+    def _twin(self, point: Point) -> Point | None:
+        other = self._pairs.get(point.other, -2) if point.other >= 0 else -1
+        return self._points.get((self._pairs.get(point.call, -2), point.kind, point.slot, other))
+
+    def _cuts(self) -> list[_Step]:
+        """The first tensor that dropped out of the graph, or joined it: a detach or a no_grad."""
+        for point in self._old.points:
+            twin = self._twin(point)
+            if twin and point.differentiable != twin.differentiable:
+                location = self._location(point, twin)
+                location.phase = "backward"
+                location.detail = (
+                    f"it {'now' if twin.differentiable else 'no longer'} has a gradient"
+                )
+                return [_Step(location, True, {"math": math.inf, "structure": math.inf})]
+        return []
+
+    def _at(self, point: Point) -> Iterator[_Step]:
+        twin = self._twin(point)
+        if point.kind == "param":
+            result = self._results.get(f"grad.{point.slot}")
+            if result is not None and point.call in self._pairs:
+                yield _result_step(self._location(point, twin), result)
+        elif twin is None:
+            if point.kind == "grad" and self._same_calls and point.slot != "other":
+                location = self._location(point, None)
+                location.detail = "it is no longer computed"
+                if not self._rerouted(point):
+                    yield _Step(location, True, {"math": math.inf, "structure": math.inf})
+        elif point.reading and twin.reading:
+            location = self._location(point, twin)
+            before, after = point.reading, twin.reading
+            same = (before.bits, before.dtype) == (after.bits, after.dtype)
+            yield _Step(location, not same, self._excess(before, after, location))
+
+    def _rerouted(self, point: Point) -> bool:
+        """Whether the call sends a gradient somewhere new instead, as after a harmless rewrite."""
+        call = self._pairs[point.call]
+        known = {twin[:4] for p in self._old.points if (twin := self._twin(p))}
+        return any(p[:2] == (call, "grad") and p[:4] not in known for p in self._new.points)
+
+    def _location(self, point: Point, twin: Point | None) -> Location:
+        old, new = self._old.calls, self._new.calls
+        call, what = point.call, "its output"
+        if point.kind == "in":  # made by the caller's own code, since the last child returned
+            call = max(old[call].parent, 0)
+            receiver = new[self._pairs[point.call]].name
+            what = f"what it passes to {receiver}" if receiver else "the input it is given"
+        elif point.kind == "param" or point.slot.startswith("param."):
+            what = f"the gradient of {point.slot.removeprefix('param.')}"
+        elif point.kind == "grad":
+            target = old[point.other].name if point.other >= 0 else ""
+            what = f"the gradient it sends to {target}" if target else "the gradient of its input"
+        calls: tuple[Key | None, Key | None]
+        phase = "forward" if point.kind in ("in", "out") else "backward"
+        if phase == "forward" and twin is not None:
+            if (maker := _maker(self._new, twin)) not in self._paired:
+                what = "its output (the golden has no such call)"
+                calls = None, self._keys[1][maker]
+                return Location(new[maker].name, phase, new[maker].kind, what, calls=calls)
+            if (maker := _maker(self._old, point)) not in self._pairs:
+                what = "its output (it is no longer called)"
+                calls = self._keys[0][maker], None
+                return Location(old[maker].name, phase, old[maker].kind, what, calls=calls)
+        now = self._pairs.get(call)
+        named = old[call] if now is None else new[now]
+        calls = self._keys[0][call], None if now is None else self._keys[1][now]
+        return Location(named.name, phase, named.kind or None, what, calls=calls)
+
+    def _excess(self, old: Reading, new: Reading, location: Location) -> dict[str, float]:
+        if math.prod(old.shape) != math.prod(new.shape):
+            location.detail = f"shape {old.shape} -> {new.shape}"
+            return {"structure": math.inf}
+        if not (dtypes.is_float(old.dtype) and dtypes.is_float(new.dtype)):
+            moved = _apart(old.witness, new.witness)
+            if moved is None:
+                moved = _apart(old.native, new.native)
+            return {"math": math.inf} if moved else {}
+        excess: dict[str, float] = {}
+        scale = old.norm or new.norm or 1.0
+        moved = _apart(old.native, new.native) or 0.0
+        location.difference = min(moved / scale, 1e300)
+        if old.dtype != new.dtype:
+            location.detail = f"dtype {old.dtype} -> {new.dtype}"
+            excess.update(structure=math.inf, precision=math.inf)
+        if old.nonfinite != new.nonfinite:
+            location.detail = f"NaN and Inf {old.nonfinite} -> {new.nonfinite}"
+            excess["nonfinite"] = math.inf
+        precision = coarser(self._precision, old.dtype)
+        floors = [_apart(side.native, side.tied) for side in (old, new)]
+        witnessed = [_apart(old.witness, new.witness), _apart(old.tied, new.tied)]
+        if floors[0] is None or floors[1] is None or None in witnessed:
+            beyond = moved / (fallback_tolerance(precision) * scale)
+            return {"math": beyond, "precision": beyond, **excess}
+        to_float32 = min(1.0, _FLOAT32 / dtypes.epsilon(precision))
+        allowance = WITNESS_FLOORS * max(floors[0] * to_float32, _FLOAT32 * scale)
+        low, high = sorted(max(f or 0.0, dtypes.epsilon(old.dtype) / 2 * scale) for f in floors)
+        return {
+            "math": min(w or 0.0 for w in witnessed) / allowance,
+            "precision": high / low / FLOOR_RATIO,
+            **excess,
+        }
+
+
+def _apart(old: np.ndarray | None, new: np.ndarray | None) -> float | None:
+    apart = difference.subtract(old, new)
+    return None if apart is None else sketch.norm(apart)
+
+
+def _keys(whole: Trace) -> list[Key]:
+    counters: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    return [(call.name, next(counters[call.name])) for call in whole.calls]
+
+
+def _maker(whole: Trace, point: Point) -> int:
+    """The call that first returned this point's tensor, else the point's own."""
+    made = (p.call for p in whole.points if p.kind == "out" and p.reading is point.reading)
+    return next(made, point.call)
+
+
+def _names(whole: Trace, paired: set[int]) -> list[str]:
+    """The outermost calls that have no partner."""
+    alone = (c for i, c in enumerate(whole.calls) if i not in paired and c.parent in paired)
+    return list(dict.fromkeys(call.name for call in alone))

@@ -1,0 +1,83 @@
+"""When a case may run on recorded weights and inputs in place of those it built.
+
+Replay must never hide an edit. So the further apart the values are, the more it takes to show
+that the machine, and not the user, moved them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable
+
+import numpy as np
+
+from reprodb import environments
+from reprodb.schema import dtypes
+from reprodb.schema.records import Record, same_sources
+from reprodb.verdict import difference
+from reprodb.verdict.difference import Stored
+from reprodb.verdict.start_state import within_rounding
+
+# A table such as sin(position * frequency) multiplies one rounding by its length.
+_TABLE_SLACK = 256
+
+
+def replayable(
+    golden: Record, built: Record, others: Iterable[Record], drawn: Callable[[], Collection[str]]
+) -> list[str]:
+    """Those of the state that `built` holds whole which may be taken from `golden`.
+
+    `others` are goldens that may have made the same exchange. `drawn` names the state that comes
+    from torch's random numbers; it rebuilds the case, so it is called only if needed.
+    """
+    changes = environments.changes(golden.environment, built.environment)
+    # A package's own initialisers and tables are source that we cannot see.
+    unedited = same_sources(golden, built) and not any(k.startswith("package.") for k in changes)
+    other_kernels = bool(changes.keys() & {"torch", "torch_build", "cpu", "cpu_capability", "gpu"})
+    # A golden that itself ran on replayed values knows only its own instruction set's bits.
+    redrawn = "torch" in changes or bool(golden.replayed and "cpu_capability" in changes)
+    vouched = {
+        (name, own, other.state[name].sha256)
+        for other in (golden, *others)
+        if other.environment.get("torch") == built.environment.get("torch")
+        for name, own in other.replayed.items()
+    }
+    safe, if_drawn = [], []
+    for name in built.state:
+        if built.array("state", name) is None:
+            continue
+        old, new = difference.state(golden, name), difference.state(built, name)
+        if (
+            (name, new.fingerprint.sha256, old.fingerprint.sha256) in vouched
+            or _last_bits_apart(old, new)
+            or (unedited and other_kernels and within_rounding(old, new, _TABLE_SLACK))
+        ):
+            safe.append(name)
+        elif within_rounding(old, new) or (unedited and redrawn and _drawn_alike(old, new)):
+            if_drawn.append(name)
+    random = drawn() if if_drawn else ()
+    return safe + [name for name in if_drawn if name in random]
+
+
+def _last_bits_apart(golden: Stored, actual: Stored) -> bool:
+    """Each element by its own size, since a tiny one may be a divisor or go through a log."""
+    if not within_rounding(golden, actual):
+        return False
+    before, after = (np.nan_to_num(side.floats()) for side in (golden, actual))
+    epsilon = dtypes.epsilon(golden.fingerprint.dtype)
+    if epsilon > dtypes.epsilon("float32"):  # a step of 16 bits is rare by rounding
+        close = np.abs(after - before) <= epsilon * np.abs(before)
+        return bool(close.all() and (before != after).sum() <= before.size // 100)
+    return bool((np.abs(after - before) <= 4 * epsilon * np.abs(before)).all())
+
+
+def _drawn_alike(golden: Stored, actual: Stored) -> bool:
+    """Whether two tensors could be samples of one distribution, by their first two moments."""
+    samples = [np.nan_to_num(side.floats(), posinf=0, neginf=0) for side in (golden, actual)]
+    largest = max(np.abs(sample).max(initial=0.0) for sample in samples) or 1.0
+    for power in (1, 2):
+        old, new = ((sample / largest) ** power for sample in samples)
+        error = ((old.var() + new.var()) / old.size) ** 0.5
+        # With a handful of numbers, the estimate of the error is itself unreliable.
+        if old.size >= 8 and abs(old.mean() - new.mean()) > 6 * error * (1 + 16 / old.size):
+            return False
+    return True

@@ -1,0 +1,188 @@
+"""One build of a case, which can be altered and run, and is then put back as it was."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from typing import Any, Callable, Container, Iterable, Iterator
+
+import torch
+
+from reprodb.case import Case
+from reprodb.errors import CaseError
+from reprodb.worker import tensors
+from reprodb.worker.flatten import flatten
+from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.model_contents import ModelContents
+from reprodb.worker.ranks import sharded, wrappers
+from reprodb.worker.ranks.layout import Layout
+
+_ADVICE = {
+    "positional argument": "A tuple or list of inputs is spread over the model's arguments, and a "
+    "mapping over its keywords. To pass one whole, wrap it: (inputs,).",
+    "leaf Variable that requires grad": "If the model writes to its input, pass it a copy: "
+    "lambda x: model(x.clone()).",
+}
+
+
+class BuiltCase(contextlib.ExitStack):
+    """A context manager: leaving it undoes every swap and whatever a run did to the modules."""
+
+    def __init__(self, case: Case, layout: Layout | None = None, borrowed: bool = False) -> None:
+        """`layout` is that of an earlier build. `borrowed` objects are the caller's own."""
+        super().__init__()
+        self.case = case
+        self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
+        self._borrowed = borrowed
+        self._rewired: list[torch.nn.Module] = []
+        self.callback(self._rewire)  # last of all, when the parameters are back
+        self.contents = ModelContents(case.model, case.loss)
+        self.args: tuple[Any, ...] = ()
+        self.kwargs: dict[str, Any] = {}
+        if isinstance(case.inputs, Mapping):
+            self.kwargs = {key: _leaves(value) for key, value in case.inputs.items()}
+        elif type(case.inputs) in (tuple, list):
+            self.args = tuple(_leaves(value) for value in case.inputs)
+        elif case.inputs is not None:
+            self.args = (_leaves(case.inputs),)
+        self.layout = layout or Layout(tensors.dense(self.inputs()), case.batch_dim)
+        # Ids of the tensors that belong to this build alone, and so need no restoring.
+        self.private: set[int] = set()
+        for module in self.contents.modules().values():
+            self.enter_context(_attributes_kept(module))
+        self.set_aside_gradients(self.state().values())
+        if isinstance(case.optimizer, torch.optim.Optimizer):
+            self.enter_context(_optimizer_kept(case.optimizer))
+
+    def _rewire(self) -> None:
+        for ddp in self._rewired:
+            wrappers.rebuild_reducer(ddp)
+
+    def inputs(self) -> dict[str, torch.Tensor]:
+        return flatten("input", self.kwargs or self.args)
+
+    def state(self) -> dict[str, torch.Tensor]:
+        """The live tensors that a run starts from."""
+        found = self.inputs()
+        for prefix, group in (
+            ("param", self.contents.parameters()),
+            ("buffer", self.contents.buffers()),
+            ("constant", self.contents.constants()),
+        ):
+            found.update((f"{prefix}.{name}", tensor) for name, tensor in group.items())
+        return found
+
+    def state_after_run(self) -> dict[str, torch.Tensor]:
+        """With the new tensor wherever a run bound a constant's name to one of the same shape."""
+        found = self.state()
+        if any(name.startswith("constant.") for name in found):
+            for key, tensor in ModelContents(self.case.model, self.case.loss).constants().items():
+                name = f"constant.{key}"
+                if name in found and found[name].shape == tensor.shape:
+                    found[name] = tensor
+        return found
+
+    def forward(self) -> Any:
+        try:
+            return self.case.model(*self.args, **self.kwargs)
+        except (TypeError, RuntimeError) as error:
+            for symptom, advice in _ADVICE.items():
+                if symptom in str(error):
+                    raise CaseError(f"The case raised {error!r}. {advice}") from error
+            raise
+
+    def set_aside_gradients(self, leaves: Iterable[torch.Tensor]) -> None:
+        for leaf in leaves:
+            if leaf.requires_grad and leaf.is_leaf:
+                self.callback(setattr, leaf, "grad", leaf.grad)
+                leaf.grad = None
+
+    def swap(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        """Give a tensor other values, dtype or device, keeping its identity and its ties."""
+        original = tensor.data
+        sharded.assign(tensor, values)
+        if id(tensor) not in self.private:
+            self.callback(_swap_back, tensor, original)
+
+    def convert(
+        self, change: Callable[[torch.Tensor], torch.Tensor], but: Container[int] = ()
+    ) -> None:
+        """Change the whole state, `but` for the tensors with these ids."""
+        modules, recast = self.contents.modules().values(), False
+        wrappers.require_unused(modules, self._borrowed)
+        for tensor in (t for t in self.state().values() if id(t) not in but):
+            before = tensor.detach()
+            after = sharded.changed(before, change)
+            if after is not before:
+                recast |= (after.dtype, after.device) != (before.dtype, before.device)
+                self.swap(tensor, after)
+        for module in modules:
+            if isinstance(module, torch.nn.RNNBase):
+                module.flatten_parameters()
+            if recast and isinstance(module, torch.nn.parallel.DistributedDataParallel):
+                if not self.private.issuperset(map(id, module.parameters())):
+                    self._rewired.append(module)
+                wrappers.rebuild_reducer(module)
+
+    def start_from(self, values: Mapping[str, torch.Tensor]) -> list[str]:
+        """Take these values where ours differ, and return the names of those that did."""
+        differing = []
+        for name, tensor in self.state().items():
+            if name not in values:
+                continue
+            ours = tensors.dense({name: tensor})[name]
+            if not tensors.equal_bits(ours, values[name]):
+                differing.append(name)
+                if sharded.is_sharded(tensor):
+                    wrappers.require_unused(self.contents.modules().values(), self._borrowed)
+                if ours.shape == values[name].shape == tensor.shape and not tensor.is_quantized:
+                    self.swap(tensor, tensors.with_strides(values[name], tensor))
+        return differing
+
+
+def _swap_back(tensor: torch.Tensor, original: torch.Tensor) -> None:
+    if tensor.is_leaf:
+        tensor.grad = None
+    sharded.assign(tensor, original)
+
+
+def _leaves(value: Any) -> Any:
+    """An input such as `x.t()` is cut from its history, so that it has a gradient of its own."""
+    if isinstance(value, torch.Tensor) and not value.is_leaf:
+        return value.detach().requires_grad_()
+    if type(value) in (tuple, list):
+        return type(value)(_leaves(item) for item in value)
+    if type(value) is dict:
+        return {key: _leaves(item) for key, item in value.items()}
+    if hasattr(value, "_make"):
+        return value._make(_leaves(item) for item in value)
+    return value
+
+
+@contextlib.contextmanager
+def _attributes_kept(module: torch.nn.Module) -> Iterator[None]:
+    """Forget caches, counters and buffers that a run assigns."""
+    attributes, lazy = dict(vars(module)), hasattr(module, "_initialize_hook")
+    contents = [(v, copy.copy(v)) for v in attributes.values() if isinstance(v, (dict, list))]
+    try:
+        yield
+    finally:
+        if not lazy:  # a lazy module cannot be made uninitialised again
+            vars(module).clear()
+            vars(module).update(attributes)
+            for container, saved in contents:
+                container.clear()
+                (container.update if isinstance(container, dict) else container.extend)(saved)
+
+
+@contextlib.contextmanager
+def _optimizer_kept(optimizer: torch.optim.Optimizer) -> Iterator[None]:
+    state, groups = optimizer.state, optimizer.param_groups
+    optimizer.state = copy.copy(state)
+    optimizer.state.update({key: copy.deepcopy(value) for key, value in state.items()})
+    optimizer.param_groups = [dict(group) for group in groups]
+    try:
+        yield
+    finally:
+        optimizer.state, optimizer.param_groups = state, groups

@@ -1,0 +1,119 @@
+"""Runs watched operator by operator."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+import torch
+
+from reprodb.worker import tensors, trace_arrays
+from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.tracing import Tracer, tensors_in
+from reprodb.worker.witness import draws
+from reprodb.worker.witness.call import Call, mapped
+from reprodb.worker.witness.modes import OperatorMode, eagerly
+
+_MAX_LOGGED = 2000
+_TRIES = 4
+
+
+class _Watcher(OperatorMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tracer = Tracer(lambda tensor: None)
+
+    def watch(self, loaded: LoadedCase) -> None:
+        with loaded.rebuild() as built:
+            self.tracer.run(loaded, built, eagerly(self))
+
+
+def _computes(call: Call) -> bool:
+    """Views hold nothing new, and `empty` holds anything."""
+    reshapes = call.name in ("_unsafe_view", "resize", "set", "lift_fresh", "_local_scalar_dense")
+    return not (call.func.is_view or reshapes or "empty" in call.name)
+
+
+def _values(value: Any) -> list[torch.Tensor]:
+    """Workspaces, which hold anything too, are byte tensors that follow the real result."""
+    found = [t for t in tensors_in(value) if t.layout == torch.strided and not t.is_nested]
+    found = [t.detach() for t in found if t.numel() and not t.is_quantized]
+    return found[:1] + [tensor for tensor in found[1:] if tensor.dtype != torch.uint8]
+
+
+class _Logger(_Watcher):
+    def __init__(self, target: tuple[str, int, str]) -> None:
+        super().__init__()
+        self._target = target
+        self.entries: list[dict[str, Any]] = []
+
+    def handle(self, call: Call) -> Any:
+        index, phase = self.tracer.running()
+        wanted = index >= 0 and (*self.tracer.calls[index].key, phase) == self._target
+        if not (wanted and _computes(call) and len(self.entries) < _MAX_LOGGED):
+            return call.run()
+        inputs = [tensors.sha256(t)[:12] for t in _values((call.args, call.kwargs))]
+        result = call.run()
+        options = {
+            parameter.name: repr(value)
+            for parameter in call.func._schema.arguments
+            if isinstance(value := call.argument(parameter.name), (int, float, str, torch.dtype))
+        }
+        outputs = [trace_arrays.read(tensor)._asdict() for tensor in _values(result)]
+        self.entries.append(
+            {"name": str(call.func), "inputs": inputs, "options": options, "outputs": outputs}
+        )
+        return result
+
+
+def log(loaded: LoadedCase, module: str, occurrence: int, phase: str) -> list[dict[str, Any]]:
+    """The operators of one traced call's own code, with what each read and produced."""
+    logger = _Logger((module, occurrence, phase))
+    logger.watch(loaded)
+    return logger.entries
+
+
+class _Found(Exception):
+    """Ends a run that has shown what it was for."""
+
+
+class _Repeater(_Watcher):
+    """Runs each operator several times on the same arguments."""
+
+    found: dict[str, Any] | None = None
+
+    def handle(self, call: Call) -> Any:
+        seeded = torch.Tag.nondeterministic_seeded in call.func.tags or call.name in draws.OPERATORS
+        attention = "attention" in call.name and not call.argument("dropout_p")
+        if self.found is None and _computes(call) and (attention or not seeded):
+            first = self._attempt(call)
+            for _ in range(_TRIES - 1):
+                if not all(map(tensors.equal_bits, first, self._attempt(call))):
+                    index, phase = self.tracer.running()
+                    module = self.tracer.calls[index].name if index >= 0 else None
+                    self.found = {"name": str(call.func), "module": module, "phase": phase}
+                    raise _Found
+        return call.run()
+
+    @staticmethod
+    def _attempt(call: Call) -> list[torch.Tensor]:
+        def copied(value: Any) -> Any:
+            return value.clone() if isinstance(value, torch.Tensor) else value
+
+        # Batch norm writes to its statistics without saying so in its schema.
+        if call.func._schema.is_mutable or "batch_norm" in call.name:
+            kwargs = {key: mapped(copied, value) for key, value in call.kwargs.items()}
+            call = Call(call.func, mapped(copied, call.args), kwargs)
+        found = _values(call.run())
+        return found[:1] if "attention" in call.name and "backward" not in call.name else found
+
+
+def unstable(loaded: LoadedCase, runs: int) -> dict[str, Any] | None:
+    """The first operator seen to give two results for the same arguments."""
+    for _ in range(runs):
+        repeater = _Repeater()
+        with contextlib.suppress(_Found):
+            repeater.watch(loaded)
+        if repeater.found:
+            return repeater.found
+    return None

@@ -1,0 +1,136 @@
+"""The same case many times over: how many results it has, and how far apart they are."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+import time
+from typing import Any, Mapping
+
+import torch
+
+from reprodb.schema import dtypes
+from reprodb.schema.records import digest
+from reprodb.worker import statistics as measures
+from reprodb.worker import tensors
+from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.witness import runs as witnessing
+from reprodb.worker.witness.call import is_real
+from reprodb.worker.witness.modes import Observer
+
+
+def _spread(first: Mapping[str, torch.Tensor], other: Mapping[str, torch.Tensor]) -> float:
+    """The largest difference of any tensor, as a fraction of its norm."""
+    if {n: t.shape for n, t in first.items()} != {n: t.shape for n, t in other.items()}:
+        return 1.0
+    norms = {name: measures.summarise(tensor).norm for name, tensor in first.items()}
+    sizes = [n / first[name].numel() ** 0.5 for name, n in norms.items() if n and "grad." in name]
+    worst = 0.0
+    for name, tensor in first.items():
+        # A gradient that is truly zero is all rounding, so it borrows its neighbours' scale.
+        typical = statistics.median(sizes) if sizes and name.startswith("grad.") else 0.0
+        scale = max(norms[name], typical * tensor.numel() ** 0.5) or 1.0
+        apart = measures.distance(tensor, other[name])
+        worst = max(worst, 1.0 if apart.unmatched else min(apart.norm / scale, 1e300))
+    return worst
+
+
+class _Signs:
+    """The elements of the input gradients whose sign is not the same in every run."""
+
+    def __init__(self, first: Mapping[str, torch.Tensor]) -> None:
+        self._first = {n: t for n, t in first.items() if n.startswith("grad.input.") and is_real(t)}
+        self._flipped = {n: torch.zeros_like(t, dtype=torch.bool) for n, t in self._first.items()}
+        self._largest = 0.0
+
+    def add(self, results: Mapping[str, torch.Tensor]) -> None:
+        for name, first in self._first.items():
+            other = results.get(name)
+            if other is not None and other.shape == first.shape:
+                flipped = first.sign() != other.sign()
+                self._flipped[name] |= flipped
+                if flipped.any():
+                    sizes = torch.maximum(first.abs(), other.abs())[flipped]
+                    self._largest = max(self._largest, sizes.nan_to_num().max().item())
+
+    def summary(self) -> dict[str, Any] | None:
+        sizes = [tensor.abs().flatten().double().cpu() for tensor in self._first.values()]
+        if not sum(map(len, sizes)):
+            return None
+        flipped = sum(int(mask.sum()) for mask in self._flipped.values())
+        return {
+            "flipped": flipped,
+            "total": sum(map(len, sizes)),
+            "largest": self._largest if flipped else None,
+            "typical": torch.cat(sizes).nan_to_num().median().item(),
+        }
+
+
+def repeats(loaded: LoadedCase, runs: int, narrow: dict[str, str] | None = None) -> dict[str, Any]:
+    """Results are rounded to the dtypes `narrow` first, to see whether a wider run settles them."""
+    bits, seconds, losses, spread, finite = [], [], [], 0.0, False
+    for index in range(runs):
+        with loaded.rebuild() as built:
+            started = time.perf_counter()
+            results = loaded.rerun(built)
+            if loaded.device.type != "cpu":
+                getattr(torch, loaded.device.type).synchronize()
+            seconds.append(time.perf_counter() - started)
+        for name, dtype in (narrow or {}).items():
+            if name in results and dtypes.is_float(dtype):
+                results[name] = results[name].to(getattr(torch, dtype))
+        bits.append(digest({name: tensors.sha256(tensor) for name, tensor in results.items()}))
+        finite = finite or not any(t.isnan().any() for t in results.values() if is_real(t))
+        if index == 0:
+            first, signs = results, _Signs(results)
+        elif bits[-1] != bits[0]:
+            spread = max(spread, _spread(first, results))
+            signs.add(results)
+        if loaded.case.steps:
+            losses.append(results["loss"].double().tolist())
+    return {
+        "bits": bits[0],
+        "distinct": len(set(bits)),
+        "seconds": statistics.median(seconds),
+        "difference": spread,
+        "signs": signs.summary(),
+        "losses": losses,
+        "finite": finite,
+    }
+
+
+def _observed(loaded: LoadedCase) -> Observer:
+    observer = Observer()
+    with loaded.rebuild() as built:
+        loaded.rerun(built, observer.watching())
+    return observer
+
+
+def witness_spread(loaded: LoadedCase, runs: int) -> float:
+    """How far float64 runs are from each other, each following its own native run's draws."""
+    first, spread = None, 0.0
+    for _ in range(runs):
+        results, _ = witnessing.witness(loaded, _observed(loaded), adopt=False, device=None)
+        if first is None:
+            first = results
+        else:
+            spread = max(spread, _spread(first, results))
+    return spread
+
+
+def rounding_spread(loaded: LoadedCase, runs: int) -> float:
+    """How far last-bit changes to the start move the results, with ties left to fall freely.
+
+    Taken in float64: in native runs, a fault that strikes at random would excuse itself.
+    """
+    observer = _observed(loaded)
+    run = functools.partial(witnessing.witness, loaded, observer, adopt=False, device=None)
+    plain, _ = run()
+    jitters = (witnessing.jitterer(observer.precision, trial) for trial in range(runs))
+    return max(_spread(plain, run(jitter=jitter)[0]) for jitter in jitters)
+
+
+def jittered_losses(loaded: LoadedCase, runs: int) -> list[float]:
+    """The final loss after last-bit changes to the start, such as another machine would make."""
+    observer = _observed(loaded)
+    return [witnessing.jittered(loaded, observer, n)["loss"][-1].item() for n in range(runs)]

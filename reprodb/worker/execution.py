@@ -1,0 +1,182 @@
+"""Running a built case, forward and backward, and naming what it produced."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, Collection, ContextManager, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from reprodb.errors import CaseError
+from reprodb.schema import sketch
+from reprodb.worker import switches, tensors
+from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.flatten import flatten
+from reprodb.worker.gradient_hooks import streaming
+from reprodb.worker.ranks import sharded, wrappers
+
+RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weights did
+
+Backward = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
+
+
+def execute(
+    built: BuiltCase,
+    *,
+    guarded: Collection[str],
+    updated: Collection[str] | None = None,
+    watching: ContextManager[Any] | None = None,
+    backward: Backward = torch.autograd.backward,
+) -> dict[str, torch.Tensor]:
+    """Run once, inside `watching`, and return this rank's results by name.
+
+    State named in `guarded` is copied first and restored after. The results include the
+    state named in `updated` or, without it, those that the run changed.
+    """
+    before = built.state()
+    saved = {
+        name: tensor.detach().clone()
+        for name, tensor in before.items()
+        if name in guarded and tensor.layout == torch.strided and not tensor.is_quantized
+    }
+    switches.seed(RUN_SEED)
+    try:
+        with torch.enable_grad(), watching or contextlib.nullcontext():
+            run = _train if built.case.steps else _step
+            results = run(built, backward)
+        wrappers.reshard(built.contents.modules().values())
+        moved = {name for name in saved if _moved(before[name], saved[name])}
+        # Whether one parameter moves can be luck, where its gradient is truly zero.
+        if built.case.steps or any(name.startswith("param.") for name in moved):
+            moved |= {n for n, t in before.items() if n.startswith("param.") and t.requires_grad}
+        for name, tensor in built.state_after_run().items():
+            if name not in before and not name.startswith(("param.", "buffer.")):
+                continue  # an activation that a module keeps for inspection
+            if updated is not None:
+                wanted = name in updated
+            elif before.get(name) is tensor:
+                wanted = name in moved
+            else:
+                wanted = _moved(tensor, saved[name]) if name in saved else name not in before
+            if wanted:
+                results[name] = tensor
+        results = tensors.dense(results)
+        # A result may share memory with state that is about to be restored.
+        return {name: t.clone() for name, t in results.items()} if moved else results
+    finally:
+        for name, values in saved.items():
+            if _moved(before[name], values):
+                _restore(before[name], values)
+
+
+def _moved(tensor: torch.Tensor, saved: torch.Tensor) -> bool:
+    return not tensors.equal_bits(tensor.detach(), saved)
+
+
+def _restore(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    if (tensor.shape, tensor.dtype) == (values.shape, values.dtype):
+        tensor.data.copy_(values)
+    else:
+        sharded.assign(tensor, values)
+
+
+def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
+    """The gradient fed to an output when the case has no loss; fixed by format version 1.
+
+    A plain sum has no gradient through softmax or a norm. These are odd sixteenths, made smaller
+    for a large output so that float16 gradients do not overflow. The factor of 1.0001 fills their
+    low bits: exact sixteenths would add up the same in any order, and hide a race.
+    """
+    count = output.numel() * (2 if output.is_complex() else 1)
+    sixteenths = (sketch.stream(f"reprodb loss {name}", count) & 15).astype(np.float32) * 2 - 15
+    values = sixteenths * np.float32(1.0001 * 2.0 ** -(4 + count.bit_length() // 4))
+    weights = torch.from_numpy(values.view(np.complex64) if output.is_complex() else values)
+    if output.layout != torch.strided:
+        return weights.reshape(output.shape).to(output.device, output.dtype)
+    return torch.empty_like(output).copy_(weights.reshape(output.shape))
+
+
+def _step(built: BuiltCase, backward: Backward) -> dict[str, torch.Tensor]:
+    # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
+    shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
+    output = built.forward()
+    results = flatten("output", output)
+    if built.case.loss is None:
+        roots = {name: t for name, t in results.items() if t.requires_grad}
+        roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}
+        seeds = built.layout.seeds(roots, default_weights)
+    else:
+        results["loss"] = loss = _loss(built.case.loss, output)
+        roots = {"loss": loss} if loss.requires_grad else {}
+        seeds = [torch.ones_like(root) for root in roots.values()]
+    leaves = {**built.inputs(), **built.contents.parameters(), **shards}
+    known = {id(leaf) for leaf in leaves.values()}
+    unnamed = [leaf for leaf in _graph_leaves(roots.values()) if id(leaf) not in known]
+    built.set_aside_gradients(unnamed)
+    leaves.update((f"unnamed.{index}", leaf) for index, leaf in enumerate(unnamed))
+    if roots:
+        with streaming(leaves, built.sink):
+            backward(list(roots.values()), seeds)
+    for name, leaf in leaves.items():
+        if leaf.requires_grad and leaf.is_leaf and leaf.grad is not None:
+            results[f"grad.{name}"] = leaf.grad
+    return results
+
+
+def _train(built: BuiltCase, backward: Backward) -> dict[str, torch.Tensor]:
+    """The first step's outputs and gradients, and every step's loss."""
+    parameters = [p for p in built.contents.parameters().values() if p.requires_grad]
+    optimizer = built.case.optimizer
+    if not hasattr(optimizer, "step") or isinstance(optimizer, type):
+        optimizer = optimizer(parameters)
+    first: dict[str, torch.Tensor] = {}
+    losses: list[torch.Tensor] = []
+
+    def closure() -> torch.Tensor:
+        for leaf in (*parameters, *built.inputs().values()):
+            leaf.grad = None
+        results = _step(built, backward)
+        if not first:
+            first.update((name, tensor.detach().clone()) for name, tensor in results.items())
+        return results["loss"]
+
+    for _ in range(built.case.steps):
+        if isinstance(optimizer, torch.optim.LBFGS):
+            losses.append(optimizer.step(closure).detach())
+        else:
+            losses.append(closure().detach())
+            optimizer.step()
+    return {**first, "loss": torch.stack(losses).reshape(-1)}
+
+
+def _loss(function: Callable[[Any], Any], output: Any) -> torch.Tensor:
+    try:
+        loss = function(output)
+    except TypeError as error:
+        if "required positional argument" not in str(error):
+            raise
+        raise CaseError(
+            f"The loss is called with the output alone ({error}). Close over the rest: "
+            "lambda output: criterion(output, target)."
+        ) from None
+    if not isinstance(loss, torch.Tensor) or loss.numel() != 1:
+        what = (
+            f"shape {list(loss.shape)}" if isinstance(loss, torch.Tensor) else type(loss).__name__
+        )
+        raise CaseError(f"The loss must be a tensor with one element, but it returned {what}.")
+    return loss
+
+
+def _graph_leaves(roots: Collection[torch.Tensor]) -> Iterator[torch.Tensor]:
+    """Parameters that outlive the run, however the model reached them."""
+    pending = [root.grad_fn for root in roots]
+    seen = set()
+    while pending:
+        node = pending.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if isinstance(getattr(node, "variable", None), torch.nn.Parameter):
+            yield node.variable  # type: ignore[attr-defined]
+        pending += [following for following, _ in node.next_functions]

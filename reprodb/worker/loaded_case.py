@@ -1,0 +1,180 @@
+"""A case under test: built and run once unobserved, then rebuilt for each further run."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
+
+import torch
+
+from reprodb.case import as_case, rules_of
+from reprodb.errors import CaseError
+from reprodb.schema.records import Fact, Record
+from reprodb.worker import environment, memory, switches, tensors, warming
+from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.execution import Backward, execute
+from reprodb.worker.gradient_hooks import LARGE, Sink
+from reprodb.worker.ranks import group, joining
+from reprodb.worker.ranks.layout import Layout
+
+Run = Callable[[Optional[Sink]], Mapping[str, torch.Tensor]]
+
+BUILD_SEED = 0
+_WORTH_COLLECTING = 2 * 10**8  # elements; a collection takes 0.3 s once transformers is imported
+_SMALL_WEIGHTS = 2**26  # bytes; above this, weights are copied only if the run writes to them
+
+
+class LoadedCase:
+    def __init__(
+        self,
+        build: Callable[[], Any],
+        *,
+        device: str | None,
+        dtype: str | None,
+        settings: Mapping[str, Fact],
+        shared: bool,
+    ) -> None:
+        """`shared` says that every build returns the caller's own objects."""
+        self._build = build
+        self._device = environment.require_device(device) if device else None
+        self._dtype = getattr(torch, dtype) if dtype else None
+        self._settings = settings
+        self._shared = self._guard_weights = shared
+        self._layout: Layout | None = None
+        warming.warm_up()  # after the case's imports, which may set MKL's variables
+        self._imported = switches.Snapshot()
+        self._first: list[torch.Tensor] = []
+        # This rank's own, whereas `state` and `results` are logical tensors.
+        self._held: dict[str, torch.Tensor] = {}
+        self._produced: set[str] = set()
+        self.state: dict[str, torch.Tensor] = {}
+        self.results: dict[str, torch.Tensor] = {}
+        self.unstable: set[str] = set()
+        self.module_names: set[str] = set()
+
+    @contextlib.contextmanager
+    def build(self, function: Callable[[], Any] | None = None) -> Iterator[BuiltCase]:
+        self._imported.restore()
+        switches.apply(self._settings)
+        switches.seed(BUILD_SEED)
+        case = as_case((function or self._build)())
+        with BuiltCase(case, self._layout, self._shared) as built:
+            self._layout = built.layout
+            switches.apply(self._settings)  # the caller's word is the last
+            if self._first:
+                known = {id(tensor) for tensor in self._first}
+                fresh = [t for t in built.state().values() if id(t) not in known]
+                built.private = {id(tensor) for tensor in fresh}
+                built.callback(fresh.clear)  # while they live, no other tensor has their ids
+            if self._dtype or (self._device and self._device.type != "cpu"):
+                built.contents.require_initialised()
+            if self._dtype:  # first, since the device may lack the old dtype or the room for it
+                self._cast(built)
+            if self._device:
+                built.convert(lambda tensor: tensor.to(self._device))
+            yield built
+
+    def _cast(self, built: BuiltCase) -> None:
+        def cast(tensor: torch.Tensor) -> torch.Tensor:
+            wide_float = tensor.is_floating_point() and tensor.element_size() > 1
+            return tensor.to(self._dtype) if wide_float else tensor
+
+        built.convert(cast, but=built.contents.attributes() - {*map(id, built.inputs().values())})
+
+    def run(self, replay: Mapping[str, torch.Tensor] | None = None) -> Record:
+        """The unobserved run, from which the hashes are taken."""
+        self.results, self._replayed = {}, set()
+        with self.build() as built:
+            if replay:
+                own = built.layout.own(replay, self.state, self._held)
+                self._replayed = set(own)
+                built.start_from(own)
+            live = built.state()
+            self._first = list(live.values())
+            self._held = tensors.dense(live)
+            self.state = built.layout.logical(self._held)
+            self.case = built.case
+            record = Record("", rules=rules_of(self.case), state=tensors.hashed(self.state))
+            weights = {name: t for name, t in self._held.items() if name.startswith("param.")}
+            size = sum(tensor.numel() * tensor.element_size() for tensor in weights.values())
+            guard = self._guard_weights or self.case.steps > 0 or size <= _SMALL_WEIGHTS
+            marks = {} if guard else _marks(weights)
+            settings, allocations = environment.settings(), environment.cuda_allocations()
+            results = execute(built, guarded=self._guarded(live, guard))
+            self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
+            after = {n: t for n, t in built.state().items() if n in marks} if marks else {}
+            written = _marks(tensors.dense(after)) != marks
+        if group.anyone(written):
+            self._guard_weights = True
+            return self.run(replay)
+        self._produced, results = set(results), built.layout.logical(results)
+        if not results:
+            raise CaseError("The model produced nothing to record. Have it return its tensors.")
+        self.results = results
+        devices = [tensor.device for tensor in (*results.values(), *self.state.values())]
+        if environment.cuda_allocations() != allocations:
+            devices.append(torch.device("cuda", torch.cuda.current_device()))
+        self.device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
+        record.environment = {**environment.platform_facts(self.device), **settings}
+        record.environment.update(joining.facts(self.device.type))
+        record.tensors = tensors.hashed(results)
+        return record
+
+    @staticmethod
+    def _guarded(names: Mapping[str, Any], weights: bool) -> set[str]:
+        return {name for name in names if weights or not name.startswith("param.")}
+
+    @contextlib.contextmanager
+    def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
+        """A fresh build, with no caches or counters, holding the values of the first.
+
+        Its large gradients go to `sink`, and are left out of the results.
+        """
+        if sum(tensor.numel() for tensor in self._held.values()) > _WORTH_COLLECTING:
+            memory.release()  # the build before this one
+        with self.build() as built:
+            built.sink = sink
+            differing = set(built.start_from(self._held)) - self._replayed
+            self.unstable.update(*group.exchange(differing))
+            yield built
+
+    def rerun(
+        self,
+        built: BuiltCase,
+        watching: ContextManager[Any] | None = None,
+        backward: Backward = torch.autograd.backward,
+    ) -> dict[str, torch.Tensor]:
+        """Run a rebuilt case, for the same names as the first run gave."""
+        guarded = self._guarded(self._held, weights=False) | self._produced
+        results = execute(
+            built, guarded=guarded, updated=self._produced, watching=watching, backward=backward
+        )
+        return built.layout.logical(results)
+
+    @property
+    def can_stream(self) -> bool:
+        """An optimizer reads the gradients after the backward pass, and so do DDP and FSDP."""
+        if self.case.steps or group.joined() or joining.has_process_group():
+            return False
+        return any(n.startswith("grad.") and t.numel() >= LARGE for n, t in self.results.items())
+
+    def reproduces(self, run: Run, stream: bool) -> bool:
+        """Whether `run` gives each result once, with the first run's bits."""
+        seen: list[tuple[str, bool]] = []
+
+        def compare(name: str, tensor: torch.Tensor) -> None:
+            seen.append(
+                (name, name in self.results and tensors.equal_bits(tensor, self.results[name]))
+            )
+
+        for name, tensor in run(compare if stream else None).items():
+            compare(name, tensor)
+        return sorted(seen) == [(name, True) for name in sorted(self.results)]
+
+
+def _marks(weights: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int]]:
+    """What a write would change. One through `.data` leaves the version as it was."""
+    return {
+        name: (0 if tensor.is_inference() else tensor._version, tensors.checksum(tensor))
+        for name, tensor in weights.items()
+    }

@@ -1,0 +1,195 @@
+"""Importing the user's code from a target such as cases.py:classifier or pkg.mod:classifier."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import importlib.machinery
+import importlib.util
+import inspect
+import os
+import sys
+import time
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any, Callable, Iterator
+
+from reprodb.errors import CaseError, suggest
+from reprodb.schema.records import split_target
+from reprodb.worker import reads, switches
+from reprodb.worker.witness.constants import patched
+
+_OURS = os.path.join(Path(__file__).resolve().parents[1], "")
+
+
+class Loader:
+    """Knows which files are the project's. When `isolated`, each case imports them afresh.
+
+    That keeps module-level models and settings from passing between cases, while torch and
+    other installed packages are imported once.
+    """
+
+    def __init__(self, root: str, isolated: bool) -> None:
+        self.root = Path(root).resolve()
+        self.isolated = isolated
+        self.executed: list[str] = []  # project files, since the last unload
+        self.executed_before: set[str] = set()
+        self.opened: set[str] = set()  # by the present case
+        self.started = time.time()
+        self.home = ""  # the file of the module that the last target named
+        self._folders = {os.path.join(self.root, "")}
+        self._modules: list[str] = []
+        self.tainted = False  # a package that cannot be imported again changed torch's settings
+        if isolated:
+            self._bypass_bytecode()
+
+    def owns(self, file: str | None) -> bool:
+        return bool(file and file.lower().endswith(".py") and self.holds(file))
+
+    def holds(self, file: str) -> bool:
+        """Whether a file of any kind is the project's."""
+        if not os.path.isabs(file) or "site-packages" in file or "dist-packages" in file:
+            return False
+        foreign = (_OURS, *(os.path.join(os.path.dirname(m.__file__ or ""), "") for m in _KEPT))
+        path = os.path.realpath(file)
+        return path.startswith(tuple(self._folders)) and not path.startswith(foreign)
+
+    def label(self, file: str) -> str:
+        """A name for a file that says nothing of this machine."""
+        path = Path(file).resolve()
+        return path.relative_to(self.root).as_posix() if self.root in path.parents else path.name
+
+    def unload(self) -> None:
+        for name in self._modules:
+            module = sys.modules.pop(name, None)
+            package, _, leaf = name.rpartition(".")
+            if getattr(sys.modules.get(package), "__dict__", {}).get(leaf) is module is not None:
+                delattr(sys.modules[package], leaf)
+        self.executed_before.update(self.executed)
+        self._modules, self.executed = [], []
+
+    def cases(self, target: str) -> dict[str, Callable[[], Any]]:
+        """The functions that a target names."""
+        where, name = split_target(target)
+        switches.seed(0)
+        with self.watching_imports():
+            module = self._import(where)
+        self.home = os.path.realpath(getattr(module, "__file__", None) or where)
+        public = {k: v for k, v in vars(module).items() if _is_case(module, k, v)}
+        if not name:
+            if not public:
+                raise CaseError(
+                    f"{where} defines no case. A case is a public function that takes no "
+                    'arguments and returns {"model": ..., "inputs": ...}.'
+                )
+            return public
+        if not hasattr(module, name):
+            raise CaseError(
+                f"{where} has no function {name!r}. {suggest(name, public)} If a recorded case "
+                f"was removed or renamed, run `reprodb forget {name} [--renamed-to NEW]`."
+            )
+        function = getattr(module, name)
+        if not callable(function) or not _takes_nothing(function):
+            raise CaseError(f"{target} is not a function that can be called without arguments.")
+        return {name: function}
+
+    def _import(self, where: str) -> ModuleType:
+        _prefer(self.root)
+        if (self.root / "src").is_dir():
+            sys.path.append(str(self.root / "src"))
+        if not where.lower().endswith(".py"):
+            return importlib.import_module(where)
+        path = (self.root / where).resolve()
+        if not path.is_file():
+            raise CaseError(
+                f"There is no file {where}. If it moved, record it again from its new place; "
+                "if it is gone, run `reprodb forget` on its cases."
+            )
+        folder, parts = path.parent, [path.stem]
+        while (folder / "__init__.py").is_file() and folder.name.isidentifier():
+            folder, parts = folder.parent, [folder.name, *parts]
+        self._folders.add(os.path.join(folder, ""))
+        _prefer(folder)
+        name = ".".join(parts)
+        if len(parts) > 1 and path.suffix == ".py" and path.stem.isidentifier():
+            return importlib.import_module(name)
+        if name in sys.modules or "." in name:
+            name = "_reprodb_" + name.replace(".", "_")
+        loader = importlib.machinery.SourceFileLoader(name, str(path))
+        spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+        assert spec is not None
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        loader.exec_module(module)
+        return module
+
+    @contextlib.contextmanager
+    def watching_imports(self) -> Iterator[None]:
+        """Note the files that the case reads.
+
+        Notice too an installed package that changes a setting, or draws numbers, as it loads.
+        """
+        loader_class = importlib.machinery.SourceFileLoader
+        execute = loader_class.exec_module
+
+        def exec_module(loader: Any, module: ModuleType) -> None:
+            if self.owns(loader.path):
+                return execute(loader, module)
+            before = switches.read(), switches.draws_so_far()
+            # One look covers what it imports.
+            with patched(loader_class, "exec_module", execute), reads.noted(None):
+                execute(loader, module)
+            self.tainted |= (switches.read(), switches.draws_so_far()) != before
+
+        watcher = exec_module if self.isolated else execute
+        with patched(loader_class, "exec_module", watcher), reads.noted(self.opened):
+            yield
+
+    def _bypass_bytecode(self) -> None:
+        """Compile project files from their text, and note each one.
+
+        Python trusts a .pyc whose source has the same size and second of modification, so
+        changing 1e-5 to 1e-6 could go unseen. This also leaves no __pycache__ behind.
+        """
+        loader_class = importlib.machinery.SourceFileLoader
+        cached = loader_class.get_code
+        compiled: dict[tuple[str, bytes], CodeType] = {}
+
+        def get_code(loader: Any, name: str) -> CodeType | None:
+            if not self.owns(loader.path):
+                return cached(loader, name)
+            self._modules.append(name)
+            self.executed.append(loader.path)
+            key = loader.path, loader.get_data(loader.path)
+            if key not in compiled:
+                compiled[key] = loader.source_to_code(key[1], loader.path)
+            return compiled[key]
+
+        loader_class.get_code = get_code  # type: ignore[method-assign,assignment]
+
+
+# These can lie inside the project, in a checkout of torch or a local Python, and load only once.
+_KEPT = (os, sys.modules["numpy"], sys.modules["torch"])
+
+
+def _prefer(folder: Path) -> None:
+    if str(folder) not in sys.path[:2]:
+        sys.path.insert(0, str(folder))
+
+
+def _is_case(module: ModuleType, name: str, value: Any) -> bool:
+    if name.startswith("_") or name == "main" or name not in getattr(module, "__all__", [name]):
+        return False
+    return (
+        callable(value)
+        and inspect.isfunction(inspect.unwrap(value))
+        and value.__module__ == module.__name__
+        and _takes_nothing(value)
+    )
+
+
+def _takes_nothing(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except (TypeError, ValueError):
+        return False
+    return True

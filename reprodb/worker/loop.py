@@ -1,0 +1,88 @@
+"""The worker's loop: each request calls one method of the Server."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import os
+import queue
+import signal
+import sys
+import threading
+from typing import IO, Any
+
+from reprodb.errors import ReprodbError
+from reprodb.schema import wire
+
+
+def serve() -> None:
+    # The pipes move to private descriptors, so that a case may print and read as it likes.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    faulthandler.enable()
+    meeting, root = sys.argv.pop(), sys.argv.pop()
+    with contextlib.ExitStack() as joined:
+        try:
+            gc.disable()  # importing torch makes no garbage, and looking for it is slow
+            _require_torch()
+            gc.freeze()
+            gc.enable()
+            from reprodb.worker.ranks import joining
+
+            inbox: queue.Queue[Any] = queue.Queue()
+            threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
+            if meeting:
+                joined.enter_context(joining.as_worker(meeting))
+        except ReprodbError as error:
+            wire.send(replies, {"error": str(error), "last": True})
+            return
+        _answer(root, inbox, replies)
+
+
+def _answer(root: str, inbox: queue.Queue[Any], replies: IO[bytes]) -> None:
+    from reprodb.worker.ranks import group
+    from reprodb.worker.server import Server
+
+    server = Server(root, isolated=True)
+    wire.send(replies, {"result": None})
+    while True:
+        request = inbox.get()
+        try:
+            reply = {"result": server.call(request["method"], **request["arguments"])}
+            if group.rank():
+                reply = {"result": None}
+        except ReprodbError as error:
+            stranded = isinstance(error, group.Stranded)
+            reply = {"error": str(error), "details": error.details, "stranded": stranded}
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(Exception):
+                stream.flush()
+        wire.send(replies, {**reply, "spoiled": server.spoiled})
+        del request, reply
+
+
+def _listen(requests: IO[bytes], inbox: queue.Queue[Any]) -> None:
+    with contextlib.suppress(EOFError):
+        while True:
+            inbox.put(wire.receive(requests))
+    # The parent is gone, so a case that hangs must not outlive it.
+    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+        os.killpg(0, signal.SIGKILL)
+    os._exit(0)
+
+
+def _require_torch() -> None:
+    try:
+        import numpy
+        import torch
+
+        torch.from_numpy(numpy.zeros(1))
+    except Exception as error:
+        raise ReprodbError(
+            f"{sys.executable} cannot use torch and numpy ({error}). Install them there, "
+            "or name another interpreter with --python."
+        ) from None
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < (2, 1):
+        raise ReprodbError(f"torch {torch.__version__} is too old: reprodb needs 2.1 or later.")

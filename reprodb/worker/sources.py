@@ -1,0 +1,144 @@
+"""Which project files and installed packages a case uses.
+
+Imports are followed through the source text. What happens to be loaded would depend on the
+cases that ran earlier in the same process.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Iterable, Iterator
+
+from reprodb.schema.records import Environment, source_hash
+from reprodb.worker import outdated
+from reprodb.worker.loading import Loader
+
+_RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
+_MAX_DATA_BYTES = 2**24
+_CLOCK_TICK = 0.02  # seconds by which a file's time can lag
+
+
+def used_by(
+    loader: Loader, file: str, function: str, modules: Iterable[str]
+) -> tuple[dict[str, str], Environment]:
+    """Hashes of the project's files, and versions of the packages that they import.
+
+    `modules` are known to be in use, as those that define the model's classes are.
+    """
+    sources: dict[str, str] = {}
+    packages: Environment = {}
+    files, names = [*loader.executed, file], list(modules)
+    seen: set[str] = set()
+    namespaces = (
+        [] if loader.isolated else [getattr(m, "__dict__", {}) for m in sys.modules.copy().values()]
+    )
+    specs = {str(space.get("__file__")): space.get("__spec__") for space in namespaces}
+    while files or names:
+        item = files.pop() if files else names.pop()
+        if item in seen or not item:
+            continue
+        seen.add(item)
+        if os.path.isabs(item):
+            with contextlib.suppress(OSError):
+                with open(item, "rb") as stream:
+                    text = stream.read()
+                sources[loader.label(item)] = source_hash(text)
+                outdated.require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
+                for level, name in _imports(text, function if item == file else ""):
+                    if level:
+                        files += _relative(item, level, name)
+                    else:
+                        names.append(name)
+            continue
+        path, top = getattr(sys.modules.get(item), "__dict__", {}).get("__file__"), _top(item)
+        if loader.owns(path):
+            files.append(str(path))
+        elif top != item:
+            names.append(top)
+        elif top in sys.modules and top not in _RECORDED_ELSEWHERE and _version(top):
+            packages[f"package.{top}"] = _version(top)
+    outdated.require_current_install(loader)
+    sources = {**_data_files(loader), **sources}
+    return dict(sorted(sources.items())), dict(sorted(packages.items()))
+
+
+def _data_files(loader: Loader) -> dict[str, str]:
+    """A slight edit to a table or a configuration must not pass for another machine's rounding."""
+    found = {}
+    for file in loader.opened.copy():
+        if file.lower().endswith((".py", ".pyc")) or not loader.holds(file):
+            continue
+        label = loader.label(file)
+        # Hidden files may hold secrets, and even a hash of one is not for publishing.
+        if any(p.startswith(".") or p.endswith("-info") for p in label.split("/")):
+            continue
+        with contextlib.suppress(OSError):
+            status = os.stat(file)
+            made_here = status.st_mtime > loader.started - _CLOCK_TICK  # as by torch.save
+            if os.path.isfile(file) and status.st_size <= _MAX_DATA_BYTES and not made_here:
+                found[label] = source_hash(Path(file).read_bytes())
+    return found
+
+
+def _top(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def _relative(file: str, level: int, name: str) -> list[str]:
+    for _ in range(level):
+        file = os.path.dirname(file)
+    stem = os.path.join(file, *filter(None, name.split(".")))
+    return [p for p in (stem + ".py", os.path.join(stem, "__init__.py")) if os.path.isfile(p)]
+
+
+@functools.lru_cache(maxsize=4)
+def _parse(text: bytes) -> list[ast.stmt]:
+    try:
+        return ast.parse(text).body
+    except (SyntaxError, ValueError):
+        return []
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports(text: bytes, function: str) -> list[tuple[int, str]]:
+    found = []
+    for node in _reachable(_parse(text), function):
+        if isinstance(node, ast.Import):
+            found += [(0, alias.name) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            found.append((node.level, node.module or ""))
+            found += [(node.level, f"{node.module or ''}.{alias.name}") for alias in node.names]
+    return found
+
+
+def _reachable(body: list[ast.stmt], function: str) -> Iterator[ast.AST]:
+    """A module's nodes, less the functions and classes that `function` never mentions."""
+    named = {n.name: n for n in body if isinstance(n, (ast.FunctionDef, ast.ClassDef))}
+    pending = list(body)
+    if function in named:
+        pending = [n for n in body if not hasattr(n, "name")] + [named.pop(function)]
+    while pending:
+        for node in ast.walk(pending.pop()):
+            yield node
+            if isinstance(node, ast.Name) and node.id in named:
+                pending.append(named.pop(node.id))
+
+
+@functools.lru_cache(maxsize=None)
+def _version(package: str) -> str | None:
+    namespace = vars(sys.modules[package])
+    folder = os.path.dirname(namespace.get("__file__") or os.__file__)
+    if folder.startswith(os.path.dirname(os.__file__)) and "-packages" not in folder:
+        return None  # the standard library
+    if isinstance(namespace.get("__version__"), str):
+        return str(namespace["__version__"])
+    from importlib import metadata
+
+    with contextlib.suppress(metadata.PackageNotFoundError):
+        return metadata.version(package)
+    return None

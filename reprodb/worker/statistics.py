@@ -1,0 +1,119 @@
+"""Norms, sketches and distances, in float64 blocks on the tensor's own device."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+import sys
+from typing import Iterator, NamedTuple
+
+import numpy as np
+import torch
+
+from reprodb.schema import dtypes, sketch
+from reprodb.worker import tensors
+
+_BLOCK_ROWS = 128  # a megabyte of float64, which stays in cache
+
+
+class Summary(NamedTuple):
+    sketch: np.ndarray
+    norm: float
+    absmax: float
+    nan: int
+    inf: int
+    nonfinite: str
+
+
+class Distance(NamedTuple):
+    norm: float
+    peak: float
+    peak_at: int
+    unmatched: int  # elements that are finite in the first tensor only
+
+
+def reals(tensor: torch.Tensor) -> torch.Tensor:
+    """Flat real numbers, on a device that has float64."""
+    line = tensors.flat(tensor if tensor.device.type in ("cpu", "cuda") else tensor.cpu())
+    name = tensors.dtype_name(line)
+    if dtypes.is_complex(name):
+        return line.view(getattr(torch, dtypes.real(name)))
+    if not dtypes.is_float(name) and dtypes.storage(name) != name:
+        return line.view(torch.uint8)
+    return line
+
+
+def _blocks(line: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
+    rows = _BLOCK_ROWS * (64 if line.is_cuda else 1)
+    size = rows * sketch.matrix_shape(line.numel())[1]
+    for start in range(0, line.numel(), size):
+        yield start, line[start : start + size].double()
+
+
+def _absmax(block: torch.Tensor) -> float:
+    low, high = torch.aminmax(block)
+    return max(-low.item(), high.item())  # NaN if the block holds one
+
+
+def _norm(block: torch.Tensor, absmax: float) -> float:
+    if absmax == 0:
+        return 0.0
+    if 1e-100 < absmax < 1e100:
+        return math.sqrt(torch.dot(block, block).item())
+    return absmax * _norm(block / absmax, 1.0)
+
+
+def _finite(number: float) -> float:
+    return min(number, sys.float_info.max)
+
+
+def summarise(tensor: torch.Tensor) -> Summary:
+    line = reals(tensor)
+    rows, columns = sketch.matrix_shape(line.numel())
+    whole = line.numel() <= sketch.SIZE
+    result = line.new_zeros(0 if whole else (sketch.SIDE, columns), dtype=torch.float64)
+    norm = absmax = 0.0
+    nan = inf = 0
+    pattern = hashlib.sha256()
+    for start, block in _blocks(line):
+        largest = _absmax(block)
+        if not math.isfinite(largest):
+            where = (~block.isfinite()).nonzero().view(-1)
+            kinds = block[where].nan_to_num(0.0, 1.0, 2.0).long()
+            pattern.update(((where + start) * 3 + kinds).cpu().numpy().data)
+            nan, inf = nan + int((kinds == 0).sum()), inf + int((kinds != 0).sum())
+            block = block.nan_to_num(0.0, 0.0, 0.0)
+            largest = _absmax(block)
+        norm, absmax = math.hypot(norm, _norm(block, largest)), max(absmax, largest)
+        if whole:
+            result = block.clone()
+            continue
+        if block.numel() % columns:
+            block = torch.nn.functional.pad(block, (0, -block.numel() % columns))
+        matrix, first = block.view(-1, columns), start // columns
+        signs = torch.from_numpy(sketch.signs("rows", rows)[first : first + len(matrix)])
+        result.addmm_(signs.to(line.device).T, matrix)
+    if not whole:
+        result = result.cpu() @ torch.from_numpy(sketch.signs("columns", columns)) / sketch.SIDE
+    digest = pattern.hexdigest()[:16] if nan or inf else ""
+    return Summary(result.cpu().numpy().ravel(), _finite(norm), absmax, nan, inf, digest)
+
+
+def distance(one: torch.Tensor, other: torch.Tensor) -> Distance:
+    """Over the elements that are finite in both."""
+    first = reals(one)
+    second = reals(other).to(first.device)
+    norm = peak = 0.0
+    peak_at = unmatched = 0
+    for start, block in _blocks(first):
+        against = second[start : start + len(block)].double()
+        difference = block - against
+        largest = _absmax(difference)
+        if not math.isfinite(largest):
+            unmatched += int((block.isfinite() & ~against.isfinite()).sum())
+            difference = torch.where(block.isfinite() & against.isfinite(), difference, 0.0)
+            largest = _absmax(difference.nan_to_num_())
+        norm = math.hypot(norm, _norm(difference, largest))
+        if largest > peak:
+            peak, peak_at = largest, start + int(difference.abs_().argmax())
+    return Distance(_finite(norm), peak, peak_at, unmatched)

@@ -1,0 +1,131 @@
+"""A tensor's bytes: their hash, and their passage to and from numpy."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Iterator, Mapping
+
+import numpy as np
+import torch
+from torch.utils._python_dispatch import _disable_current_modes
+
+from reprodb.errors import CaseError
+from reprodb.schema import dtypes
+from reprodb.schema.records import Fingerprint
+from reprodb.worker.ranks import sharded
+
+_MAX_DENSE = 2**26
+_WORTH_A_THREAD = 2**18
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """For our own arithmetic in the middle of a run, which no mode may see or change."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+def dtype_name(tensor: torch.Tensor) -> str:
+    return str(tensor.dtype)[len("torch.") :]
+
+
+def dense(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Each tensor as plain strided values, outside any graph."""
+    found = {}
+    for name, tensor in tensors.items():
+        tensor = tensor.detach()
+        if tensor.is_meta:
+            raise CaseError(f"{name} is on the meta device, so it has no values to record.")
+        if tensor.is_quantized:
+            found[name] = tensor.dequantize()
+        elif tensor.layout == torch.strided:
+            found[name] = tensor
+        elif tensor.is_mkldnn or math.prod(tensor.shape) <= _MAX_DENSE:
+            found[name] = tensor.to_dense()
+        else:
+            entries = tensor.to_sparse().coalesce()
+            found.update({f"{name}.indices": entries.indices(), name: entries.values()})
+    return found
+
+
+def flat(tensor: torch.Tensor) -> torch.Tensor:
+    """The elements in row-major order, with a stride of one. A DTensor is gathered."""
+    line = sharded.whole(tensor).resolve_conj().resolve_neg().contiguous().view(-1)
+    return line.as_strided(line.shape, (1,))  # one element or none may have any stride
+
+
+def as_bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return flat(tensor).view(torch.uint8)
+
+
+def equal_bits(one: torch.Tensor, other: torch.Tensor) -> bool:
+    if (one.shape, one.dtype, one.device) != (other.shape, other.dtype, other.device):
+        return False
+    first, second = as_bytes(one), as_bytes(other)
+    if first.data_ptr() == second.data_ptr():
+        return True
+    if all(b.numel() % 8 == 0 and b.storage_offset() % 8 == 0 for b in (first, second)):
+        first, second = first.view(torch.int64), second.view(torch.int64)  # 8 times as fast
+    return torch.equal(first, second)
+
+
+def to_numpy(tensor: torch.Tensor) -> np.ndarray:
+    """Flat, in the dtype that the store keeps; it may share the tensor's memory."""
+    array: np.ndarray = as_bytes(tensor).cpu().numpy()
+    return array.view(dtypes.storage(dtype_name(tensor)))
+
+
+def from_numpy(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+    raw = torch.from_numpy(array.view(np.uint8).copy())
+    return raw.view(like.dtype).reshape(like.shape).to(like.device)
+
+
+def with_strides(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """A private copy laid out as `like` is, since the layout can choose the kernel."""
+    if sharded.is_sharded(like):
+        return values.clone()
+    if like.layout != torch.strided:
+        return values.to_sparse(layout=like.layout)
+    if any(stride == 0 and size > 1 for stride, size in zip(like.stride(), like.shape)):
+        return values.clone()
+    copy = torch.empty_strided(like.shape, like.stride(), dtype=values.dtype, device=values.device)
+    return copy.copy_(values)
+
+
+def sha256(tensor: torch.Tensor) -> str:
+    return hashlib.sha256(to_numpy(tensor).data).hexdigest()
+
+
+def checksum(tensor: torch.Tensor) -> int:
+    """A wrapping sum of the bytes, on their device: far quicker than a hash, but blind to order."""
+    raw = as_bytes(tensor)
+    width = next(w for w in (8, 4, 2, 1) if raw.numel() % w == raw.storage_offset() % w == 0)
+    words = raw.view(getattr(torch, f"int{8 * width}"))
+    return int(words.sum(dtype=words.dtype if width >= 4 else torch.int64))
+
+
+def hashed(tensors: Mapping[str, torch.Tensor]) -> dict[str, Fingerprint]:
+    """Fingerprints that hold no more than a hash."""
+    # Ranks must gather in the same order, so DTensors stay on this thread.
+    large = sorted(
+        (
+            n
+            for n, t in tensors.items()
+            if t.numel() >= _WORTH_A_THREAD and not sharded.is_sharded(t)
+        ),
+        key=lambda name: -tensors[name].numel(),
+    )
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        pending = {name: pool.submit(sha256, tensors[name]) for name in large}
+        return {
+            name: Fingerprint(
+                dtype_name(tensor),
+                list(tensor.shape),
+                pending[name].result() if name in pending else sha256(tensor),
+            )
+            for name, tensor in tensors.items()
+        }

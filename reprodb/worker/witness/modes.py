@@ -1,0 +1,186 @@
+"""The dispatch modes: one watches a native run, the other makes a later run follow it."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from typing import Any, ContextManager, Iterator, Sequence
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from reprodb.schema import dtypes
+from reprodb.worker import tensors
+from reprodb.worker.ranks import sharded
+from reprodb.worker.witness import constants, draws, promotion, standins, ties
+from reprodb.worker.witness.call import Call, is_real
+from reprodb.worker.witness.tape import Tape
+
+
+class OperatorMode(TorchDispatchMode):
+    """Hands each primitive ATen call to `handle`."""
+
+    def __init__(self) -> None:
+        TorchDispatchMode.__init__(self)
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or the first call imports torch._dynamo, which takes a second
+
+    def handle(self, call: Call) -> Any:
+        raise NotImplementedError
+
+    def recast(self, call: Call) -> Call:
+        """A call on DTensors, whose own idea of their dtype must follow their shards'."""
+        return call
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            if any(map(sharded.wraps, types)):
+                call = Call(func, tuple(args), kwargs)
+                recast = self.recast(call)
+                if recast is call:
+                    return NotImplemented  # its operators on plain tensors will come here
+                with self:
+                    return recast.run()
+            if _inferring_shapes():
+                return func(*args, **kwargs)
+            # Inference mode skips autograd, which is where dropout and the like are taken apart.
+            if torch.is_inference_mode_enabled() and _is_composite(func):
+                with self:
+                    key = torch._C.DispatchKey.CompositeImplicitAutograd
+                    return func._op_dk(key, *args, **kwargs)
+            return self.handle(Call(func, tuple(args), kwargs))
+
+
+def _inferring_shapes() -> bool:
+    """DTensor tries each operator on fake tensors, the first time that it meets one."""
+    if not hasattr(torch._C, "_get_dispatch_mode"):  # before torch 2.2
+        return False
+    return torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+
+
+def _is_composite(func: Any) -> bool:
+    has_kernel: Any = torch._C._dispatch_has_kernel_for_dispatch_key
+    try:
+        return bool(has_kernel(func.name(), "CompositeImplicitAutograd"))
+    except RuntimeError:  # an operator that only TorchScript knows
+        return False
+
+
+@contextlib.contextmanager
+def eager() -> Iterator[None]:
+    """Set torch.compile aside: its kernels hide their operators, and may be what is at fault."""
+    if hasattr(torch.compiler, "set_stance"):
+        if "torch._dynamo" in sys.modules:
+            with torch.compiler.set_stance("force_eager"):
+                yield
+            return
+    elif "torch._dynamo" in sys.modules:
+        dynamo = sys.modules["torch._dynamo"]
+        dynamo.reset()
+        try:
+            with constants.patched(dynamo.config, "disable", True):
+                yield
+        finally:
+            dynamo.reset()  # or the frames that it skipped stay skipped
+        return
+    yield
+
+
+@contextlib.contextmanager
+def eagerly(mode: ContextManager[Any]) -> Iterator[None]:
+    with eager(), mode:
+        yield
+
+
+def _reinterprets(call: Call) -> bool:
+    return call.func is torch.ops.aten.view.dtype
+
+
+class Observer(OperatorMode):
+    """Notes a native run's draws, decisions and dtypes, and changes nothing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tape = Tape()
+        self.draws = draws.Draws()
+        self.precision = "float64"
+        self.uses_float16 = False
+        self.has_kinks = False
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        with eager(), constants.recording(self.tape), self:
+            yield
+
+    def handle(self, call: Call) -> Any:
+        if call.name in draws.OPERATORS:
+            result = self.draws.record(call)
+        elif ties.decides(call):
+            self.has_kinks = True
+            result = ties.record(self.tape, call)
+        else:
+            if _reinterprets(call):
+                self.tape.put("view", (call.args[0].dtype, call.args[1]))
+            result = call.run()
+        first = result[0] if isinstance(result, tuple) and result else result
+        # Views are left out: the default loss weights start as a view of float32 values.
+        if getattr(first, "dtype", None) in promotion.WIDER and not call.func.is_view:
+            name = dtypes.real(tensors.dtype_name(first))
+            self.precision = min(self.precision, name, key=dtypes.mantissa_bits)
+            self.uses_float16 |= name == "float16"
+        return result
+
+
+class Follower(OperatorMode):
+    """Replays an Observer's draws, optionally in float64 and with its close decisions."""
+
+    def __init__(
+        self, observer: Observer, *, adopt: bool, promote: bool, device: torch.device | None = None
+    ) -> None:
+        super().__init__()
+        self._observer = observer
+        self._promote = promote
+        self._device = device
+        # Healthy activations drift by some tens of roundings, more where a layer amplifies them.
+        closeness = max(1e-3, min(0.25, 32 * dtypes.epsilon(observer.precision)))
+        self.adopter = ties.Adopter(observer.tape, closeness)
+        self._decide = self.adopter.decide if adopt else ties.decide_freely
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        self._observer.tape.rewind()
+        self._observer.draws.tape.rewind()
+        with eager(), constants.replaying(self._observer.tape), self:
+            yield
+
+    def handle(self, call: Call) -> Any:
+        if self._promote:
+            if _reinterprets(call):
+                return self._view(call)
+            call = promotion.promoted(call, self._device)
+            if call.name in standins.OPERATORS:
+                return standins.OPERATORS[call.name](call)
+        if call.name in draws.OPERATORS:
+            return self._observer.draws.replay(call)
+        if ties.decides(call):
+            return self._decide(call)
+        return call.run()
+
+    def recast(self, call: Call) -> Call:
+        dtype = call.kwargs.get("dtype")
+        if not self._promote or dtype not in promotion.WIDER:
+            return call
+        return call._replace(kwargs={**call.kwargs, "dtype": promotion.WIDER[dtype]})
+
+    def _view(self, call: Call) -> Any:
+        """Bit tricks mean something only in the dtypes that they were written for."""
+        tensor = call.args[0]
+        source, target = self._observer.tape.take("view") or (tensor.dtype, call.args[1])
+        if source == target:
+            return tensor.view(tensor.shape)
+        return promotion.widened((tensor.to(source) if is_real(tensor) else tensor).view(target))

@@ -1,0 +1,108 @@
+"""Keeping a run in float64, whatever casts and constants the model has inside."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable, Sequence
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from reprodb.worker.ranks import sharded
+from reprodb.worker.witness.call import Call, mapped
+
+# float8 is left alone: a model casts to it in order to quantise.
+WIDER = {
+    torch.float16: torch.float64,
+    torch.bfloat16: torch.float64,
+    torch.float32: torch.float64,
+    torch.complex32: torch.complex128,
+    torch.complex64: torch.complex128,
+}
+# These keep their dtype argument until they reach ATen, so that a cast still makes a copy.
+_CASTS = ("to", "type", "view")
+
+
+def widened(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
+    if device is not None:
+        tensor = tensor.to(device)  # first, since the old device may have no float64
+    return tensor.to(WIDER[tensor.dtype]) if tensor.dtype in WIDER else tensor
+
+
+def _option(value: Any, device: torch.device | None) -> Any:
+    if isinstance(value, torch.dtype):
+        return WIDER.get(value, value)
+    if device is not None and isinstance(value, torch.device):
+        return device
+    return value
+
+
+class Promoter(TorchFunctionMode):
+    """Widens tensors that the model reaches by itself, such as caches and scratch space.
+
+    They are widened in place, so that what is written to them keeps its precision.
+    """
+
+    def __init__(
+        self, swap: Callable[[torch.Tensor, torch.Tensor], None], device: torch.device | None
+    ) -> None:
+        super().__init__()
+        self._swap = swap
+        self._device = device
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
+    ) -> Any:
+        change = self._tensor if getattr(func, "__name__", "") in _CASTS else self._anything
+        kwargs = {key: mapped(change, value) for key, value in (kwargs or {}).items()}
+        return func(*mapped(change, tuple(args)), **kwargs)
+
+    def _widened(self, tensor: torch.Tensor) -> torch.Tensor:
+        return widened(tensor, self._device)
+
+    def _anything(self, value: Any) -> Any:
+        return _option(self._tensor(value), self._device)
+
+    def _tensor(self, value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or torch.nn.parameter.is_lazy(value):
+            return value
+        if value.dtype not in WIDER and self._device in (None, value.device):
+            return value
+        if value.is_leaf:
+            try:
+                self._swap(value, sharded.changed(value.detach(), self._widened))
+                return value
+            except RuntimeError:  # wrapped by vmap, for one
+                pass
+        return widened(value, self._device)
+
+
+@functools.lru_cache(maxsize=None)
+def _aliased(func: Any) -> frozenset[Any]:
+    """Positions and names of the arguments that an operator writes to or returns a view of."""
+    pairs = [(i, a.name) for i, a in enumerate(func._schema.arguments) if a.alias_info is not None]
+    return frozenset(key for pair in pairs for key in pair)
+
+
+def promoted(call: Call, device: torch.device | None) -> Call:
+    """The same at the level of ATen, which also sees casts, TorchScript and backward formulas."""
+    aliased = _aliased(call.func)
+
+    def change(key: Any, value: Any) -> Any:
+        if key in aliased:
+            return value
+        return mapped(
+            lambda v: widened(v, device) if isinstance(v, torch.Tensor) else _option(v, device),
+            value,
+        )
+
+    args = tuple(change(index, value) for index, value in enumerate(call.args))
+    return Call(call.func, args, {key: change(key, value) for key, value in call.kwargs.items()})
+
+
+def backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> None:
+    """Tensor.backward would switch the Promoter off for checkpoints and custom Functions."""
+    engine: Any = torch.autograd.Variable._execution_engine
+    engine.run_backward(
+        tuple(roots), tuple(seeds), False, False, (), allow_unreachable=True, accumulate_grad=True
+    )

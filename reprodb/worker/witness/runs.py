@@ -1,0 +1,103 @@
+"""The runs that follow a watched one: the float64 witness, and the case with a bit of jitter."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from typing import Callable, Iterator
+
+import numpy as np
+import torch
+
+from reprodb.schema import dtypes, sketch
+from reprodb.worker import tensors
+from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.tracing import Tracer
+from reprodb.worker.witness import promotion
+from reprodb.worker.witness.call import is_real
+from reprodb.worker.witness.modes import Follower, Observer
+from reprodb.worker.witness.ties import Adopter
+
+_PATTERN_SIZE = 65521  # a prime, so that the pattern does not line up with a tensor's rows
+
+
+@contextlib.contextmanager
+def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None) -> Iterator[None]:
+    """For a build whose state is already widened."""
+    default = torch.get_default_dtype()
+    torch.set_default_dtype(torch.float64)
+    try:
+        with follower.watching(), promotion.Promoter(built.swap, device):
+            yield
+    finally:
+        torch.set_default_dtype(default)
+
+
+def witness(
+    loaded: LoadedCase,
+    observer: Observer,
+    *,
+    adopt: bool,
+    device: torch.device | None,
+    tracer: Tracer | None = None,
+    sink: Sink | None = None,
+    jitter: Callable[[torch.Tensor], torch.Tensor] | None = None,
+) -> tuple[dict[str, torch.Tensor], Adopter]:
+    """The results in float64, on `device` if that is not the case's own."""
+    follower = Follower(observer, adopt=adopt, promote=True, device=device)
+    with loaded.rebuild(sink) as built:
+        built.convert(lambda tensor: promotion.widened(tensor, device))
+        if jitter:
+            built.convert(jitter)
+        watching = in_float64(built, follower, device)
+        rerun = functools.partial(tracer.run, loaded) if tracer else loaded.rerun
+        results = rerun(built, watching, promotion.backward)
+    return results, follower.adopter
+
+
+def jittered(
+    loaded: LoadedCase, observer: Observer, trial: int, sink: Sink | None = None
+) -> dict[str, torch.Tensor]:
+    """The native results after flipping the last bit of half the weights and inputs.
+
+    How far they move is what rounding can do to them, measured without trusting a witness.
+    """
+    with loaded.rebuild(sink) as built:
+        built.convert(jitterer(observer.precision, trial))
+        return loaded.rerun(built, Follower(observer, adopt=True, promote=False).watching())
+
+
+@functools.lru_cache(maxsize=4)
+def _pattern(trial: int) -> np.ndarray:
+    return np.asarray(sketch.stream(f"reprodb jitter {trial}", _PATTERN_SIZE) & 1)
+
+
+def jitterer(precision: str, trial: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Each tensor gets its own flips, or a model and its copy would still cancel exactly."""
+    starts = itertools.count(0, 257)
+    return lambda tensor: _jitter(tensor, precision, trial, next(starts))
+
+
+def _jitter(tensor: torch.Tensor, precision: str, trial: int, offset: int) -> torch.Tensor:
+    if tensor.is_complex() and tensor.layout == torch.strided:
+        parts = torch.view_as_real(tensor.resolve_conj())
+        return torch.view_as_complex(_jitter(parts, precision, trial, offset))
+    if not is_real(tensor):
+        return tensor
+    values = tensors.flat(tensor).clone()
+    bits = values.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    shift = max(
+        0, dtypes.mantissa_bits(tensors.dtype_name(tensor)) - dtypes.mantissa_bits(precision)
+    )
+    size = min(len(values), 4 * _PATTERN_SIZE)
+    flips = torch.from_numpy(np.resize(np.roll(_pattern(trial), offset), size)).to(bits) << shift
+    flips[:1] = (1 - trial % 2) << shift  # so that a lone number moves too
+    for start in range(0, len(values), size or 1):
+        block = values[start : start + size]
+        # Whole numbers stay: they are masks, counts and infinities.
+        bits[start : start + size] ^= flips[: len(block)] * (block.frac().abs() > 0)
+    shaped = values.view(tensor.shape)
+    return shaped if tensor.is_contiguous() else tensors.with_strides(shaped, tensor)
