@@ -17,17 +17,10 @@ if TYPE_CHECKING:
     from reprodb.errors import ReprodbError
     from reprodb.portable import portable_fill
 
-_HOMES = {
-    "Case": "case",
-    "ReprodbError": "errors",
-    "Result": "api",
-    "check": "api",
-    "portable_fill": "portable",
-    "record": "api",
-}
+_HOMES = {"Case": "case", "ReprodbError": "errors", "portable_fill": "portable"}  # else: api
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'reprodb' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"reprodb.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"reprodb.{_HOMES.get(name, 'api')}"), name)

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import inspect
+import json
 import os
 import sys
 from collections.abc import Callable
 from typing import Any
 
-import click
-
 from reprodb import config
-from reprodb.engine.case_run import Context, Job
 from reprodb.engine.checking import check_case
+from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.goldens.recording import record_case
 from reprodb.report import terminal
 from reprodb.runner import InProcess
-from reprodb.schema.records import split_target
+from reprodb.schema.case_names import split_target
 
 
 class Result:
@@ -47,13 +46,13 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """This case's entry in the output of `--json`."""
-        return self._outcome.to_json()
+        return dict(json.loads(json.dumps(self._outcome.to_json())))  # in plain types alone
 
     def __bool__(self) -> bool:
         return self.passed
 
     def __repr__(self) -> str:
-        return click.unstyle("\n".join(terminal.case(self._outcome)))
+        return "\n".join(terminal.case(self._outcome, colour=False))
 
 
 def record(

@@ -12,8 +12,8 @@ from typing import Any
 
 from reprodb.case import parse_tolerances
 from reprodb.errors import ReprodbError, suggest
-from reprodb.schema.decoding import text_of
-from reprodb.schema.records import FLOAT_VARIANTS, Tolerance, split_target, split_variant
+from reprodb.schema.case_names import FLOAT_VARIANTS, split_target, split_variant
+from reprodb.schema.records import Tolerance
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -104,17 +104,29 @@ def dtype_name(typed: str) -> str:
     return name
 
 
+def read_text(pyproject: Path) -> str:
+    """With its line endings as they are. Empty if there is no such file."""
+    try:
+        if pyproject.is_file() and pyproject.stat().st_size > _MAX_BYTES:
+            raise ReprodbError(
+                f"Cannot read {pyproject}: it is over the limit of 1 MB. Shorten it."
+            )
+        return pyproject.read_bytes().decode("utf-8-sig") if pyproject.is_file() else ""
+    except UnicodeDecodeError as error:
+        raise ReprodbError(
+            f"{pyproject} is not UTF-8, as TOML must be (see byte {error.start}). Save it as UTF-8."
+        ) from None
+    except OSError as error:
+        raise ReprodbError(f"Cannot read {pyproject}: {error}. Fix that and try again.") from None
+
+
 def read_table(path: Path) -> Any:
-    if not path.is_file():
+    text = read_text(path)
+    if "reprodb" not in text.lower():
         return None
     try:
-        if path.stat().st_size > _MAX_BYTES:
-            raise ValueError("it is over the limit of 1 MB")
-        text = text_of(path.read_bytes(), errors="replace")
-        if "reprodb" not in text.lower():
-            return None
         document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
-    except (OSError, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise ReprodbError(f"Cannot read {path}: {error}. Fix the file and try again.") from None
     return _folded(_folded(document).get("tool")).get("reprodb")
 

@@ -3,55 +3,44 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from packaging.version import Version
 
 from reprodb.schema.records import Fact
+from reprodb.schema.settings import ADDED, INSTRUCTION_SETS, SETTINGS
 
 Changes = dict[str, tuple[Fact, Fact]]
 
 # Facts that come with a build of torch. Changing the release changes them all in one step.
 BUNDLED = frozenset("torch_build blas mkl onednn compiler cuda cudnn cublas rocm".split())
 
-# Switches that some releases lack (None) or default differently, with every default seen.
-_DEFAULTS: dict[str, tuple[Fact, ...]] = {
-    "fill_uninitialized": (None, True),
-    "cudnn_depthwise_kernel": (None, "auto"),
-    "fp16_reduction_split_k": (None, True),
-    "bf16_reduction_split_k": (None, True),
-    "fp16_accumulation": (None, False),
-    "blas_library": (None, "default", "cublas"),
-    "sdp_cudnn": (None, False, True),
-    "sdp_math_reduction": (None, False),
-    "mha_fastpath": (None, True),
-    "onednn_deterministic": (None, False),
-    "onednn_precision": (None, "ieee"),
-}
 # Facts that describe another, and cannot stay as they were when it changes.
 _PARTS = {
     "device": frozenset("gpu gpu_capability gpu_multiprocessors driver cudnn cublas".split()),
     "gpu": frozenset(["gpu_capability", "gpu_multiprocessors"]),
     "torch_build": BUNDLED - {"torch_build"},
 }
-INSTRUCTION_SETS = ("DEFAULT", "AVX2", "AVX512")
-_LEADING = (
-    "device",
-    "gpu",
-    "torch",
-    "torch_build",
-    "cuda",
-    "cudnn",
-    "cpu_capability",
-    "threads",
-    "world_size",
-)
+_LEADING = "device gpu torch torch_build cuda cudnn cpu_capability threads world_size".split()
+
+
+def _defaults(key: str) -> Sequence[Fact]:
+    return SETTINGS[key].defaults if key in SETTINGS else ()
+
+
+def identity(facts: Mapping[str, Fact]) -> dict[str, Fact]:
+    """What tells one environment from another. A new switch at its default does not."""
+    return {
+        key: value
+        for key, value in facts.items()
+        if value is not None and not (key in ADDED and value in _defaults(key))
+    }
 
 
 def changes(old: Mapping[str, Fact], new: Mapping[str, Fact]) -> Changes:
     """Every fact that differs, the likeliest causes first."""
-    keys = dict.fromkeys([*_LEADING, *old, *new])
-    return {key: (old.get(key), new.get(key)) for key in keys if old.get(key) != new.get(key)}
+    before, after, keys = identity(old), identity(new), dict.fromkeys([*_LEADING, *old, *new])
+    return {key: (old.get(key), new.get(key)) for key in keys if before.get(key) != after.get(key)}
 
 
 def principal(differences: Changes) -> Changes:
@@ -61,7 +50,7 @@ def principal(differences: Changes) -> Changes:
     return {
         key: pair
         for key, pair in differences.items()
-        if key not in BUNDLED and not all(value in _DEFAULTS.get(key, ()) for value in pair)
+        if key not in BUNDLED and not all(value in _defaults(key) for value in pair)
     }
 
 
@@ -86,7 +75,7 @@ def is_default(key: str, value: Fact, release: Fact) -> bool:
     """Whether a switch that varies between releases stands as this one left it."""
     if key == "sdp_cudnn" and value is not None:
         return value == (version(release).release >= (2, 5))
-    return value in _DEFAULTS.get(key, ())
+    return value in _defaults(key)
 
 
 def order(value: Fact) -> tuple[object, ...]:

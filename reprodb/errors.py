@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from pathlib import Path
-from typing import Iterable
+from typing import Any, Iterable, Sequence
 
 
 class ReprodbError(Exception):
@@ -18,6 +18,10 @@ class ReprodbError(Exception):
 
 class CaseError(ReprodbError):
     """The user's case could not be imported, built or run."""
+
+    def __init__(self, message: str, details: str = "", raised_at: Sequence[Any] = ()) -> None:
+        super().__init__(message, details)
+        self.raised_at = raised_at  # the project's file and line, if one is to blame
 
 
 class Aborted(CaseError):
@@ -46,6 +50,15 @@ class Unreadable(StoreError):
 
 class Unwritable(StoreError):
     """A file could not be written, and nothing of it was left behind."""
+
+
+def explained(error: Exception) -> str:
+    if isinstance(error, (ReprodbError, OSError)):
+        return str(error)
+    return (
+        f"reprodb itself failed ({type(error).__name__}: {error}). Please report it, with the "
+        "traceback that REPRODB_DEBUG=1 prints."
+    )
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -59,12 +59,9 @@ def _content(path: Path) -> str:
     if not path.is_file():  # deleted, or a submodule
         return str(head(path, path)) if (path / ".git").exists() else ""
     content = hashlib.sha256()
-    try:
-        with open(path, "rb") as file:
-            while block := file.read(2**20):
-                content.update(block)
-    except OSError:
-        return ""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        while block := file.read(2**20):
+            content.update(block)
     return content.hexdigest()
 
 

@@ -78,20 +78,18 @@ class Checker:
     ) -> Result:
         """`case` is a case function or what one returns. `name` tells a test's checks apart."""
         from reprodb.api import Result
-        from reprodb.report import terminal
+        from reprodb.report import terminal, view
 
         try:
             outcome = self._run(case, name, device, dtype, bitwise or self._option.reprodb_bitwise)
         except ReprodbError as error:
             raise _failure(str(error)) from None
         result = Result(outcome)
-        word = outcome.action or outcome.verdict
-        if outcome.action in ("created", "added"):
-            word = "recorded"
+        word = view.action(outcome)
         noteworthy = result.passed and (
             word not in ("identical", "unchanged") or bool(outcome.warnings)
         )
-        note = repr(result) if outcome.warnings else _plain(terminal.headline(outcome))
+        note = repr(result) if outcome.warnings else terminal.headline(outcome, colour=False)
         self._item.user_properties.append((_PROPERTY, f"{word}\n{note * noteworthy}".strip()))
         if not result.passed:
             raise _failure(f"{result!r}{self._next_step(outcome)}")
@@ -136,12 +134,6 @@ class Checker:
         file = os.path.relpath(self._item.path, self._item.config.invocation_params.dir)
         command = shlex.join(["pytest", f"{file}::{outcome.target.partition('::')[2]}", *flags])
         return f"\n\nIf this is intended: {safe(command)}"
-
-
-def _plain(text: str) -> str:
-    import click
-
-    return click.unstyle(text)
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

@@ -6,7 +6,7 @@ import torch
 import reprodb
 from reprodb import ReprodbError, config
 from reprodb.engine import jobs
-from reprodb.engine.case_run import Context
+from reprodb.engine.context import Context
 from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
 

@@ -14,11 +14,10 @@ from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS
 from benchmarks.verdicts.rewrites import REWRITES
 from reprodb.config import Project
-from reprodb.engine.case_run import CaseRun, Context, Job
-from reprodb.engine.outcome import Outcome
+from reprodb.engine.case_run import CaseRun
+from reprodb.engine.context import Context, Job
 from reprodb.errors import CaseError
 from reprodb.goldens.recording import record_case
-from reprodb.report.terminal import worst
 from reprodb.runner import Worker
 from reprodb.schema.records import Fact
 
@@ -107,7 +106,7 @@ class Bench(contextlib.ExitStack):
                 comparison = case_run.against(golden)
                 # The rivals see the replayed inputs too, which spares them some false alarms.
                 passed = rivals.verdicts(references[0], _values(context), references[1], precision)
-            top = next(iter(worst(Outcome("", comparison))), None)
+            top = next(iter(comparison.worst), None)
             yield {
                 **row,
                 "verdict": comparison.verdict,
@@ -120,6 +119,4 @@ class Bench(contextlib.ExitStack):
 
 
 def _values(context: Context) -> dict[str, Any]:
-    return rivals.tensors(
-        context.runner.record("measure", steps=[], state=[], budget=None, whole=[])
-    )
+    return rivals.tensors(context.runner.call.measure(steps=[], state=[], budget=None))

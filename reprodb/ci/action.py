@@ -20,12 +20,12 @@ from reprodb.ci import combining, commands, comment
 from reprodb.ci.event import Event
 from reprodb.ci.github import Client, GitHubError
 from reprodb.ci.inputs import Inputs, read_inputs
-from reprodb.errors import ReprodbError
+from reprodb.errors import ReprodbError, explained
 from reprodb.report import junit, markdown
 from reprodb.report.sheet import FILE, Sheet, count_verdicts, worst_verdict
 from reprodb.report.text import plural
 from reprodb.schema.decoding import decode
-from reprodb.schema.records import ERROR, IDENTICAL, ROUNDING, digest
+from reprodb.schema.records import ERROR, digest
 from reprodb.store import files
 
 _SUMMARY_BYTES = 1_000_000  # GitHub drops a summary over 1 MiB
@@ -51,14 +51,8 @@ def main(step: str) -> int:
     try:
         return check() if step == "check" else publish()
     except Exception as error:
-        commands.annotate("error", _explained(error))
+        commands.annotate("error", explained(error))
         return 2
-
-
-def _explained(error: Exception) -> str:
-    if isinstance(error, ReprodbError | OSError):
-        return str(error)
-    return f"reprodb itself failed ({type(error).__name__}: {error}). Please report it."
 
 
 def _write(path: Path, document: Any) -> str:
@@ -100,7 +94,7 @@ def check() -> int:
             with _for_cases(inputs.working_directory):
                 report = run_cases.check(inputs, sheet, records)
     except Exception as error:
-        sheet.problem = _explained(error)
+        sheet.problem = explained(error)
         report = {"verdict": ERROR, "exit_code": 2, "cases": [], "error": sheet.problem}
     verdict, counts = worst_verdict(state.sheets), count_verdicts(state.sheets)
     if not report:
@@ -137,7 +131,7 @@ def _optional(what: str, token: str, notes: list[str] | None = None) -> Iterator
     try:
         yield
     except Exception as error:
-        message = f"Could not {what}. {_explained(error)}"
+        message = f"Could not {what}. {explained(error)}"
         if isinstance(error, GitHubError) and error.status in (403, 404):
             message += (
                 " The job needs `pull-requests: write`, which a fork's pull request never gets. "
@@ -205,7 +199,7 @@ def _annotate(sheets: list[Sheet], cases: bool) -> None:
         if sheet.problem:
             commands.annotate("error", sheet.problem)
     entries = sheets[0].cases if cases else []  # each job has annotated its own
-    tolerated = [e for e in entries if not e.fails and e.verdict not in (IDENTICAL, ROUNDING)]
+    tolerated = [e for e in entries if not (e.fails or e.fine)]
     for level, found in (("error", [e for e in entries if e.fails]), ("warning", tolerated)):
         shown = found if len(found) <= _ANNOTATIONS else found[: _ANNOTATIONS - 1]
         for entry in shown:

@@ -88,10 +88,8 @@ def fetch(run: str, root: Path, repository: str | None, pattern: str, into: Path
     """Unpack the artifacts of a workflow run whose names match `pattern`."""
     from reprodb.ci import github
 
-    host, own = git.hosted_at(git.Repository(root).ask("remote", "get-url", "origin") or "") or (
-        "github.com",
-        None,
-    )
+    origin = git.Repository(root).ask("remote", "get-url", "origin")
+    host, own = git.hosted_at(origin or "") or ("github.com", None)
     repository = repository or own or os.environ.get("GITHUB_REPOSITORY")
     if not repository or not re.fullmatch(r"[\w-]+/[\w.-]+", repository):
         raise ReprodbError(f"Cannot tell which repository has run {run}. Give --repo OWNER/NAME.")

@@ -19,6 +19,7 @@ from importlib import metadata
 
 # The dependencies in pyproject.toml, less numpy: that is under test, and never installed here.
 NEEDED = {"click": "8.1", "h5py": "3.8", "packaging": "21", "requests": "2.28", "tomli": "2"}
+NEEDED["filelock"] = "3.4"
 
 
 def _numbers(version: str) -> list[int]:
@@ -29,7 +30,8 @@ def missing(records: bool) -> list[str]:
     """Requirements that are absent or too old. Only reading `records` takes h5py."""
     found = []
     for name, least in NEEDED.items():
-        if (name == "tomli" and sys.version_info >= (3, 11)) or (name == "h5py" and not records):
+        unused = {"tomli": sys.version_info >= (3, 11), "h5py": not records, "filelock": True}
+        if unused.get(name):
             continue
         try:
             if _numbers(metadata.version(name) or "0") >= _numbers(least):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from requests.adapters import HTTPAdapter, Retry
 
 from reprodb import __version__
 from reprodb.errors import ReprodbError
@@ -29,6 +31,41 @@ class Unconfirmed(GitHubError):
     """No answer came, or a server error: what was asked for may or may not have happened."""
 
 
+class _Retry(Retry):
+    """urllib3 counts the attempts, and never repeats a POST that may have landed."""
+
+    client: Client
+
+    def new(self, **changes: Any) -> Any:
+        following = super().new(**changes)
+        following.client = self.client
+        return following
+
+    def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
+        return status_code in (403, 429) or (status_code >= 500 and method != "POST")
+
+    def increment(self, *args: Any, **kwargs: Any) -> Any:
+        """Waits as GitHub asks. Its reason is in the body, which is gone by the time of `sleep`."""
+        following, response = super().increment(*args, **kwargs), kwargs.get("response")
+        delay, headers = 2.0 ** len(self.history), response.headers if response else {}
+        error: GitHubError = Unconfirmed("No answer came.")
+        if response:
+            error = self.client.refusal(response.status, response.read(decode_content=True))
+        if error.status in (403, 429):
+            reset = headers.get("x-ratelimit-reset", "")
+            spent = headers.get("x-ratelimit-remaining") == "0"
+            if headers.get("retry-after", "").isdecimal():
+                delay = float(headers["retry-after"])
+            elif spent and reset.isdecimal():
+                delay = max(float(reset) - time.time(), 0) + 1
+            elif spent or error.status == 429 or "rate limit" in str(error).lower():
+                delay *= 60
+            else:
+                raise error
+        self.client.wait(delay, error)
+        return following
+
+
 class Client:
     """The token goes to the host of `api` alone, and into no message."""
 
@@ -38,6 +75,12 @@ class Client:
         if not (self._token.isascii() and self._token.isprintable()):
             raise GitHubError("The token has characters that no token has. Copy it again.")
         self._session = requests.Session()
+        retry = _Retry(
+            ATTEMPTS - 1, allowed_methods=("GET", "PATCH", "DELETE"), raise_on_status=False
+        )
+        retry.client, retry.respect_retry_after_header = self, False
+        for scheme in ("http://", "https://"):
+            self._session.mount(scheme, HTTPAdapter(max_retries=retry))
         self._session.auth = self._authorize  # as a header alone, ~/.netrc would override it
         self._session.headers.update(
             {"Accept": "application/vnd.github+json", "User-Agent": f"reprodb/{__version__}"}
@@ -87,29 +130,14 @@ class Client:
         self._sleep(seconds)
 
     def _send(self, method: str, url: str, **options: Any) -> requests.Response:
-        attempt = 0
-        while True:
-            error: GitHubError
-            delay = 2.0**attempt
-            try:
-                response = self._session.request(method, url, timeout=(10, 60), **options)
-            except requests.RequestException as cause:
-                host = urlsplit(self._api).netloc or self._api
-                error = Unconfirmed(f"No answer from {host} ({type(cause).__name__}).")
-            else:
-                if response.ok:
-                    return response
-                status, said = response.status_code, self._said(response)
-                kind = Unconfirmed if status >= 500 else GitHubError
-                error = kind(f"GitHub answered {status}{said and f' ({said})'}.", status)
-                if status == 429 or (status == 403 and _limited(response, said)):
-                    delay = _asked_delay(response, 60 * delay)
-                elif status < 500:
-                    raise error
-            attempt += 1
-            if attempt == ATTEMPTS or (method == "POST" and isinstance(error, Unconfirmed)):
-                raise error
-            self.wait(delay, error)
+        try:
+            response = self._session.request(method, url, timeout=(10, 60), **options)
+        except requests.RequestException as cause:
+            host = urlsplit(self._api).netloc or self._api
+            raise Unconfirmed(f"No answer from {host} ({type(cause).__name__}).") from None
+        if not response.ok:
+            raise self.refusal(response.status_code, response.content)
+        return response
 
     def _parsed(self, response: requests.Response) -> Any:
         try:
@@ -117,25 +145,10 @@ class Client:
         except (ValueError, RecursionError):
             raise GitHubError(f"{self._api} did not answer in JSON. Check the API URL.") from None
 
-    def _said(self, response: requests.Response) -> str:
-        with contextlib.suppress(GitHubError, KeyError, TypeError):
-            message = str(self._parsed(response)["message"])
-            return (message.replace(self._token, "***") if self._token else message)[:200]
-        return ""
-
-
-def _limited(response: requests.Response, said: str) -> bool:
-    return (
-        "retry-after" in response.headers
-        or response.headers.get("x-ratelimit-remaining") == "0"
-        or "rate limit" in said.lower()
-    )
-
-
-def _asked_delay(response: requests.Response, otherwise: float) -> float:
-    after, reset = (response.headers.get(name, "") for name in ("retry-after", "x-ratelimit-reset"))
-    if after.isdecimal():
-        return float(after)
-    if response.headers.get("x-ratelimit-remaining") == "0" and reset.isdecimal():
-        return max(float(reset) - time.time(), 0) + 1
-    return otherwise
+    def refusal(self, status: int, body: bytes) -> GitHubError:
+        said = ""
+        with contextlib.suppress(ValueError, RecursionError, KeyError, TypeError):
+            message = str(json.loads(body)["message"])
+            said = f" ({(message.replace(self._token, '***') if self._token else message)[:200]})"
+        kind = Unconfirmed if status >= 500 else GitHubError
+        return kind(f"GitHub answered {status}{said}.", status)

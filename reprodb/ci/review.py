@@ -12,13 +12,12 @@ from reprodb import git
 from reprodb.ci.branch import MAX_FILE_BYTES
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import light
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError
-from reprodb.schema.records import IDENTICAL, Record
+from reprodb.schema.records import Record
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
-from reprodb.verdict import Comparison, compare
+from reprodb.verdict.rule import compare, without_golden
 
 _GOLDEN_FILE = re.compile(r"[a-z0-9_@-]+/(golden|retirement)-[0-9a-f-]{21}\.json")
 _ROLES = {"baseline": "new baseline", "follower": "new golden", "exception": "new exception"}
@@ -64,15 +63,13 @@ def _case(old: lineage.Lineage, new: lineage.Lineage) -> Iterator[Outcome]:
     new.require_sound()
     if not new.baselines:
         if old.baselines:
-            yield Outcome(
-                old.case, Comparison(IDENTICAL), golden=old.baselines[0], action="removed"
-            )
+            yield Outcome(old.case, without_golden(), golden=old.baselines[0], action="removed")
         return
     standing = {golden.id: golden for golden in (*new.baselines, *new.goldens)}
     known = {golden.id for golden in (*old.baselines, *old.goldens)}
     for golden in (golden for golden in standing.values() if golden.id not in known):
         baseline: Record | None = next(iter(old.baselines), None)
-        comparison, action = Comparison(IDENTICAL), "new case"
+        comparison, action = without_golden(), "new case"
         if baseline is not None:
             pair = old.store.load(baseline), new.store.load(golden)
             # The branch's own tolerances are part of what is under review, so the base's apply.
@@ -80,9 +77,11 @@ def _case(old: lineage.Lineage, new: lineage.Lineage) -> Iterator[Outcome]:
             comparison, action = compare(pair[0], actual), _ROLES.get(golden.role, "new golden")
             if golden.role == "baseline" and golden.acceptance == baseline.acceptance:
                 action = "new golden"  # recorded again, with nothing accepted
-            if golden.rules != baseline.rules:
-                comparison.notes.append("The case's tolerances or other rules changed too.")
-        yield Outcome(new.case, comparison, golden.target, baseline, "", light(golden), action)
+        outcome = Outcome(new.case, comparison, golden.target, baseline, action=action)
+        outcome.actual = golden.without_arrays()
+        if baseline and golden.rules != baseline.rules:
+            outcome.remarks.append("The case's tolerances or other rules changed too.")
+        yield outcome
     for golden in old.goldens:
         if golden.id not in standing and new.exact(golden.environment) is None:
-            yield Outcome(old.case, Comparison(IDENTICAL), golden=golden, action="retired")
+            yield Outcome(old.case, without_golden(), golden=golden, action="retired")

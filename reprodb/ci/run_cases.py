@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import os
-import re
 from pathlib import Path
 from typing import Any
-
-import click
 
 from reprodb import config, environments, git
 from reprodb.ci.inputs import Inputs
 from reprodb.engine import jobs
-from reprodb.engine.case_run import Context
 from reprodb.engine.checking import check_case
-from reprodb.engine.outcome import Outcome, Report
+from reprodb.engine.context import Context
+from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError
 from reprodb.report import terminal, view
 from reprodb.report.sheet import Sheet
 from reprodb.runner import Worker
-from reprodb.schema.records import ERROR, split_target
+from reprodb.schema.case_names import split_target
+from reprodb.schema.records import ERROR
 from reprodb.store.folder import Store
 
 
@@ -31,12 +30,9 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
         plan = jobs.plan(context, inputs.cases, None, recording=False)
         anything = plan.jobs or plan.failures
         plan, sheet.shard = plan.within(inputs.shard, context, inputs.bitwise), inputs.shard
-        outcomes = [
-            check_case(context, job, bitwise=inputs.bitwise, save_to=Store(records))
-            for job in plan.jobs
-        ]
-    report = Report([*outcomes, *plan.failures], plan.left, inputs.shard)
-    print(click.unstyle(terminal.render(report, words=inputs.cases)), flush=True)
+        check = functools.partial(check_case, bitwise=inputs.bitwise, save_to=Store(records))
+        report = plan.report(check(context, job) for job in plan.jobs)
+    print(*terminal.render(report, words=inputs.cases, colour=False), sep="\n", flush=True)
     sheet.left = list(plan.left)
     if not anything:
         raise ReprodbError(
@@ -48,7 +44,7 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
     for outcome in report.outcomes:
         entry = view.entry(outcome)
         entry.fails = outcome.verdict in inputs.fail_on or not compared
-        file, entry.line = _place(outcome)
+        file, entry.line = _definition(outcome)
         path = Path(os.path.normpath(project.root / file))
         if os.path.isfile(path) and path.is_relative_to(top):
             entry.file = path.relative_to(top).as_posix()
@@ -58,9 +54,9 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
     return report.to_json()
 
 
-def _place(outcome: Outcome) -> tuple[str, int]:
+def _definition(outcome: Outcome) -> tuple[str, int]:
     """The case's function or, if that never returned, the project's line that raised."""
     if record := outcome.actual or outcome.golden:
         return record.provenance.file, record.provenance.line
-    frames = re.findall(r"^(.+?\.py):(\d{1,9}): ", outcome.details, re.MULTILINE)
-    return (frames[-1][0], int(frames[-1][1])) if frames else (split_target(outcome.target)[0], 1)
+    file, line = outcome.raised_at or (split_target(outcome.target)[0], 1)
+    return file, line

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from reprodb import config, git
 from reprodb.errors import ReprodbError
-from reprodb.schema.decoding import encoding_of, text_of
 from reprodb.store import files
 from reprodb.store import folder as store
 
@@ -62,11 +61,10 @@ def init(project: config.Project, action: str | None) -> Scaffold:
 
 
 def _with_table(pyproject: Path) -> bytes:
-    """The file as it is, followed by our table in its own encoding and line endings."""
+    """The file as it is, followed by our table with its own line endings."""
     if not pyproject.exists():
         return _TABLE.encode()
-    raw = files.read(pyproject, 2**20)
-    text, encoding = text_of(raw, errors="replace"), encoding_of(raw)
+    raw, text = pyproject.read_bytes(), config.read_text(pyproject)
     addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + _TABLE
     try:
         config.tomllib.loads(text.replace("\r\n", "\n") + addition)  # type: ignore[attr-defined]
@@ -74,7 +72,7 @@ def _with_table(pyproject: Path) -> bytes:
         raise ReprodbError(
             f"Cannot add [tool.reprodb] to {pyproject}: {error}. Fix the file and try again."
         ) from None
-    return raw + addition.replace("\n", "\r\n" if "\r\n" in text else "\n").encode(encoding)
+    return raw + addition.replace("\n", "\r\n" if "\r\n" in text else "\n").encode()
 
 
 def _workflow(root: Path, top: Path, action: str) -> bytes:
@@ -89,10 +87,7 @@ def _workflow(root: Path, top: Path, action: str) -> bytes:
     install.append(
         "pip install numpy" + " -r requirements.txt" * (root / "requirements.txt").exists()
     )
-    pyproject = root / "pyproject.toml"
-    packaged = pyproject.is_file() and "[project]" in text_of(
-        files.read(pyproject, 2**20), "replace"
-    )
+    packaged = "[project]" in config.read_text(root / "pyproject.toml")
     install += ["pip install --editable ."] * (packaged or (root / "setup.py").exists())
     inside = "" if folder == "." else f"working-directory: {json.dumps(folder)}"
     values = {

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from reprodb import __version__
-from reprodb.errors import ReprodbError, suggest
+from reprodb.errors import ReprodbError, explained, suggest
 
 # Listed here so that --help imports none of them.
 COMMANDS = {
@@ -91,12 +91,7 @@ def _fail(ctx: click.Context, error: Exception) -> None:
     from reprodb.report.text import safe
 
     details: Sequence[str] = error.details.splitlines() if isinstance(error, ReprodbError) else ()
-    message = str(error)
-    if not isinstance(error, ReprodbError | OSError):
-        message = (
-            f"reprodb itself failed ({type(error).__name__}: {error}). Please report it, with the "
-            "traceback that REPRODB_DEBUG=1 prints."
-        )
+    message = explained(error)
     _json_error(ctx, message)
     click.echo(
         "\n".join([f"Error: {safe(message)}", *(f"  | {safe(d)}" for d in details)]), err=True

@@ -9,9 +9,10 @@ from pathlib import Path
 
 import click
 
-from reprodb import config
 from reprodb.ci import artifacts
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.engine.outcome import Outcome, Report
 from reprodb.errors import ReprodbError
 from reprodb.goldens import accepting
@@ -35,10 +36,9 @@ def command(
     here: bool,
     repo: str | None,
     artifact: str | None,
-    golden: str | None,
+    project: Project,
     verbose: bool,
-    as_json: bool,
-) -> None:
+) -> Output:
     """Make the records of a CI run golden. Needs no torch and no GPU.
 
     SOURCE is the id of a workflow run, or its artifact as a zip or a folder. Results beyond
@@ -48,7 +48,7 @@ def command(
     Example:
       reprodb accept 9876543210 --dry-run
     """
-    project, path = config.load(golden), Path(source)
+    path = Path(source)
     with tempfile.TemporaryDirectory(prefix="reprodb-artifact-") as temporary:
         if not path.exists() and re.fullmatch(r"[0-9]{1,20}", source):
             artifacts.fetch(source, project.root, repo, artifact or "reprodb*", Path(temporary))
@@ -65,13 +65,9 @@ def command(
                 "names; a case that raised an error leaves no run."
             )
         report = Report(accepting.accept(project, runs, cases, here=here, dry_run=dry_run))
-    if as_json:
-        options.echo_json({**report.to_json(), "dry_run": dry_run})
-    else:
-        lines = [line for outcome in report.outcomes for line in _described(outcome, verbose)]
-        steps = ["", "Nothing was written."] if dry_run else terminal.next_steps(report, ())
-        options.echo_lines(lines + steps)
-    raise SystemExit(report.exit_code)
+    lines = [line for outcome in report.outcomes for line in _described(outcome, verbose)]
+    lines += ["", "Nothing was written."] if dry_run else terminal.next_steps(report, ())
+    return Output({**report.to_json(), "dry_run": dry_run}, lines, report.exit_code)
 
 
 def _described(outcome: Outcome, verbose: bool) -> list[str]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.diagnose.bisecting import candidates, commits, installing, search
 from reprodb.errors import ReprodbError
 from reprodb.history import releases
@@ -62,9 +62,7 @@ def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
 @click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="Install this too.")
 @click.option("--yes", is_flag=True, help="Download releases without asking.")
 @options.golden
-@options.device
-@options.dtype
-@options.timeout
+@options.running
 @options.as_json
 def command(
     case: str,
@@ -76,12 +74,10 @@ def command(
     installer: str | None,
     packages: tuple[str, ...],
     yes: bool,
-    golden: str | None,
+    project: Project,
     device: str | None,
     dtype: str | None,
-    timeout: float | None,
-    as_json: bool,
-) -> None:
+) -> Output:
     """Find the first interpreter, torch release or commit that changes a case.
 
     CASE is a name or a target, and needs no golden: each candidate is compared with the first
@@ -97,22 +93,17 @@ def command(
         raise click.UsageError("Give one of: --python twice or more, --torch, or --commits.")
     if span is None and (installer or packages):
         raise click.UsageError("--installer and --with need --torch.")
-    project = config.load(golden, timeout=timeout)
     paths = [interpreter(python) for python in pythons]
     recipes = [] if span is None else _recipes(span, installer, packages)
     job = candidates.find_job(project, case, dtype, paths)
     _agree_to_download(recipes, yes)
-    with contextlib.ExitStack() as stack:
-        if revisions is not None:
-            python = paths[0] if paths else None
-            line = stack.enter_context(commits.line_up(project.root, revisions, python, job.target))
-        elif recipes:
-            line = installing.line_up(project.root, recipes, _say)
-        else:
-            line = [candidates.at_interpreter(project.root, python) for python in pythons]
-        result = search.Search(project, job, line, device, bitwise, scan, _show).run()
-    if as_json:
-        options.echo_json(result.to_json())
+    if revisions is not None:
+        line = commits.line_up(project.root, revisions, paths[0] if paths else None, job.target)
+    elif recipes:
+        line = installing.line_up(project.root, recipes, _say)
     else:
-        options.echo_lines(bisection.render(result))
-    raise SystemExit(2 if result.status == search.INCONCLUSIVE else 0)
+        line = [candidates.at_interpreter(project.root, python) for python in pythons]
+    result = search.Search(project, job, line, device, bitwise, scan, _show).run()
+    return Output(
+        result.to_json, bisection.render(result), 2 * (result.status == search.INCONCLUSIVE)
+    )

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.history import query, releases
 from reprodb.history.database import Database
-from reprodb.report import break_list, text
+from reprodb.report import break_list
 
 
 @click.command("breaks")
 @click.argument("cases", nargs=-1, metavar="[CASE]...")
-@click.option("--torch", "span", metavar="OLD..NEW", help="Only records of these releases.")
+@options.span
 @click.option("--by", "facts", multiple=True, metavar="FACT", help="Only steps in this fact.")
 @click.option("--tensor", "tensors", multiple=True, metavar="PATTERN", help="Only these tensors.")
 @options.golden
@@ -25,11 +26,10 @@ def command(
     span: str | None,
     facts: tuple[str, ...],
     tensors: tuple[str, ...],
-    golden: str | None,
+    project: Project,
     verbose: bool,
-    as_json: bool,
     as_csv: bool,
-) -> None:
+) -> Output:
     """Say which changes of environment broke the bits, and which were safe.
 
     This reads the stored goldens and runs, and needs no torch. A CASE is a name or a pattern.
@@ -40,17 +40,10 @@ def command(
       reprodb breaks --torch 2.5..2.13
       reprodb breaks classifier --by cudnn --tensor 'grad.*'
     """
-    if as_json and as_csv:
+    if as_csv and click.get_current_context().params["as_json"]:
         raise click.UsageError("Choose one of --json and --csv.")
     wanted = None if span is None else releases.span(span)
-    with Database(config.load(golden)) as database:
+    with Database(project) as database:
         document = query.breaks(database, cases, span=wanted, facts=facts, tensors=tensors)
-    if as_json:
-        options.echo_json(document)
-    elif as_csv:
-        click.echo(break_list.to_csv(document), nl=False)
-    else:
-        options.echo_lines(break_list.render(document, verbose))
-    for problem in document["problems"]:
-        click.echo(f"Error: {text.safe(problem)}", err=True)
-    raise SystemExit(2 if document["problems"] else 0)
+    lines = break_list.csv_lines(document) if as_csv else break_list.render(document, verbose)
+    return Output(document, lines, errors=document["problems"])

@@ -7,10 +7,10 @@ import sys
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.engine import shards
-from reprodb.runner import Worker
 
 
 @click.command("check")
@@ -35,9 +35,7 @@ from reprodb.runner import Worker
 )
 @options.jobs
 @click.option("--shard", "part", metavar="I/N", help="Check only the I-th of N parts of the cases.")
-@options.device
-@options.dtype
-@options.timeout
+@options.running
 @options.verbose
 @options.as_json
 def command(
@@ -45,17 +43,15 @@ def command(
     bitwise: bool,
     save: bool,
     full: bool,
-    golden: str | None,
+    project: Project,
     pythons: tuple[str, ...],
     assignments: tuple[str, ...],
     at_once: int | None,
     part: str | None,
     device: str | None,
     dtype: str | None,
-    timeout: float | None,
     verbose: bool,
-    as_json: bool,
-) -> None:
+) -> Output:
     """Run cases and compare them with their goldens.
 
     A CASE is a name, a pattern or a target; with none, all are checked. The exit code is 0 for
@@ -69,10 +65,7 @@ def command(
       reprodb check classifier --python ../torch-nightly/bin/python
       reprodb check --save --set threads=1,2 --set cpu_capability=default,avx2
     """
-    project, shard = (
-        config.load(golden, timeout=timeout),
-        None if part is None else shards.parse(part),
-    )
+    shard = None if part is None else shards.parse(part)
     if assignments or len(pythons) > 1:
         from reprodb.engine import matrix
         from reprodb.report import combinations
@@ -81,35 +74,22 @@ def command(
         request = matrix.Request(cases, device, dtype, full, bitwise, save, shard)
         matrix.Matrix(project, request, todo).run(
             at_once or matrix.default_jobs(todo, device),
-            lambda combination: (
-                click.echo(combinations.summary(combination), err=True)
-                if sys.stderr.isatty()
-                else None
+            lambda combo: (
+                click.echo(combinations.summary(combo), err=True) if sys.stderr.isatty() else None
             ),
         )
-        if as_json:
-            options.echo_json(matrix.to_json(todo, shard))
-        else:
-            options.echo_lines(combinations.render(todo, verbose))
-        raise SystemExit(max(combination.report.exit_code for combination in todo))
+        code = max(combo.report.exit_code for combo in todo)
+        return Output(matrix.to_json(todo, shard), combinations.render(todo, verbose), code)
     python = pythons[0] if pythons else None
-    with Worker(project.root, python, timeout=project.timeout) as worker:
+    with options.started(project, python, device, full) as context:
         from reprodb.engine import jobs, parallel
-        from reprodb.engine.case_run import Context
         from reprodb.engine.checking import check_case
-        from reprodb.engine.outcome import Report
         from reprodb.report import terminal
 
-        context = Context(project, worker, device, full)
         plan = jobs.plan(context, cases, dtype, recording=False).within(shard, context, bitwise)
         save_to = context.store if save else None
         workflow = functools.partial(check_case, bitwise=bitwise, save_to=save_to)
         with options.progress(len(plan.jobs), "Checking") as done:
-            outcomes = parallel.cases(context, plan.jobs, workflow, at_once or 1, done)
-    report = Report([*outcomes, *plan.failures], plan.left, shard)
-    if as_json:
-        options.echo_json(report.to_json())
-    else:
-        flags = options.repeated(golden=golden, python=python, device=device, dtype=dtype)
-        click.echo(terminal.render(report, flags, verbose, cases))
-    raise SystemExit(report.exit_code)
+            report = plan.report(parallel.cases(context, plan.jobs, workflow, at_once or 1, done))
+    lines = terminal.render(report, options.repeated(python), verbose, cases)
+    return Output(report.to_json, lines, report.exit_code)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.engine.outcome import Outcome, Report
 from reprodb.errors import ReprodbError
 from reprodb.goldens.finding import find_record
 from reprodb.report import terminal
-from reprodb.schema.records import split_variant
+from reprodb.schema.case_names import split_variant
 from reprodb.store.folder import Store
-from reprodb.verdict import compare
+from reprodb.verdict.rule import compare
 
 
 @click.command("diff")
@@ -22,9 +23,7 @@ from reprodb.verdict import compare
 @options.golden
 @options.verbose
 @options.as_json
-def command(
-    old: str, new: str, bitwise: bool, golden: str | None, verbose: bool, as_json: bool
-) -> None:
+def command(old: str, new: str, bitwise: bool, project: Project, verbose: bool) -> Output:
     """Compare two stored records, as `check` would. Needs no torch.
 
     OLD and NEW are ids from `list` or `show`, or a case's name for its baseline.
@@ -33,7 +32,6 @@ def command(
     Example:
       reprodb diff classifier 3f9c21
     """
-    project = config.load(golden)
     store = Store(project.golden)
     before, after = (store.load(find_record(project, word)) for word in (old, new))
     if split_variant(before.case)[1] != split_variant(after.case)[1]:
@@ -44,8 +42,4 @@ def command(
     comparison = compare(before, after, project.tolerances(after.case))
     why = f"against {after.kind} {after.id}"
     outcome = Outcome(after.case, comparison, after.target, before, why, after, bitwise=bitwise)
-    if as_json:
-        options.echo_json(Report([outcome]).to_json())
-    else:
-        options.echo_lines(terminal.case(outcome, verbose))
-    raise SystemExit(outcome.exit_code)
+    return Output(Report([outcome]).to_json, terminal.case(outcome, verbose), outcome.exit_code)

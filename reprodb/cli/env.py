@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from reprodb.cli import options
+from reprodb.cli.options import Output
 from reprodb.report import text
 from reprodb.runner import Worker
 
@@ -15,7 +16,7 @@ from reprodb.runner import Worker
 @options.python
 @options.device
 @options.as_json
-def command(python: str | None, device: str | None, as_json: bool) -> None:
+def command(python: str | None, device: str | None) -> Output:
     """Show the facts about this machine that can move results.
 
     A record holds these as they stand when its case runs, with the versions of the packages that
@@ -26,9 +27,5 @@ def command(python: str | None, device: str | None, as_json: bool) -> None:
       reprodb env --json
     """
     with Worker(Path.cwd(), python) as worker:
-        facts = worker.call("environment", device=device)
-    if as_json:
-        options.echo_json(facts)
-    else:
-        rows = [(key, text.fact(value)) for key, value in facts.items() if value is not None]
-        options.echo_lines(text.table(("fact", "value"), rows))
+        facts = worker.call.environment(device)
+    return Output(facts, text.facts(facts))

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.errors import ReprodbError
-from reprodb.runner import Worker, interpreter
+from reprodb.runner import interpreter
 
 _MARK = "written by `reprodb explain`"
 
@@ -39,21 +40,17 @@ def _require_free(path: Path) -> None:
 )
 @options.golden
 @options.python
-@options.device
-@options.dtype
-@options.timeout
+@options.running
 @options.as_json
 def command(
     case: str,
     repro: str | None,
     golden_python: str | None,
-    golden: str | None,
+    project: Project,
     python: str | None,
     device: str | None,
     dtype: str | None,
-    timeout: float | None,
-    as_json: bool,
-) -> None:
+) -> Output:
     """Find the module where a case first differs from its golden, and what restores its bits.
 
     The exit code is 0 whatever the verdict, and 2 when the case could not be compared or the
@@ -63,17 +60,14 @@ def command(
     Example:
       reprodb explain classifier --repro repro.py
     """
-    project = config.load(golden, timeout=timeout)
     if repro is not None:
         _require_free(Path(repro))
     golden_python = golden_python and interpreter(golden_python)
-    with Worker(project.root, python, timeout=project.timeout) as worker:
+    with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing
         from reprodb.diagnose.explaining import Explainer
-        from reprodb.engine.case_run import Context
         from reprodb.report import explanation
 
-        context = Context(project, worker, device)
         explainer = Explainer(context, choosing.one(context, case, dtype))
         found = explainer.locate()
         explainer.search()
@@ -84,8 +78,5 @@ def command(
         written = {"file": repro, "scope": found.script_scope, "verified": found.script_verified}
     elif repro is not None:
         found.notes.append(f"{repro} was not written, since {found.script_problem}.")
-    if as_json:
-        options.echo_json({**found.to_json(), "repro": written})
-    else:
-        click.echo(explanation.render(found, repro))
-    raise SystemExit(2 if repro is not None and written is None else 0)
+    code = 2 if repro is not None and written is None else 0
+    return Output({**found.to_json(), "repro": written}, explanation.render(found, repro), code)

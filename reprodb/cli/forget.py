@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.goldens.forgetting import forget
 from reprodb.report import text
 
@@ -15,7 +16,7 @@ from reprodb.report import text
 @click.option("--renamed-to", metavar="NEW", help="Move its records to this name or target.")
 @options.golden
 @options.as_json
-def command(case: str, renamed_to: str | None, golden: str | None, as_json: bool) -> None:
+def command(case: str, renamed_to: str | None, project: Project) -> Output:
     """Retire a case that is gone, or follow one that was renamed.
 
     A retired case is no longer checked, and its records stay as history.
@@ -24,10 +25,8 @@ def command(case: str, renamed_to: str | None, golden: str | None, as_json: bool
     Example:
       reprodb forget classifier --renamed-to digit_classifier
     """
-    cases = forget(config.load(golden), case, renamed_to)
-    if as_json:
-        options.echo_json({"cases": cases, "renamed_to": renamed_to})
-    elif renamed_to:
-        click.echo(text.safe(f"Renamed {', '.join(cases)} to {renamed_to}."))
-    else:
-        click.echo(text.safe(f"Retired {', '.join(cases)}. Remove it from your targets too."))
+    cases = forget(project, case, renamed_to)
+    names = ", ".join(cases)
+    line = f"Retired {names}. Remove it from your targets too."
+    line = f"Renamed {names} to {renamed_to}." if renamed_to else line
+    return Output({"cases": cases, "renamed_to": renamed_to}, [text.safe(line)])

@@ -10,6 +10,7 @@ import click
 from reprodb import config
 from reprodb.ci import scaffold
 from reprodb.cli import options
+from reprodb.cli.options import Output
 from reprodb.report.text import safe
 
 
@@ -20,7 +21,7 @@ from reprodb.report.text import safe
     help="Where the workflow finds the Action.  [default: where reprodb was installed from]",
 )
 @options.as_json
-def command(action: str | None, as_json: bool) -> None:
+def command(action: str | None) -> Output:
     """Write an example case, its configuration, a GitHub workflow and git attributes.
 
     Files that exist are kept, and pyproject.toml is only ever added to.
@@ -40,9 +41,7 @@ def command(action: str | None, as_json: bool) -> None:
         )
     if action and files[workflow] == "kept":
         warnings.append(f"{workflow} exists, so --action was not applied. Edit its `uses:` line.")
-    if as_json:
-        listed = [{"path": path, "action": what} for path, what in files.items()]
-        options.echo_json({"files": listed, "warnings": warnings})
-        return
+    listed = [{"path": path, "action": what} for path, what in files.items()]
     lines = [f"{what:9} {safe(path)}" for path, what in files.items()]
-    options.echo_lines([*lines, "", *warnings, "Next: `reprodb record`, then commit and push."])
+    lines += ["", *warnings, "Next: `reprodb record`, then commit and push."]
+    return Output({"files": listed, "warnings": warnings}, lines)

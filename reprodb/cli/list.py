@@ -6,14 +6,16 @@ from typing import Any
 
 import click
 
-from reprodb import config, environments
+from reprodb import environments
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.report import text
 from reprodb.store.folder import Store
 
 
-def _entry(project: config.Project, case: str) -> dict[str, Any]:
+def _entry(project: Project, case: str) -> dict[str, Any]:
     known = lineage.read(project, case, brief=True)
     store, latest = known.store, next(iter(known.goldens or known.records), None)
     return {
@@ -33,7 +35,7 @@ def _entry(project: config.Project, case: str) -> dict[str, Any]:
 @click.option("--all", "everything", is_flag=True, help="Include cases that have no golden.")
 @options.golden
 @options.as_json
-def command(everything: bool, golden: str | None, as_json: bool) -> None:
+def command(everything: bool, project: Project) -> Output:
     """List the recorded cases and their goldens.
 
     The exit code is 2 if a golden is damaged or in conflict.
@@ -42,15 +44,11 @@ def command(everything: bool, golden: str | None, as_json: bool) -> None:
     Example:
       reprodb list
     """
-    project = config.load(golden)
     entries = [_entry(project, case) for case in Store(project.golden).cases()]
     entries = [entry for entry in entries if everything or entry["goldens"] or entry["problems"]]
-    if as_json:
-        options.echo_json({"cases": entries})
-    else:
-        nothing = f"No goldens in {project.golden}. Try `reprodb record cases.py`."
-        options.echo_lines(_lines(entries) or [nothing])
-    raise SystemExit(2 if any(entry["problems"] for entry in entries) else 0)
+    nothing = f"No goldens in {project.golden}. Try `reprodb record cases.py`."
+    damaged = any(entry["problems"] for entry in entries)
+    return Output({"cases": entries}, _lines(entries) or [nothing], 2 * damaged)
 
 
 def _lines(entries: list[dict[str, Any]]) -> list[str]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from reprodb.cli import options
+from reprodb.cli.options import Output
 from reprodb.engine import merging
 from reprodb.report import text
 
@@ -14,7 +15,7 @@ from reprodb.report import text
 @click.command("merge")
 @click.argument("reports", nargs=-1, required=True, metavar="REPORT...")
 @options.as_json
-def command(reports: tuple[str, ...], as_json: bool) -> None:
+def command(reports: tuple[str, ...]) -> Output:
     """Join the JSON reports of a check that ran in shards.
 
     The exit code is that of the whole check, and 2 if a shard is missing.
@@ -25,14 +26,10 @@ def command(reports: tuple[str, ...], as_json: bool) -> None:
       reprodb merge 1.json 2.json
     """
     merged = merging.merge([Path(report) for report in reports])
-    if as_json:
-        options.echo_json(merged)
-    else:
-        for case in merged["cases"]:
-            if not case["passed"]:
-                word = text.verdict(case["verdict"].ljust(9), case["verdict"])
-                line = f"{word}  {text.safe(case['name'])}  {text.safe(case['cause'] or '')}"
-                options.echo_lines([line.rstrip(), *text.wrap(case["message"])])
-        counts = ", ".join(f"{count} {word}" for word, count in merged["counts"].items() if count)
-        click.echo(f"{text.plural(len(merged['cases']), 'case')}: {counts or 'nothing ran'}")
-    raise SystemExit(merged["exit_code"])
+    lines = []
+    for case in (case for case in merged["cases"] if not case["passed"]):
+        line = f"{text.verdict(case['verdict'], 9)}  {text.safe(case['name'])}"
+        lines += [f"{line}  {text.safe(case['cause'] or '')}".rstrip(), *text.wrap(case["message"])]
+    counts = text.tally(merged["counts"]) or "nothing ran"
+    lines.append(f"{text.plural(len(merged['cases']), 'case')}: {counts}")
+    return Output(merged, lines, merged["exit_code"])

@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import click
 
 from reprodb import config
+from reprodb.engine.context import Context
+from reprodb.report.text import safe
+from reprodb.runner import Worker
+
+_Command = Callable[..., Any]
 
 
 def _parsed(parse: Callable[[str], str]) -> Callable[..., str | None]:
@@ -24,40 +30,78 @@ def _parsed(parse: Callable[[str], str]) -> Callable[..., str | None]:
 
 
 _device, _dtype = _parsed(config.device_name), _parsed(config.dtype_name)
-golden = click.option("--golden", metavar="DIR", help="The folder of records.  [default: golden]")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 verbose = click.option("-v", "--verbose", is_flag=True, help="Show every case and tensor.")
 python = click.option("--python", metavar="PATH", help="Run cases in this interpreter.")
 device = click.option("--device", callback=_device, help="Move cases to cpu, cuda, mps or xpu.")
-dtype = click.option("--dtype", callback=_dtype, help="Cast cases, as a variant: NAME@bfloat16.")
 full = click.option("--full", is_flag=True, help="Store every value, whatever the size budget.")
 bitwise = click.option("--bitwise", is_flag=True, help="Fail on any different bit.")
-timeout = click.option(
-    "--timeout",
-    type=click.FloatRange(min=0),
-    metavar="SECONDS",
-    help="The limit for one case; 0 for none.  [default: 900]",
-)
 jobs = click.option(
-    "--jobs",
-    "at_once",
-    type=click.IntRange(1, 256),
-    metavar="N",
-    help="Worker processes to run at once.",
+    "--jobs", "at_once", type=click.IntRange(1, 256), metavar="N", help="Workers to run at once."
 )
+span = click.option("--torch", "span", metavar="OLD..NEW", help="Only records of these releases.")
 
 
-def echo_json(document: Any) -> None:
-    click.echo(json.dumps(document, indent=1, allow_nan=False))
+def running(command: _Command) -> _Command:
+    """--device, --dtype and --timeout."""
+    cast = click.option("--dtype", callback=_dtype, help="Cast cases, as a variant: NAME@bfloat16.")
+    limit = "The limit for one case; 0 for none.  [default: 900]"
+    timeout = click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help=limit)
+    return device(cast(timeout(command)))
 
 
-def echo_lines(lines: Iterable[str]) -> None:
-    click.echo("\n".join(lines))
+def golden(command: _Command) -> _Command:
+    """--golden. In place of that and of --timeout, the command gets its `project`."""
+
+    @functools.wraps(command)
+    def in_project(golden: str | None, timeout: float | None = None, **arguments: Any) -> Any:
+        return command(project=config.load(golden, timeout=timeout), **arguments)
+
+    text = "The folder of records.  [default: golden]"
+    return click.option("--golden", metavar="DIR", help=text)(in_project)
 
 
-def repeated(**options: str | None) -> list[str]:
+class Output(NamedTuple):
+    """What a command returns."""
+
+    document: Any  # for --json; or a function that makes it, where that takes time
+    lines: Iterable[str]
+    exit_code: int = 0
+    errors: Sequence[str] = ()  # for standard error. With any, the exit code is 2
+
+
+def as_json(command: Callable[..., Output]) -> _Command:
+    """--json. Prints the command's Output in the form asked for, and exits."""
+
+    @functools.wraps(command)
+    def printing(as_json: bool, **arguments: Any) -> None:
+        document, lines, exit_code, errors = command(**arguments)
+        if as_json:
+            document = document() if callable(document) else document
+            lines = [json.dumps(document, indent=1, allow_nan=False)]
+        for line in lines:
+            click.echo(line)
+        for error in errors:
+            click.echo(f"Error: {safe(error)}", err=True)
+        raise SystemExit(2 if errors else exit_code)
+
+    return click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")(
+        printing
+    )
+
+
+def repeated(python: str | None) -> list[str]:
     """The options that were given, to repeat in a suggested command."""
-    return [f"--{name}={value}" for name, value in options.items() if value]
+    given = click.get_current_context().params | {"python": python}
+    return [f"--{n}={given[n]}" for n in ("golden", "python", "device", "dtype") if given[n]]
+
+
+@contextlib.contextmanager
+def started(
+    project: config.Project, python: str | None, device: str | None, full: bool = False
+) -> Iterator[Context]:
+    """A worker that loads torch while the command imports the rest of what it needs."""
+    with Worker(project.root, python, project.timeout) as worker:
+        yield Context(project, worker, device, full)
 
 
 @contextlib.contextmanager

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
-from reprodb.runner import Worker
+from reprodb.cli.options import Output
+from reprodb.config import Project
 
 _PROBES = ("repeat", "batch", "backend", "accumulate", "train")
 
@@ -41,9 +41,7 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
 @click.option("--compile", "compiled", is_flag=True, help="Have backend try torch.compile too.")
 @options.golden
 @options.python
-@options.device
-@options.dtype
-@options.timeout
+@options.running
 @options.as_json
 def command(
     target: str,
@@ -51,13 +49,11 @@ def command(
     runs: int,
     min_agreement: float,
     compiled: bool,
-    golden: str | None,
+    project: Project,
     python: str | None,
     device: str | None,
     dtype: str | None,
-    timeout: float | None,
-    as_json: bool,
-) -> None:
+) -> Output:
     """Test a case for run-to-run, batch, back-end and accumulation effects. It needs no golden.
 
     TARGET is a function, a file of them, or a case's name. The exit code is 1 for a fault that is
@@ -67,20 +63,16 @@ def command(
     Example:
       reprodb probe cases.py:classifier --only batch
     """
-    project = config.load(golden, timeout=timeout)
-    with Worker(project.root, python, timeout=project.timeout) as worker:
+    with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing, probes
-        from reprodb.engine.case_run import Context
         from reprodb.report import findings
 
-        context, found = Context(project, worker, device), list[probes.Finding]()
-        chosen = probes.Options(runs, min_agreement, compiled)
-        jobs = choosing.every(context, target, dtype)
-        for finding in probes.each(context, jobs, only or _PROBES, chosen):
-            if not as_json:
+        chosen, found = probes.Options(runs, min_agreement, compiled), list[probes.Finding]()
+        for finding in probes.each(
+            context, choosing.every(context, target, dtype), only or _PROBES, chosen
+        ):
+            if not click.get_current_context().params["as_json"]:  # each as it ends
                 click.echo("\n" * bool(found) + findings.render(finding))
             found.append(finding)
     code = max(finding.exit_code for finding in found)
-    if as_json:
-        options.echo_json({"exit_code": code, "probes": [finding.to_json() for finding in found]})
-    raise SystemExit(code)
+    return Output({"exit_code": code, "probes": [finding.to_json() for finding in found]}, [], code)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.goldens import pruning
 from reprodb.history.database import Database
 from reprodb.report import text
@@ -33,8 +34,8 @@ from reprodb.report import text
 @options.golden
 @options.as_json
 def command(
-    cases: tuple[str, ...], keep: int, days: int, dry_run: bool, golden: str | None, as_json: bool
-) -> None:
+    cases: tuple[str, ...], keep: int, days: int, dry_run: bool, project: Project
+) -> Output:
     """Drop old runs and superseded goldens.
 
     Goldens in use, both sides of every break and the proof that a case is nondeterministic
@@ -44,26 +45,22 @@ def command(
     Example:
       reprodb prune --older-than 90 --dry-run
     """
-    with Database(config.load(golden)) as database:
+    with Database(project) as database:
         found = (pruning.plan(database, folder, keep, days) for folder in database.folders(cases))
         plans = [plan for plan in found if plan]
     if not dry_run:
         for plan in (plan for plan in plans if plan.removed):
             pruning.carry_out(database.store, plan)
     problems = list(dict.fromkeys(database.problems))
-    if as_json:
-        rows = [
-            {"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size} for p in plans
-        ]
-        options.echo_json({"dry_run": dry_run, "cases": rows, "problems": problems})
-    else:
-        table = [(p.case, len(p.removed), p.kept, text.size(p.size)) for p in plans if p.removed]
-        total = text.plural(sum(len(plan.removed) for plan in plans), "record")
-        summary = (
-            f"{'Would remove' if dry_run else 'Removed'} {total} "
-            f"({text.size(sum(p.size for p in plans))}), keeping {sum(p.kept for p in plans):,}."
-        )
-        options.echo_lines([*text.table(("case", "removed", "kept", "freed"), table), summary])
-    for problem in problems:
-        click.echo(f"Error: {text.safe(problem)} That case was left as it was.", err=True)
-    raise SystemExit(2 if problems else 0)
+    rows = [{"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size} for p in plans]
+    table = [(p.case, len(p.removed), p.kept, text.size(p.size)) for p in plans if p.removed]
+    total = text.plural(sum(len(plan.removed) for plan in plans), "record")
+    summary = (
+        f"{'Would remove' if dry_run else 'Removed'} {total} "
+        f"({text.size(sum(p.size for p in plans))}), keeping {sum(p.kept for p in plans):,}."
+    )
+    return Output(
+        {"dry_run": dry_run, "cases": rows, "problems": problems},
+        [*text.table(("case", "removed", "kept", "freed"), table), summary],
+        errors=[f"{problem} That case was left as it was." for problem in problems],
+    )

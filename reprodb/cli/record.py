@@ -6,9 +6,9 @@ import functools
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
-from reprodb.runner import Worker
+from reprodb.cli.options import Output
+from reprodb.config import Project
 
 
 @click.command("record")
@@ -19,9 +19,7 @@ from reprodb.runner import Worker
 @options.golden
 @options.python
 @options.jobs
-@options.device
-@options.dtype
-@options.timeout
+@options.running
 @options.verbose
 @options.as_json
 def command(
@@ -29,15 +27,13 @@ def command(
     accept: bool,
     here: bool,
     full: bool,
-    golden: str | None,
+    project: Project,
     python: str | None,
     at_once: int | None,
     device: str | None,
     dtype: str | None,
-    timeout: float | None,
     verbose: bool,
-    as_json: bool,
-) -> None:
+) -> Output:
     """Store golden fingerprints of cases for this environment.
 
     A TARGET is cases.py, cases.py:function, package.module:function or a recorded case's name.
@@ -50,23 +46,14 @@ def command(
     """
     if here and not accept:
         raise click.UsageError("--here needs --accept.")
-    project = config.load(golden, timeout=timeout)
-    with Worker(project.root, python, timeout=project.timeout) as worker:
+    with options.started(project, python, device, full) as context:
         from reprodb.engine import jobs, parallel
-        from reprodb.engine.case_run import Context
-        from reprodb.engine.outcome import Report
         from reprodb.goldens.recording import record_case
         from reprodb.report import terminal
 
-        context = Context(project, worker, device, full)
         plan = jobs.plan(context, targets, dtype, recording=True)
         workflow = functools.partial(record_case, accept=accept, here=here)
         with options.progress(len(plan.jobs), "Recording") as done:
-            outcomes = parallel.cases(context, plan.jobs, workflow, at_once or 1, done)
-    report = Report([*outcomes, *plan.failures], plan.left)
-    if as_json:
-        options.echo_json(report.to_json())
-    else:
-        flags = options.repeated(golden=golden, python=python, device=device, dtype=dtype)
-        click.echo(terminal.render(report, flags, verbose, targets))
-    raise SystemExit(report.exit_code)
+            report = plan.report(parallel.cases(context, plan.jobs, workflow, at_once or 1, done))
+    lines = terminal.render(report, options.repeated(python), verbose, targets)
+    return Output(report.to_json, lines, report.exit_code)

@@ -6,8 +6,9 @@ from pathlib import Path
 
 import click
 
-from reprodb import config
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.errors import ReprodbError
 from reprodb.history import query, releases
 from reprodb.history.database import Database
@@ -22,25 +23,20 @@ _DEFAULT = "reprodb-report.html"
 @click.option(
     "-o", "--output", default=_DEFAULT, show_default=True, metavar="FILE", help="Where to write it."
 )
-@click.option("--torch", "span", metavar="OLD..NEW", help="Only records of these releases.")
+@options.span
 @click.option("--title", help="The heading.  [default: the project's folder]")
 @options.golden
 @options.as_json
 def command(
-    cases: tuple[str, ...],
-    output: str,
-    span: str | None,
-    title: str | None,
-    golden: str | None,
-    as_json: bool,
-) -> None:
+    cases: tuple[str, ...], output: str, span: str | None, title: str | None, project: Project
+) -> Output:
     """Write the history as one HTML page, which needs no other file and no network.
 
     \b
     Example:
       reprodb report --torch 2.5..2.13 --output upgrade.html
     """
-    path, project = Path(output).resolve(), config.load(golden)
+    path = Path(output).resolve()
     if path.is_dir() or Path(output).suffix.lower() not in (".html", ".htm"):
         raise ReprodbError(f"--output takes the name of an .html file, such as {_DEFAULT}.")
     wanted = None if span is None else releases.span(span)
@@ -54,11 +50,6 @@ def command(
         }
     files.write(path, page.render(title or project.root.name, document, entries, wanted).encode())
     problems = document["problems"]
-    if as_json:
-        options.echo_json({"path": str(path), "cases": list(entries), "problems": problems})
-    else:
-        found = text.plural(len(document["breaks"]), "break")
-        click.echo(f"Wrote {text.safe(output)}: {text.plural(len(entries), 'case')}, {found}.")
-    for problem in problems:
-        click.echo(f"Error: {text.safe(problem)}", err=True)
-    raise SystemExit(2 if problems else 0)
+    found = f"{text.plural(len(entries), 'case')}, {text.plural(len(document['breaks']), 'break')}"
+    written = {"path": str(path), "cases": list(entries), "problems": problems}
+    return Output(written, [f"Wrote {text.safe(output)}: {found}."], errors=problems)

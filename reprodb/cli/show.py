@@ -6,15 +6,17 @@ from typing import Any
 
 import click
 
-from reprodb import config, environments
+from reprodb import environments
 from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.engine.outcome import describe
 from reprodb.goldens.finding import find_record
 from reprodb.history.database import Database
 from reprodb.history.timeline import timeline
 from reprodb.report import text
-from reprodb.schema.records import Record
+from reprodb.schema.records import Provenance, Record
 from reprodb.verdict.noise import NoiseModel, digits
 
 _ROWS = 20
@@ -54,11 +56,10 @@ def _row(tensor: dict[str, Any]) -> list[object]:
 
 
 def _moment(row: dict[str, Any]) -> list[object]:
-    commit = f", commit {row['commit'][:8]}{'+edits' * row['dirty']}" if row["commit"] else ""
     return [
         row["id"],
         (row["role"] or row["kind"]) + ", replaced" * row["replaced"],
-        row["time"][:10] + commit,
+        text.origin(Provenance(row["time"], row["commit"], row["dirty"])),
         row["label"],
         row["verdict"] or "",
         row["class"] + " *" * row["new_bits"],
@@ -71,7 +72,7 @@ def _moment(row: dict[str, Any]) -> list[object]:
 @options.golden
 @options.verbose
 @options.as_json
-def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None:
+def command(name: str, project: Project, verbose: bool) -> Output:
     """Show a case's baseline, or any record by its id, and the case's timeline.
 
     "digits" is how many decimal digits of a tensor agree with the same case in float64.
@@ -81,32 +82,21 @@ def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None
     Example:
       reprodb show classifier
     """
-    project = config.load(golden)
     record = find_record(project, name)
     tensors = _tensors(record)
     with Database(project) as database:
         entries = database.entries(database.store.folder(record.case))
     known = lineage.read(project, record.case, brief=True)
     history = timeline(entries, {golden.id for golden in (*known.goldens, *known.baselines)})
-    if as_json:
-        options.echo_json(
-            {
-                "name": record.case,
-                "target": record.target,
-                **describe(record),
-                "environment": record.environment,
-                "tensors": tensors,
-                "records": history,
-                "problems": database.problems,
-            }
-        )
-        return
-    lines = [f"{text.safe(record.case)}  {record.kind} {record.id} ({text.origin(record)})"]
+    document = {"name": record.case, "target": record.target, **describe(record)}
+    document.update(environment=record.environment, tensors=tensors, records=history)
+    lines = [
+        f"{text.safe(record.case)}  {record.kind} {record.id} ({text.origin(record.provenance)})"
+    ]
     lines += text.wrap(record.target, label="target")
     lines += text.wrap(environments.label(record.environment), label="environment")
     if verbose:
-        facts = [(key, text.fact(v)) for key, v in record.environment.items() if v is not None]
-        lines += ["", *text.table(("fact", "value"), facts, "  ")]
+        lines += ["", *text.facts(record.environment, "  ")]
     shown = tensors if verbose else tensors[:_ROWS]
     header = ("tensor", "dtype", "shape", "norm", "digits", "stored", "")
     lines += ["", *text.table(header, [_row(tensor) for tensor in shown], "  ")]
@@ -119,4 +109,5 @@ def command(name: str, golden: str | None, verbose: bool, as_json: bool) -> None
         lines.append(f"  {len(history) - len(recent):,} earlier with --verbose")
     if any(row["new_bits"] for row in recent):
         lines.append("  * other bits than before; `reprodb breaks` says why")
-    options.echo_lines(lines + [f"Left out: {text.safe(problem)}" for problem in database.problems])
+    lines += [f"Left out: {text.safe(problem)}" for problem in database.problems]
+    return Output({**document, "problems": database.problems}, lines)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from reprodb.engine import jobs
-from reprodb.engine.case_run import Context, Job
+from reprodb.engine.context import Context, Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
 from reprodb.verdict.results import some
 
 
-def _planned(context: Context, word: str, dtype: str | None, recording: bool) -> list[Job]:
+def planned(context: Context, word: str, dtype: str | None, recording: bool) -> list[Job]:
     plan = jobs.plan(context, [word], dtype, recording=recording)
     for failure in plan.failures:
         raise ReprodbError(failure.comparison.message, failure.details)
@@ -18,21 +18,22 @@ def _planned(context: Context, word: str, dtype: str | None, recording: bool) ->
             f"{some(list(plan.left))} was recorded from a test or from Python, so only that code "
             "can build it. Move it to a function that takes no arguments, and record that."
         )
-    if spread := [job.label for job in plan.jobs if job.ranks or torchrun.world_size()]:
+    return plan.jobs
+
+
+def every(context: Context, word: str, dtype: str | None, recording: bool = True) -> list[Job]:
+    found = planned(context, word, dtype, recording)
+    if spread := [job.label for job in found if job.ranks or torchrun.world_size()]:
         raise ReprodbError(
             f"{some(spread)} runs on several ranks, and explain and probe follow one process. "
             "Record the plain model without torchrun, under another name or after `reprodb forget`."
         )
-    return plan.jobs
-
-
-def every(context: Context, word: str, dtype: str | None) -> list[Job]:
-    return _planned(context, word, dtype, recording=True)
+    return found
 
 
 def one(context: Context, word: str, dtype: str | None) -> Job:
     """A bare name means the case itself, not its dtype variants."""
-    found = _planned(context, word, dtype, recording=False)
+    found = every(context, word, dtype, recording=False)
     plain = [job for job in found if job.dtype is None]
     if len({job.name for job in found}) > 1 or (len(found) > 1 and not plain):
         raise ReprodbError(f"{word} means {some([job.label for job in found])}. Name one of them.")

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from reprodb import environments
 from reprodb.diagnose import first_operator, repro, restoring
-from reprodb.diagnose.reruns import Run, checkout, running
+from reprodb.diagnose.reruns import running
 from reprodb.diagnose.restoring import Settings
 from reprodb.diagnose.settings_search import SettingsSearch
 from reprodb.engine import lineage
-from reprodb.engine.case_run import Context, Job, light
+from reprodb.engine.case_run import CaseRun
+from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
-from reprodb.verdict import identical
+from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
+from reprodb.verdict.rule import identical
 
 
 @dataclass
@@ -86,33 +88,31 @@ class Explainer:
             )
 
     @contextlib.contextmanager
-    def _aligned(self, chosen: Settings | None = None, **where: Any) -> Iterator[Run]:
+    def _aligned(self, chosen: Settings | None = None, **where: Any) -> Iterator[CaseRun]:
         with running(self._context, self._job, chosen, **where) as run:
-            run.case_run.align(self._golden, self._known.goldens)
+            run.align(self._golden, self._known.goldens)
             yield run
 
     def locate(self) -> Explanation:
         with running(self._context, self._job) as run:
-            golden, why = self._known.choose(run.case_run.record.environment)
-            run.case_run.align(golden, self._known.goldens)
-            comparison = run.case_run.against(golden)
+            golden, why = self._known.choose(run.record.environment)
+            run.align(golden, self._known.goldens)
+            comparison = run.against(golden)
             outcome = Outcome(self._job.label, comparison, self._job.target, golden, why)
-            outcome.actual = light(run.case_run.record)
+            outcome.actual = run.record.without_arrays()
             self._golden, self.found = golden, Explanation(outcome)
             if comparison.verdict != IDENTICAL:
                 self._golden, self._actual = self._context.store.load(golden), run.traced()
                 self._locate_against(self._golden, run)
         return self.found
 
-    def _locate_against(self, golden: Record, run: Run) -> None:
+    def _locate_against(self, golden: Record, run: CaseRun) -> None:
         found = self.found
         comparison = found.outcome.comparison
         divergence = found.divergence = locate(golden, self._actual, comparison)
         locations = [location for location in (divergence.bits, divergence.tolerance) if location]
         present = [location for location in locations if location.calls[1] or not location.calls[0]]
-        lines = (
-            run.ask("places", names=[location.module for location in present]) if present else {}
-        )
+        lines = run.call.lines_of([location.module for location in present]) if present else {}
         for location in present:
             location.file, location.line = lines.get(location.module, (None, None))
         found.notes = [*divergence.notes, *self._gaps(golden)]
@@ -146,7 +146,7 @@ class Explainer:
     def _attempt(self, chosen: Settings) -> str | None:
         try:
             with self._aligned(chosen) as run:
-                return _start_and_bits(self._golden, run.case_run.record)
+                return _start_and_bits(self._golden, run.record)
         except ReprodbError:
             return None
 
@@ -167,9 +167,7 @@ class Explainer:
         differing = restoring.differing(golden.environment, here)
         known = restoring.known(here)
         if "cpu" not in outcome.environment_changes:  # each of their combinations takes a process
-            search.uncombined = {
-                n for n, _ in known if restoring.at_start(n) and n not in differing
-            }
+            search.uncombined = {n for n, _ in known if at_start(n) and n not in differing}
         found.restores_bits = search.run(differing, known)
         found.tried = search.trials
         if found.restores_bits is None:
@@ -182,7 +180,7 @@ class Explainer:
             )
 
     @contextlib.contextmanager
-    def _golden_side(self, python: str | None) -> Iterator[Run | None]:
+    def _golden_side(self, python: str | None) -> Iterator[CaseRun | None]:
         """A run that gives the golden's bits or, against a changed case, passes for it."""
         found, golden, outcome = self.found, self._golden, self.found.outcome
         plans: list[tuple[str | None, Settings]] = []
@@ -194,26 +192,19 @@ class Explainer:
                 principal = environments.principal(outcome.environment_changes)
                 chosen = {name: value for name, value in chosen.items() if name in principal}
                 plans.append((None, chosen))
-            if outcome.source_changes and golden.provenance.commit:
-                plans.append((golden.provenance.commit, chosen))
-            if outcome.source_changes and self._context.head.commit not in (
-                None,
-                golden.provenance.commit,
-            ):
+            recorded_at = golden.provenance.commit
+            if outcome.source_changes and re.fullmatch("[0-9a-f]{40,64}", recorded_at or ""):
+                plans.append((recorded_at, chosen))
+            if outcome.source_changes and self._context.head.commit not in (None, recorded_at):
                 plans.append(("HEAD", chosen))  # goldens are often recorded before their commit
         problem = "it does not give the golden's results"
         for commit, chosen in plans:
             with contextlib.ExitStack() as stack:
-                root: Path | None = None
-                if commit is not None:
-                    root = stack.enter_context(checkout(self._context.project.root, commit))
-                    if root is None:
-                        continue
                 try:
-                    side = self._aligned(chosen, python=python, root=root, apart=True)
+                    side = self._aligned(chosen, python=python, commit=commit, apart=True)
                     run = stack.enter_context(side)
-                    usable = identical(golden, run.case_run.record) or (
-                        not outcome.comparison.passed and run.case_run.against(golden).passed
+                    usable = identical(golden, run.record) or (
+                        not outcome.comparison.passed and run.against(golden).passed
                     )
                 except ReprodbError as error:
                     usable, problem = False, str(error).rstrip(".")
@@ -250,14 +241,18 @@ class Explainer:
                     return
                 if golden and location.calls[0] and location.calls[1]:
                     logs = [
-                        run.ask("operators", module=key[0], occurrence=key[1], phase=location.phase)
+                        run.call.operator_log(
+                            module=key[0], occurrence=key[1], phase=location.phase
+                        )
                         for run, key in ((golden, location.calls[0]), (actual, location.calls[1]))
                     ]
                     found.operator = first_operator.first_difference(logs[0], logs[1], changed)
                 if script:
                     self._write(location, actual, golden, changed)
 
-    def _write(self, location: Location, actual: Run, golden: Run | None, changed: bool) -> None:
+    def _write(
+        self, location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool
+    ) -> None:
         found = self.found
         try:
             program, notes = repro.extract(location, actual, golden, changed)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from reprodb.schema import dtypes, sketch
-from reprodb.verdict.noise import fallback_tolerance
+from reprodb.verdict import bounds
 
 Entry = dict[str, Any]
 
@@ -78,5 +78,5 @@ def _compared(old: Entry, new: Entry) -> tuple[Operator | None, bool]:
 def _clearly_apart(old: Entry, new: Entry) -> bool:
     if any(old[key] != new[key] for key in ("dtype", "shape", "nonfinite")):
         return True
-    allowed = fallback_tolerance(old["dtype"]) if dtypes.is_float(old["dtype"]) else 0.0
+    allowed = bounds.tolerance(old["dtype"]) if dtypes.is_float(old["dtype"]) else 0.0
     return bool(sketch.norm(new["sketch"] - old["sketch"]) > allowed * old["norm"])

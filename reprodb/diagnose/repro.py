@@ -11,13 +11,13 @@ from importlib import resources
 from typing import Any
 
 from reprodb.diagnose import restoring
-from reprodb.diagnose.reruns import Run
+from reprodb.engine.case_run import CaseRun
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import Environment
+from reprodb.verdict import bounds
 from reprodb.verdict.divergence import Location
 
 _MAX_CANDIDATES = 100
-_CLEAR = 1e-4  # of the largest value: more than float32 rounding
 
 _SCRIPT = '''\
 """A numerical difference in PyTorch, written by `reprodb explain`. It needs only torch.
@@ -83,14 +83,13 @@ def _program(steps: Sequence[dict[str, Any]], outputs: Sequence[str]) -> Program
     return Program(source, inputs, "operator" if len(steps) == 1 else "module")
 
 
-def _evaluated(program: Program, actual: Run, golden: Run | None) -> str:
+def _evaluated(program: Program, actual: CaseRun, golden: CaseRun | None) -> str:
     """Fill in each side's results. Returns why the actual side has none."""
-    given = {"source": program.source, "inputs": program.inputs}
-    ours = actual.ask("evaluate", **given)
+    ours = actual.call.evaluate(program.source, program.inputs)
     if "problem" in ours:
         return str(ours["problem"])
     program.results = {"actual": ours["results"]}
-    theirs = golden.ask("evaluate", **given, against=ours["results"]) if golden else {}
+    theirs = golden.call.evaluate(program.source, program.inputs, ours["results"]) if golden else {}
     if "results" in theirs:
         program.results = {"golden": theirs["results"], **program.results}
         program.gap = max(theirs["gaps"].values(), default=0.0)
@@ -98,13 +97,13 @@ def _evaluated(program: Program, actual: Run, golden: Run | None) -> str:
 
 
 def extract(
-    location: Location, actual: Run, golden: Run | None, changed: bool
+    location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool
 ) -> tuple[Program, list[str]]:
     """The one call that differs for the same inputs if there is one, else the whole module."""
     key = location.calls[1]
     if key is None:
         raise ReprodbError("the difference lies in no single call of a module, as with an update")
-    taken = actual.ask("excerpt", module=key[0], occurrence=key[1])
+    taken = actual.call.take_excerpt(module=key[0], occurrence=key[1])
     best: Program | None = None
     for step in taken["steps"][:_MAX_CANDIDATES] if golden else ():
         program = _program([step], step["outputs"])
@@ -112,7 +111,7 @@ def extract(
             (best and best.gap) or 0
         ):
             best = program
-            if not changed or (program.gap or 0) > _CLEAR:
+            if not changed or (program.gap or 0) > bounds.tolerance("float32"):
                 break
     if best is not None:
         return best, []

@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from reprodb.errors import ReprodbError, suggest
 from reprodb.runner import torchrun
 from reprodb.schema.records import Fact
+from reprodb.schema.settings import MAX_THREADS, SETTINGS
 
 Settings = dict[str, Fact]
 
-_SAME_FACT = {"OMP_NUM_THREADS": "threads", "ATEN_CPU_CAPABILITY": "cpu_capability"}
-MAX_THREADS = 1024
+_SAME_FACT = {row.variable: name for name, row in SETTINGS.items() if row.variable}
 
 
 def _value(name: str, word: str) -> Fact:
@@ -55,8 +55,8 @@ def require_effect(settings: Mapping[str, Fact], facts: Mapping[str, Fact]) -> N
                 f"Records do not keep the variable {name}, so its runs could not be told apart. "
                 "docs/history.md lists what --set can vary."
             )
-        if not name.isupper() and name not in facts:
-            raise ReprodbError(f"There is no setting {name!r}. {suggest(name, facts)}")
+        if not name.isupper() and name not in (*SETTINGS, "world_size"):
+            raise ReprodbError(f"There is no setting {name!r}. {suggest(name, SETTINGS)}")
         if name == "cpu_capability" and facts[name] != value:
             raise ReprodbError(
                 f"torch {facts['torch']} took cpu_capability={value} as {facts[name]}. On x86, "

@@ -3,63 +3,33 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
-import functools
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, get_args
 
-from reprodb import __version__, git
-from reprodb.config import Project
-from reprodb.errors import CaseError, WorkerDied
-from reprodb.runner import Runner
-from reprodb.schema.records import STALE, Fact, Record, variant
-from reprodb.store.folder import Store
-from reprodb.verdict import Comparison, compare, identical
-from reprodb.verdict.noise import NoiseModel
+from reprodb import __version__
+from reprodb.engine.context import Context, Job
+from reprodb.errors import WorkerDied
+from reprodb.schema.calls import Step
+from reprodb.schema.records import Record, Tolerance, now
+from reprodb.verdict import rule
 from reprodb.verdict.replay import replayable
+from reprodb.verdict.results import WITNESS_DIED, Comparison
 from reprodb.verdict.start_state import differing
 
-_EVERY_STEP = ("witness", "jitter", "repeat")
 
-
-@dataclass
-class Job:
-    """A case to run: from its target, or in process from `case`, a function or a built case."""
-
-    name: str
-    target: str
-    dtype: str | None = None
-    named: bool = field(default=True, kw_only=True)  # asked for by name, not as one of many
-    origin: str = "target"
-    case: Any = None
-    definition: tuple[str, int] | None = None  # file and line, where `case` cannot tell
-    ranks: int | None = None  # the world size of its baseline
-    arrangement: dict[str, Any] | None = None  # how a probe splits, pads or compiles the case
-
-    @property
-    def label(self) -> str:
-        return variant(self.name, self.dtype)
-
-
-@dataclass
-class Context:
-    """What all the cases of one command share."""
-
-    project: Project
-    runner: Runner
-    device: str | None = None
-    full: bool = False
-    settings: dict[str, Fact] = field(default_factory=dict)  # switches to force
-
-    @functools.cached_property
-    def store(self) -> Store:
-        return Store(self.project.golden)
-
-    @functools.cached_property
-    def head(self) -> git.Head:
-        return git.head(self.project.root, Path(self.project.golden))
+def settle(
+    measure: Callable[[Sequence[Step]], tuple[Record, Record]],
+    tolerances: Sequence[Tolerance],
+    command: str = "",
+) -> Comparison:
+    """Take each step that a judge asks for, until one answers. `measure` gets the steps so far."""
+    taken: list[Step] = []
+    while True:
+        obtainable = [step for step in get_args(Step) if step not in taken]
+        answer = rule.judge(*measure(taken), tolerances, obtainable, command)
+        if isinstance(answer, Comparison):
+            return answer
+        taken.append(answer)
 
 
 class CaseRun:
@@ -68,35 +38,27 @@ class CaseRun:
     def __init__(self, context: Context, job: Job, traced: bool = True) -> None:
         """A record that is neither stored nor explained need not be `traced`, which is quicker."""
         self._context, self._job, self._traced = context, job, traced
-        self._runner = context.runner
+        self.call = context.runner.call
         self._replayed: dict[str, Any] = {}
-        self._done: set[str] = set()
-        self._witness_problem = ""
+        self._done: set[Step] = set()
+        self._witness_died = False
         self._run()
 
     def _run(self) -> None:
         job, context = self._job, self._context
-        given = {} if job.case is None else {"case": job.case}
-        if job.arrangement is not None:
-            given["arrangement"] = job.arrangement
-        self._ask(
-            "run",
+        record = self.call.run(
             target=job.target,
             device=context.device,
             dtype=job.dtype,
             settings=context.settings,
-            **given,
+            case=job.case,
+            arrangement=job.arrangement,
         )
-        if self._replayed:
-            self._ask("replay", arrays=self._replayed)
+        self._adopt(self.call.replay(self._replayed) if self._replayed else record)
 
-    def _ask(self, method: str, **arguments: Any) -> None:
-        record = self.record = self._runner.record(method, **arguments)
-        record.case, record.target, record.origin = (
-            self._job.label,
-            self._job.target,
-            self._job.origin,
-        )
+    def _adopt(self, record: Record) -> None:
+        self.record, job = record, self._job
+        record.case, record.target, record.origin = job.label, job.target, job.origin
         if self._job.definition:
             record.provenance.file, record.provenance.line = self._job.definition
 
@@ -110,105 +72,66 @@ class CaseRun:
             return
         golden = self._context.store.load(golden)
         kept = [name for name in names if golden.array("state", name) is not None]
-        built = self._runner.record("built_state", whole=kept)
+        built = self.call.built_state(kept)
         built.environment, built.sources = self.record.environment, self.record.sources
-        drawn = functools.partial(self._runner.call, "drawn_state", target=self._job.target)
-        safe = replayable(golden, built, others, drawn)
+        safe = replayable(golden, built, others, lambda: self.call.drawn_state(self._job.target))
         self._replayed = {name: golden.array("state", name) for name in safe}
         if self._replayed:
-            self._ask("replay", arrays=self._replayed)
+            self._adopt(self.call.replay(self._replayed))
 
     def _measure(
-        self,
-        steps: Sequence[str],
-        state: Iterable[str],
-        budget: float | None,
-        whole: Sequence[str] = (),
+        self, steps: Sequence[Step], state: Sequence[str], budget: float | None, *whole: list[Any]
     ) -> None:
-        state, todo = list(state), [step for step in steps if step not in self._done]
-        wanted = {"state": state, "budget": budget, "whole": list(whole), "traced": self._traced}
+        todo = [step for step in steps if step not in self._done]
+        results, values = whole or ([], [])
         try:
-            self._ask("measure", steps=todo, **wanted)
+            self._adopt(self.call.measure(todo, state, budget, results, values, self._traced))
         except WorkerDied:
             if "witness" not in todo or "world_size" in self.record.environment:
                 raise
-            self._witness_problem = "the float64 run ended the process, perhaps for lack of memory"
-            self._done = {"witness"}
+            self._witness_died, self._done = True, {"witness"}
             self._run()
-            self._measure(steps, state, budget, whole)
+            self._measure(steps, state, budget, *whole)
         self._done.update(todo)
-        if self._witness_problem and self.record.measurement:
-            self.record.measurement.witness_problem = self._witness_problem
+        if self._witness_died and self.record.measurement:
+            self.record.measurement.witness_problem = WITNESS_DIED
 
-    def measured(self, *steps: str) -> Record:
+    def measured(self, *steps: Step) -> Record:
         """The record after these steps, to compare with another that is not stored either."""
-        self._measure(steps, self.record.state, self._context.project.budget_mb * 1e6)
+        self._measure(steps, list(self.record.state), self._context.project.budget_mb * 1e6)
         return self.record
 
-    def against(self, golden: Record) -> Comparison:
-        store, tolerances = self._context.store, self._context.project.tolerances(golden.case)
-        if identical(golden, self.record):
-            store.check_data(golden)
-            return compare(golden, self.record)
-        golden = store.load(golden)
-        state = differing(golden, self.record)
-        whole = [
-            name
-            for name in self.record.tensors
-            if golden.array("values", name) is not None or golden.array("signs", name) is not None
-        ]
-        whole += [f"state/{name}" for name in state if golden.array("state", name) is not None]
+    def traced(self) -> Record:
+        record = self.measured("witness")
+        return dataclasses.replace(record, arrays={**record.arrays, **self.call.trace()})
 
-        def after(*steps: str) -> Comparison:
-            self._measure(steps, state, 0, whole)
-            return compare(golden, self.record, tolerances)
+    def against(self, golden: Record, command: str = "check") -> Comparison:
+        if rule.identical(golden, self.record):
+            self._context.store.check_data(golden)
+            return rule.compare(golden, self.record)
+        golden = self._context.store.load(golden)
+        state, kept = differing(golden, self.record), golden.arrays.keys()
+        results = [n for n in self.record.tensors if kept & {f"values/{n}", f"signs/{n}"}]
 
-        if state or golden.bits == self.record.bits:
-            comparison = after()
-            if comparison.verdict == STALE or golden.bits == self.record.bits:
-                return comparison
-        comparison = after("witness")
-        # Before blaming precision, make sure that this run's floor was not luck.
-        if comparison.cause == "precision" or NoiseModel(self.record).far_tensors():
-            comparison = after("jitter")
-        if self._witness_problem and comparison.passed and NoiseModel(golden).facts.witness:
-            raise CaseError(
-                f"The bits differ, and {self._witness_problem}. Without it a small bug would "
-                "pass. Free some memory, lower --jobs, or make the case smaller."
-            )
-        return comparison
+        def measure(steps: Sequence[Step]) -> tuple[Record, Record]:
+            if steps:  # whole tensors are sent only where the golden has them to compare with
+                self._measure(steps, state, 0, results, [n for n in state if f"state/{n}" in kept])
+            return golden, self.record
+
+        return settle(measure, self._context.project.tolerances(golden.case), command)
 
     def complete(self, like: Record | None = None) -> Record:
         """The record to store. With the bits of `like`, it shares that one's measurements."""
         project = self._context.project
         own = self.record
-        if like and like.measurement and like.rules == own.rules and identical(like, own):
-            record = dataclasses.replace(
-                own,
-                state=like.state,
-                tensors=like.tensors,
-                unmasked=like.unmasked,
-                measurement=like.measurement,
-                data=like.data,
-                arrays={},
-            )
+        if like and like.measurement and like.rules == own.rules and rule.identical(like, own):
+            shared = ("state", "tensors", "unmasked", "measurement", "data")
+            record = dataclasses.replace(own, arrays={}, **{n: getattr(like, n) for n in shared})
         else:
             budget = None if self._context.full else project.budget_mb * 1e6
-            self._measure(_EVERY_STEP, self.record.state, budget)
+            self._measure(get_args(Step), list(self.record.state), budget)
             record = dataclasses.replace(self.record)
-        commit, edits = self._context.head.commit, self._context.head.edits
-        now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
-        record.provenance = dataclasses.replace(
-            record.provenance,
-            time=now,
-            commit=commit,
-            dirty=bool(edits),
-            edits=edits,
-            reprodb=__version__,
-        )
+        head, made = self._context.head, dataclasses.replace(record.provenance, time=now())
+        made.commit, made.dirty, made.edits = head.commit, bool(head.edits), head.edits
+        made.reprodb, record.provenance = __version__, made
         return record
-
-
-def light(record: Record) -> Record:
-    """Without arrays, for keeping while other cases run."""
-    return dataclasses.replace(record, arrays={})

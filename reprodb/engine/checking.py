@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 
+from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import CaseRun, Context, Job, light
+from reprodb.engine.case_run import CaseRun
+from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome, failure
-from reprodb.errors import ReprodbError
-from reprodb.goldens.cautions import unused_tolerances
+from reprodb.errors import ReprodbError, suggest
 from reprodb.schema.records import Record
 from reprodb.store.folder import Store
 from reprodb.verdict.results import some
@@ -36,7 +37,7 @@ def check_case(
             else:
                 outcome = failure(job.label, problem, job.target)
             outcome.warnings = unused_tolerances(context.project, case_run.record)
-            outcome.actual, outcome.bitwise = light(case_run.record), bitwise
+            outcome.actual, outcome.bitwise = case_run.record.without_arrays(), bitwise
             if save_to is not None:
                 outcome.saved = _save(context, case_run, outcome, save_to)
         except ReprodbError as error:
@@ -55,15 +56,23 @@ def _no_golden(job: Job) -> ReprodbError:
 def _compare(case_run: CaseRun, job: Job, known: lineage.Lineage) -> Outcome:
     golden, why = known.choose(case_run.record.environment)
     case_run.align(golden, known.goldens)
-    comparison = case_run.against(golden)
-    comparison.notes += replay_notes(case_run.record)
-    if not comparison.passed and any(
-        g.role == "exception" and g is not golden for g in known.goldens
-    ):
-        comparison.notes.append(
-            "A difference accepted with --here holds for that environment only."
-        )
-    return Outcome(job.label, comparison, job.target, golden, why)
+    outcome = Outcome(job.label, case_run.against(golden), job.target, golden, why)
+    outcome.remarks = replay_notes(case_run.record)
+    elsewhere = any(other.role == "exception" and other is not golden for other in known.goldens)
+    if elsewhere and not outcome.comparison.passed:
+        outcome.remarks.append("A difference accepted with --here holds for that environment only.")
+    return outcome
+
+
+def unused_tolerances(project: Project, record: Record) -> list[str]:
+    """A project-wide pattern may be meant for other cases, but a case's own is a slip."""
+    own = [t for t in project.tolerances(record.case) if t not in project.general]
+    return [
+        f"The tolerance for {tolerance.pattern!r} matches no tensor. "
+        + suggest(tolerance.pattern, record.tensors)
+        for tolerance in (*record.rules.tolerances, *own)
+        if not any(map(tolerance.matches, record.tensors))
+    ]
 
 
 def replay_notes(record: Record) -> list[str]:
@@ -79,4 +88,4 @@ def _save(context: Context, case_run: CaseRun, outcome: Outcome, store: Store) -
         run = context.store.load(run)
     baseline = golden.acceptance if golden else ""
     run = dataclasses.replace(run, kind="run", verdict=outcome.verdict, baseline=baseline)
-    return light(store.save(run))
+    return store.save(run).without_arrays()

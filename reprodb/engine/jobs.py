@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import fnmatch
 import functools
 import os
 from collections.abc import Iterable, Sequence
@@ -11,12 +10,14 @@ from dataclasses import dataclass, field
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import Context, Job
-from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.context import Context, Job
+from reprodb.engine.outcome import Outcome, Report, failure
 from reprodb.engine.shards import Shard
 from reprodb.errors import CaseError, ReprodbError, suggest
 from reprodb.runner.torchrun import MAX_RANKS
-from reprodb.schema.records import split_target, split_variant
+from reprodb.schema.calls import Discovered
+from reprodb.schema.case_names import matching, split_target, split_variant, unknown
+from reprodb.schema.records import Record
 
 
 @dataclass
@@ -24,6 +25,10 @@ class Plan:
     jobs: list[Job] = field(default_factory=list)
     failures: list[Outcome] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # cases that only their own caller can run
+    shard: Shard | None = None
+
+    def report(self, outcomes: Iterable[Outcome]) -> Report:
+        return Report([*outcomes, *self.failures], self.left, self.shard)
 
     def within(self, shard: Shard | None, context: Context, bitwise: bool) -> Plan:
         """What could not be loaded is reported by every shard."""
@@ -32,13 +37,12 @@ class Plan:
         commit, edited = context.head  # each job may stamp files of its own, but not its code
         code = {name: text for name, text in edited.items() if name.endswith(".py")}
         own = shard.take((job.label for job in self.jobs), [commit, code, context.device, bitwise])
-        return dataclasses.replace(self, jobs=[job for job in self.jobs if job.label in own])
+        return dataclasses.replace(self, jobs=[j for j in self.jobs if j.label in own], shard=shard)
 
 
-def _functions(context: Context, target: str) -> list[dict[str, str]]:
+def _functions(context: Context, target: str) -> list[Discovered]:
     with context.runner.case():
-        found: list[dict[str, str]] = context.runner.call("discover", target=target)
-    return found
+        return context.runner.call.discover(target)
 
 
 def _clash(name: str, one: str, other: str) -> ReprodbError:
@@ -49,7 +53,7 @@ def _clash(name: str, one: str, other: str) -> ReprodbError:
 
 def discover(context: Context, targets: Iterable[str]) -> Plan:
     plan = Plan()
-    seen: dict[str, dict[str, str]] = {}
+    seen: dict[str, Discovered] = {}
     for target in targets:
         try:
             functions = _functions(context, target)
@@ -79,17 +83,9 @@ def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
     for case in cases:
         found = lineage.read(context.project, case, brief=True)
         if found.baselines or found.damaged:
-            latest = next(iter(found.goldens or found.records), None)
+            latest = next(iter(found.goldens or found.records), Record(case))
             name, dtype = split_variant(case)
-            jobs.append(
-                Job(
-                    name,
-                    latest.target if latest else "",
-                    dtype,
-                    latest.origin if latest else "target",
-                    ranks=ranks_of(found),
-                )
-            )
+            jobs.append(Job(name, latest.target, dtype, latest.origin, ranks=ranks_of(found)))
     return jobs
 
 
@@ -150,23 +146,15 @@ class _Catalogue:
             return Plan([dataclasses.replace(exact[0], dtype=dtype, named=True)])
         if exact:
             return Plan([dataclasses.replace(job, named=True) for job in exact])
-        alike = [
-            dataclasses.replace(job, named=False)
-            for job in known.jobs
-            if any(
-                fnmatch.fnmatchcase(text.lower(), word.lower()) for text in (job.name, job.label)
-            )
-        ]
+        fitting = set(matching(word, [job.label for job in known.jobs]))
+        alike = [dataclasses.replace(j, named=False) for j in known.jobs if j.label in fitting]
         if alike or known.failures:  # what could not be loaded may be what was meant
             return Plan(alike, known.failures)
         if self._recording and word.isidentifier() and (module := self.from_targets([word])).jobs:
             return module
         if os.path.isdir(word):
             raise ReprodbError(f"{word} is a folder. Name a Python file in it that defines cases.")
-        raise ReprodbError(
-            f"There is no case {word!r}. {suggest(word, {job.label for job in known.jobs})} "
-            "`reprodb list` shows what is recorded."
-        )
+        raise unknown(word, {job.label for job in known.jobs}, self._context.project.golden)
 
 
 def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording: bool) -> Plan:
@@ -215,18 +203,16 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
 def _unknown_tables(project: Project, everything: Plan) -> list[Outcome]:
     """A tolerance under a misspelt name would silently not apply."""
     names = {job.name for job in everything.jobs}
-    unknown = [name for name in project.by_case if split_variant(name)[0] not in names]
+    strange = [name for name in project.by_case if split_variant(name)[0] not in names]
     message = "[tool.reprodb.cases] names a case that is neither recorded nor a target. "
-    errors = {name: ReprodbError(message + suggest(name, names)) for name in unknown}
+    errors = {name: ReprodbError(message + suggest(name, names)) for name in strange}
     return [] if everything.failures else [failure(name, error) for name, error in errors.items()]
 
 
 def _moved_or_clashing(context: Context, job: Job, variants: list[Job]) -> ReprodbError | None:
     """A golden follows its function to a new file, unless the old one still defines it."""
-    for target in {known.target for known in variants if known.origin == "target"} - {
-        job.target,
-        "",
-    }:
+    earlier = {known.target for known in variants if known.origin == "target"}
+    for target in earlier - {job.target, ""}:
         try:
             (old,), (new,) = _functions(context, target), _functions(context, job.target)
         except CaseError:

@@ -8,14 +8,15 @@ from pathlib import Path
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import CaseRun, Context, Job
+from reprodb.engine.case_run import CaseRun
 from reprodb.engine.checking import replay_notes
+from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Record, digest
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
-from reprodb.verdict import compare, identical
+from reprodb.verdict.rule import compare, identical
 
 
 class Journal:
@@ -53,8 +54,9 @@ class Journal:
         except (ReprodbError, OSError, StopIteration):
             return None
         comparison = compare(sides[0], sides[1], self._project.tolerances(job.label))
-        comparison.notes += [*replay_notes(run), "Saved before this command was interrupted."]
-        return Outcome(job.label, comparison, job.target, golden, why, run, saved=run)
+        outcome = Outcome(job.label, comparison, job.target, golden, why, run, saved=run)
+        outcome.remarks = [*replay_notes(run), "Saved before this command was interrupted."]
+        return outcome
 
     def close(self) -> None:
         """The matrix is whole: giving the command again is a request for new runs."""

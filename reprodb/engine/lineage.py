@@ -14,6 +14,7 @@ from reprodb import environments
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Fact, Record, digest
+from reprodb.schema.settings import ADDED
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
 
@@ -51,7 +52,8 @@ class Lineage:
             golden
             for golden in self.goldens
             if golden.role != "exception"
-            or environments.changes(golden.environment, environment).keys() <= _INCIDENTAL
+            or environments.changes(golden.environment, environment).keys()
+            <= _INCIDENTAL | (ADDED - golden.environment.keys())  # which it cannot know
         ]
         nearest = min(
             general or self.baselines,
@@ -63,7 +65,7 @@ class Lineage:
 
 
 def agree(project: Project, store: Store, one: Record, other: Record) -> bool:
-    from reprodb.verdict import compare, identical
+    from reprodb.verdict.rule import compare, identical
 
     if identical(one, other):
         return True
@@ -131,7 +133,7 @@ def _settle(
     for golden in standing:
         # One that was recorded on another branch has not met this baseline yet.
         vetted = golden.acceptance in current or golden.id in kept
-        environment = digest({k: v for k, v in golden.environment.items() if v is not None})
+        environment = digest(environments.identity(golden.environment))
         if environment not in environments_seen and (vetted or agreeing(baseline, golden)):
             environments_seen.add(environment)
             lineage.goldens.append(golden)

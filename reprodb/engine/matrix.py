@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from reprodb.config import Project
 from reprodb.engine import assignments, jobs, parallel
-from reprodb.engine.case_run import Context
 from reprodb.engine.checking import check_case
+from reprodb.engine.context import Context
 from reprodb.engine.journal import Journal
 from reprodb.engine.outcome import Report, failure
 from reprodb.engine.shards import Shard
@@ -59,81 +59,53 @@ def default_jobs(todo: Sequence[Combination], device: str | None) -> int:
 
 def to_json(done: Sequence[Combination], shard: Shard | None) -> dict[str, Any]:
     """The document of `check`, with one entry of "cases" for each case in each combination."""
-    left = {
-        name: origin for combination in done for name, origin in combination.report.left.items()
-    }
-    document = Report(
-        [o for combination in done for o in combination.report.outcomes], left, shard
-    ).to_json()
-    owners = [combination for combination in done for _ in combination.report.outcomes]
-    for entry, combination in zip(document["cases"], owners, strict=True):
-        entry.update(python=combination.python, settings=combination.settings)
-    return {**document, "resumed": sum(combination.resumed for combination in done)}
+    left = {name: origin for combo in done for name, origin in combo.report.left.items()}
+    document = Report([o for combo in done for o in combo.report.outcomes], left, shard).to_json()
+    owners = [combo for combo in done for _ in combo.report.outcomes]
+    for entry, combo in zip(document["cases"], owners, strict=True):
+        entry.update(python=combo.python, settings=combo.settings)
+    return {**document, "resumed": sum(combo.resumed for combo in done)}
 
 
 class Matrix:
     def __init__(self, project: Project, request: Request, todo: Sequence[Combination]) -> None:
         self._project, self._request, self._combinations = project, request, todo
-        command = [
-            asdict(request),
-            [(combination.python, combination.settings) for combination in todo],
-        ]
+        command = [asdict(request), [(combo.python, combo.settings) for combo in todo]]
         self._journal = Journal(project, command) if request.save else None
-        self._stopped = threading.Event()
-        self._workers: list[Worker] = []
+        self._workers = contextlib.ExitStack()
 
-    def run(
-        self, at_once: int, finished: Callable[[Combination], None] = lambda combination: None
-    ) -> None:
+    def run(self, at_once: int, finished: Callable[[Combination], None]) -> None:
         """Fill in every report, calling `finished` in this thread as each one ends."""
-        parallel.run(self._combinations, [self._check] * at_once, finished, self._cancel)
+        parallel.run(self._check, self._combinations, at_once, finished, self._workers)
         if self._journal:
             self._journal.close()
 
-    def _cancel(self) -> None:
-        self._stopped.set()
-        for worker in self._workers:
-            worker.stop()
-
-    def _check(self, combination: Combination) -> Combination:
-        project = self._project
-        worker = Worker(
-            project.root, combination.python, timeout=project.timeout, settings=combination.settings
-        )
-        self._workers.append(worker)
+    def _check(self, combo: Combination) -> Combination:
+        project, request = self._project, self._request
+        worker = Worker(project.root, combo.python, project.timeout, combo.settings)
+        self._workers.push(worker)
         try:
             with worker:
                 with worker.case():
-                    combination.facts = worker.call(
-                        "environment", device=self._request.device or "cpu"
-                    )
-                assignments.require_effect(combination.settings, combination.facts)
-                self._cases(
-                    combination, Context(project, worker, self._request.device, self._request.full)
-                )
+                    combo.facts = worker.call.environment(request.device or "cpu")
+                assignments.require_effect(combo.settings, combo.facts)
+                self._cases(combo, Context(project, worker, request.device, request.full))
         except ReprodbError as error:  # the others may still run
-            combination.report = Report(
-                [*combination.report.outcomes, failure(combination.python, error)]
-            )
-        return combination
+            combo.report = Report([*combo.report.outcomes, failure(combo.python, error)])
+        return combo
 
-    def _cases(self, combination: Combination, context: Context) -> None:
+    def _cases(self, combo: Combination, context: Context) -> None:
         request, journal = self._request, self._journal
         plan = jobs.plan(context, request.cases, request.dtype, recording=False)
         plan = plan.within(request.shard, context, request.bitwise)
-        where, save_to = (
-            [combination.python, combination.settings, combination.facts],
-            context.store if journal else None,
-        )
+        where = [combo.python, combo.settings, combo.facts]
         outcomes = list(plan.failures)
-        combination.report = Report(outcomes, plan.left)
+        combo.report = Report(outcomes, plan.left)
         for job in plan.jobs:
-            if self._stopped.is_set():
-                return
             outcome = journal.recall(context, where, job) if journal else None
-            combination.resumed += outcome is not None
+            combo.resumed += outcome is not None
             if outcome is None:
-                outcome = check_case(context, job, save_to=save_to)
+                outcome = check_case(context, job, save_to=context.store if journal else None)
                 if journal and outcome.saved:
                     journal.note(where, job, outcome.saved)
             outcome.bitwise = request.bitwise

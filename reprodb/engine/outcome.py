@@ -20,7 +20,8 @@ from reprodb.schema.records import (
     edited_sources,
     worst_of,
 )
-from reprodb.verdict import Comparison
+from reprodb.verdict.results import Comparison
+from reprodb.verdict.rule import could_not_compare
 
 
 @dataclass
@@ -37,11 +38,17 @@ class Outcome:
     warnings: list[str] = field(default_factory=list)
     details: str = ""  # of an error: where it was raised, or what the case printed
     remedy: str = ""  # of an error
+    raised_at: Sequence[Any] = ()  # of an error: the project's file and line
+    remarks: list[str] = field(default_factory=list)  # on how it ran, beside the verdict's notes
     bitwise: bool = False
 
     @property
     def verdict(self) -> str:
         return self.comparison.verdict
+
+    @property
+    def notes(self) -> list[str]:
+        return self.comparison.notes + self.remarks
 
     @property
     def environment_changes(self) -> environments.Changes:
@@ -68,6 +75,7 @@ class Outcome:
         return {
             "name": self.name,
             **dataclasses.asdict(self.comparison),
+            "notes": self.notes,
             "passed": self.exit_code == 0,
             "target": self.target,
             "file": record.provenance.file or None if record else None,
@@ -99,13 +107,9 @@ def describe(record: Record) -> dict[str, Any]:
 
 
 def failure(name: str, error: ReprodbError, target: str = "") -> Outcome:
-    return Outcome(
-        name,
-        Comparison(ERROR, message=str(error)),
-        target,
-        details=error.details,
-        remedy=error.remedy,
-    )
+    outcome = Outcome(name, could_not_compare(str(error)), target, details=error.details)
+    outcome.remedy, outcome.raised_at = error.remedy, getattr(error, "raised_at", ())
+    return outcome
 
 
 @dataclass

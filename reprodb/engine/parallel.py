@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import queue
-import threading
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
 
-from reprodb.engine.case_run import Context, Job
+from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
 from reprodb.runner import Worker
 
@@ -20,45 +18,24 @@ R = TypeVar("R")
 
 
 def run(
+    work: Callable[[T], R],
     items: Sequence[T],
-    servers: Sequence[Callable[[T], R]],
+    at_once: int,
     finished: Callable[[R], None],
-    cancel: Callable[[], None],
+    workers: contextlib.ExitStack,
 ) -> list[R]:
-    """Each item's result, in order. Each server has a thread; `finished` is called in this one.
+    """Each item's result, in order. `finished` is called in this thread.
 
-    `cancel` must stop the workers, which Ctrl-C does not reach.
+    Ctrl-C does not reach the `workers`, so they are closed before the threads are waited for.
     """
-    waiting = deque(enumerate(items))
-    ended: queue.Queue[tuple[int | None, Any]] = queue.Queue()
-
-    def serve(server: Callable[[T], R]) -> None:
-        while True:
-            try:
-                index, item = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                ended.put((index, server(item)))
-            except BaseException as error:
-                ended.put((None, error))
-                return
-
-    results: dict[int, R] = {}
-    try:
-        for server in servers[: len(items)]:
-            threading.Thread(target=serve, args=(server,), daemon=True).start()
-        while len(results) < len(items):
-            index, result = ended.get()
-            if index is None:
-                raise result
-            results[index] = result
-            finished(result)
-    except BaseException:
-        waiting.clear()
-        cancel()
-        raise
-    return [results[index] for index in range(len(items))]
+    with ThreadPoolExecutor(at_once) as pool, workers:
+        try:
+            futures = [pool.submit(work, item) for item in items]
+            for future in as_completed(futures):
+                finished(future.result())
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+    return [future.result() for future in futures]
 
 
 def cases(
@@ -69,11 +46,17 @@ def cases(
     finished: Callable[[Outcome], None],
 ) -> list[Outcome]:
     """Every worker keeps its usual number of threads, since fewer could change the bits."""
-    first = context.runner
+    first, idle = context.runner, queue.Queue[Context]()
     assert isinstance(first, Worker)
-    with contextlib.ExitStack() as stack:
-        stack.callback(first.stop)
-        others = [stack.enter_context(first.twin()) for _ in jobs[1:at_once]]
-        contexts = [context, *(dataclasses.replace(context, runner=other) for other in others)]
-        servers = [functools.partial(workflow, each) for each in contexts]
-        return run(jobs, servers, finished, stack.close)
+
+    def work(job: Job) -> Outcome:
+        own = idle.get()
+        try:
+            return workflow(own, job)
+        finally:
+            idle.put(own)
+
+    with contextlib.ExitStack() as workers:
+        for worker in (first, *(first.twin() for _ in jobs[1:at_once])):
+            idle.put(dataclasses.replace(context, runner=workers.enter_context(worker)))
+        return run(work, jobs, at_once, finished, workers)

@@ -14,23 +14,15 @@ from pathlib import Path
 from reprodb import environments
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import light
 from reprodb.engine.outcome import Outcome, failure
-from reprodb.errors import ReprodbError, Unwritable, suggest
+from reprodb.errors import ReprodbError, Unwritable
 from reprodb.goldens import cautions, recording
-from reprodb.schema.records import (
-    CHANGED,
-    IDENTICAL,
-    Record,
-    digest,
-    matching,
-    source_hash,
-    split_target,
-)
+from reprodb.schema.case_names import select, split_target
+from reprodb.schema.records import Record, digest, source_hash
 from reprodb.store import files
 from reprodb.store.folder import Store
-from reprodb.verdict import Comparison, compare, identical
-from reprodb.verdict.results import some
+from reprodb.verdict.results import Comparison, some
+from reprodb.verdict.rule import compare, identical, without_golden
 
 
 def accept(
@@ -48,7 +40,7 @@ def accept(
             (store, run)
         )
     outcomes = []
-    for case in _chosen(sorted(by_case), words):
+    for case in sorted(select(words, by_case, "these records")):
         groups = by_case[case].values()
         loaded = [store.load(run) for *_, (store, run) in groups]
         with tempfile.TemporaryDirectory(prefix="reprodb-accept-") as folder:
@@ -67,15 +59,6 @@ def accept(
                 message = str(error).replace(folder, str(project.golden))
                 outcomes.append(failure(case, ReprodbError(message)))
     return outcomes
-
-
-def _chosen(cases: list[str], words: Sequence[str]) -> list[str]:
-    chosen = set() if words else set(cases)
-    for word in words:
-        if not (matches := matching(word, cases)):
-            raise ReprodbError(f"These records have no case {word!r}. {suggest(word, cases)}")
-        chosen.update(matches)
-    return sorted(chosen)
 
 
 def _require_agreement(
@@ -122,7 +105,7 @@ def _against(
     project: Project, known: lineage.Lineage, golden: Record | None, run: Record
 ) -> Comparison:
     if golden is None:
-        return Comparison(CHANGED if known.damaged else IDENTICAL)
+        return without_golden(bool(known.damaged))
     return compare(known.store.load(golden), run, project.tolerances(run.case))
 
 
@@ -159,7 +142,9 @@ def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list
                 f"The runs of {case} disagree with each other ({comparison.verdict}): {one} and "
                 f"{other}. Accept one job's artifact alone, or admit the difference with --here."
             )
-        outcome = Outcome(case, comparison, run.target, baseline, "the baseline", light(run))
+        outcome = Outcome(
+            case, comparison, run.target, baseline, "the baseline", run.without_arrays()
+        )
         recording.install(project, known, run, role, outcome)
         outcome.warnings = _warnings(project.root, first, run)
         outcome.warnings += cautions.of_golden(project, outcome.saved or run)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from reprodb.config import Project
-from reprodb.errors import suggest
-from reprodb.schema.records import Record, split_variant
+from reprodb.engine.checking import unused_tolerances
+from reprodb.schema.case_names import split_variant
+from reprodb.schema.records import Record
+from reprodb.schema.tensor_ids import Kind
 from reprodb.store.folder import Store
-from reprodb.verdict import ranks
 from reprodb.verdict.noise import NoiseModel
+from reprodb.verdict.notes import ranks_disagree
 from reprodb.verdict.results import some
 
 _GITHUB_WARNS = 50 * 2**20
@@ -15,7 +17,7 @@ _GITHUB_WARNS = 50 * 2**20
 
 def of_golden(project: Project, record: Record) -> list[str]:
     noise = NoiseModel(record)
-    facts, warnings = noise.facts, ranks.disagreement(record)
+    facts, warnings = noise.facts, ranks_disagree(record)
     if facts.dropout:
         warnings.append(
             "Dropout is on, and its masks differ between devices and releases. Call .eval() on "
@@ -65,7 +67,7 @@ def _blind_spots(record: Record) -> list[str]:
     warnings, dtype = [], split_variant(record.case)[1]
     if not any(fingerprint.numel for fingerprint in record.tensors.values()):
         warnings.append("Every result is empty, so only its shape is checked. Choose other inputs.")
-    if any(name.startswith("grad.unnamed.") for name in record.tensors):
+    if any(name.kind is Kind.UNNAMED_GRAD for name in record.tensors):
         warnings.append(
             "Some parameters were found only through their gradients, so their values are not "
             "fingerprinted, moved or cast. Give their module a local variable that the model uses."
@@ -73,14 +75,3 @@ def _blind_spots(record: Record) -> list[str]:
     if dtype and all(f.dtype != dtype for f in (*record.state.values(), *record.tensors.values())):
         warnings.append(f"--dtype found no weight or input to cast, so nothing ran in {dtype}.")
     return warnings
-
-
-def unused_tolerances(project: Project, record: Record) -> list[str]:
-    """A project-wide pattern may be meant for other cases, but a case's own is a slip."""
-    own = [t for t in project.tolerances(record.case) if t not in project.general]
-    return [
-        f"The tolerance for {tolerance.pattern!r} matches no tensor. "
-        + suggest(tolerance.pattern, record.tensors)
-        for tolerance in (*record.rules.tolerances, *own)
-        if not any(map(tolerance.matches, record.tensors))
-    ]

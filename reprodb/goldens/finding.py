@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.errors import ReprodbError, suggest
-from reprodb.schema.records import Record, split_variant
+from reprodb.errors import ReprodbError
+from reprodb.schema import case_names
+from reprodb.schema.records import Record
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
@@ -13,17 +14,11 @@ from reprodb.store.folder import Store
 def find_case(project: Project, word: str) -> str:
     """The stored case that a user means, whatever its letter case."""
     cases = Store(project.golden).cases()
-    for matches in (
-        [case for case in cases if case == word],
-        [case for case in cases if case.lower() == word.lower()],
-        [case for case in cases if split_variant(case)[0] == word],
-    ):
+    folded = [case for case in cases if case.lower() == word.lower()]
+    for matches in ([word] * (word in cases), folded, case_names.named(word, cases)):
         if len(matches) == 1:
             return matches[0]
-    raise ReprodbError(
-        f"There is no case {word!r} in {project.golden}. {suggest(word, cases)} "
-        "`reprodb list` shows what is recorded."
-    )
+    raise case_names.unknown(word, cases, project.golden)
 
 
 def find_record(project: Project, word: str) -> Record:

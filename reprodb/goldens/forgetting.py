@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import datetime
 
 from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.errors import ReprodbError
 from reprodb.goldens.finding import find_case
-from reprodb.schema.records import Provenance, Record, split_target, split_variant, variant
+from reprodb.schema.case_names import named, split_target, split_variant, variant
+from reprodb.schema.records import Provenance, Record, now
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
@@ -17,7 +17,7 @@ from reprodb.store.folder import Store
 def forget(project: Project, word: str, renamed_to: str | None = None) -> list[str]:
     """Retire or rename a case and its variants, and return their names."""
     store = Store(project.golden)
-    cases = [case for case in store.cases() if word in (case, split_variant(case)[0])]
+    cases = named(word, store.cases())
     lineages = [lineage.read(project, case) for case in cases or [find_case(project, word)]]
     if renamed_to is None:
         lineages = [known for known in lineages if known.baselines or known.damaged]
@@ -47,16 +47,9 @@ def forget(project: Project, word: str, renamed_to: str | None = None) -> list[s
 def _retire(known: lineage.Lineage) -> None:
     names = {*known.damaged, *(record.id for record in known.records)}
     names.update(name for record in known.records for name in record.supersedes)
-    now = datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
-    known.store.save(
-        Record(
-            known.case,
-            kind="retirement",
-            supersedes=sorted(names),
-            past_baselines=sorted(names),
-            provenance=Provenance(now),
-        )
-    )
+    retirement = Record(known.case, kind="retirement", provenance=Provenance(now()))
+    retirement.supersedes = retirement.past_baselines = sorted(names)
+    known.store.save(retirement)
 
 
 def _rename(project: Project, known: lineage.Lineage, new: str) -> None:

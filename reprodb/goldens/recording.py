@@ -6,19 +6,16 @@ import dataclasses
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import CaseRun, Context, Job, light
+from reprodb.engine.case_run import CaseRun
 from reprodb.engine.checking import replay_notes
+from reprodb.engine.context import Context, Job
 from reprodb.engine.lineage import Lineage
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
-from reprodb.schema.records import CHANGED, IDENTICAL, Record, same_sources
-from reprodb.verdict import Comparison, identical
-
-_UNWITNESSED = (
-    "The edit moved the bits and left the case without its float64 witness, so a small bug would "
-    "go unseen, now and against the new golden. Let the case run in float64 again, or accept this."
-)
+from reprodb.schema.records import Record
+from reprodb.verdict.results import Comparison
+from reprodb.verdict.rule import identical, without_golden
 
 
 def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
@@ -52,17 +49,13 @@ def usable_baseline(known: Lineage) -> Record | None:
 
 def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool) -> Outcome:
     case_run, baseline = CaseRun(context, job), usable_baseline(known)
-    comparison = Comparison(CHANGED if known.damaged else IDENTICAL)
+    comparison = without_golden(bool(known.damaged))
     if baseline is not None:
         case_run.align(baseline, known.goldens)
-        comparison = case_run.against(baseline)
-        comparison.notes += replay_notes(case_run.record)
-        if _edit_lost_witness(baseline, case_run.record, comparison):
-            comparison.verdict, comparison.cause = CHANGED, "precision"
-            comparison.message = _UNWITNESSED
-    outcome = Outcome(
-        job.label, comparison, job.target, baseline, "the baseline", light(case_run.record)
-    )
+        comparison = case_run.against(baseline, "record")
+    outcome = Outcome(job.label, comparison, job.target, baseline, "the baseline")
+    outcome.actual = case_run.record.without_arrays()
+    outcome.remarks = replay_notes(case_run.record)
     current = known.exact(case_run.record.environment)
     if current is not None and current.id in known.damaged:
         current = None
@@ -78,14 +71,6 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     install(context.project, known, record, role, outcome)
     outcome.warnings = cautions.of_golden(context.project, outcome.saved or record)
     return outcome
-
-
-def _edit_lost_witness(baseline: Record, record: Record, comparison: Comparison) -> bool:
-    """`check` may fall back on per-dtype tolerances, but a golden would make that permanent."""
-    old, new = (side.measurement and side.measurement.witness for side in (baseline, record))
-    fell_back = comparison.passed and any(result.rule == "dtype" for result in comparison.tensors)
-    edited = not same_sources(baseline, record) and baseline.environment == record.environment
-    return bool(old) and not new and fell_back and edited
 
 
 def role_of(
@@ -145,7 +130,7 @@ def install(project: Project, known: Lineage, record: Record, role: str, outcome
         record.baseline = known.baselines[0].acceptance
         outcome.action = "accepted" if role == "exception" else "updated" if current else "added"
     record.supersedes, record.past_baselines = sorted(supersedes), sorted(past)
-    outcome.saved = light(store.save(record))
+    outcome.saved = store.save(record).without_arrays()
 
 
 def _says_the_same(golden: Record, record: Record) -> bool:

@@ -9,17 +9,9 @@ from reprodb import environments
 from reprodb.history.entries import Entry
 from reprodb.history.run_groups import CONTENT, RunGroup
 from reprodb.history.steps import Step
-from reprodb.schema.records import Fact, split_variant
-
-_FORCEABLE = (
-    "threads",
-    "world_size",
-    "cpu_capability",
-    "deterministic",
-    "matmul_precision",
-    "flush_denormal",
-)
-_SWITCH_FAMILIES = ("cudnn_", "onednn_", "sdp_", "fp16_", "bf16_", "mha_")
+from reprodb.schema.case_names import split_variant
+from reprodb.schema.records import Fact
+from reprodb.schema.settings import SETTINGS
 
 
 def doubt(step: Step, beyond_tolerance: bool = False) -> str | None:
@@ -87,7 +79,7 @@ def _by_target(entry: Entry) -> dict[str, str]:
 
 
 def _forceable(key: str) -> bool:
-    return key in _FORCEABLE or key.startswith(_SWITCH_FAMILIES) or key.isupper()
+    return key in SETTINGS or key == "world_size"
 
 
 def _where(runs: RunGroup) -> str:

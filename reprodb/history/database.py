@@ -8,25 +8,19 @@ from pathlib import Path
 
 from reprodb import __version__
 from reprodb.config import Project
-from reprodb.errors import ReprodbError, StoreError, suggest
+from reprodb.errors import ReprodbError, StoreError
 from reprodb.history import analysis, index
 from reprodb.history.analysis import Json
 from reprodb.history.cache import Cache
 from reprodb.history.entries import Entry
 from reprodb.history.releases import Span
-from reprodb.schema.records import (
-    CHANGED,
-    ERROR,
-    IDENTICAL,
-    digest,
-    edited_sources,
-    matching,
-    same_bits,
-)
+from reprodb.schema.case_names import select
+from reprodb.schema.records import ERROR, digest, edited_sources
 from reprodb.store import manifest
 from reprodb.store.folder import Store
+from reprodb.verdict.results import TensorResult
 
-_LAYOUT = 3  # raise this when an entry, an answer or the way to either changes
+_LAYOUT = 4  # raise this when an entry, an answer or the way to either changes
 _TENSOR_KEYS = ("name", "verdict", "rule", "error", "allowance", "difference", "detail")
 
 
@@ -56,14 +50,7 @@ class Database:
         if not words:
             return folders
         names = {folder: self._name(folder) for folder in folders}
-        chosen = set()
-        for word in words:
-            if not (matches := matching(word, names.values())):
-                raise ReprodbError(
-                    f"There is no case {word!r} in {self.project.golden}. "
-                    f"{suggest(word, names.values())} `reprodb list --all` shows what is recorded."
-                )
-            chosen.update(matches)
+        chosen = select(words, names.values(), self.project.golden)
         return [folder for folder in folders if names[folder] in chosen]
 
     def _name(self, folder: Path) -> str:
@@ -71,12 +58,7 @@ class Database:
         return (self.store.case_of(folder) if altered else None) or folder.name
 
     def entries(self, folder: Path) -> list[Entry]:
-        return self._read(index.Listing(folder))
-
-    def _read(self, listing: index.Listing) -> list[Entry]:
-        contents = index.read(self._cache, listing)
-        self.problems += contents.problems
-        return contents.entries
+        return index.read(self._cache, index.Listing(folder), self.problems)
 
     def history(self, folder: Path, span: Span | None = None) -> Json | None:
         """What `analysis.analyse` says of one case, or None if it has no record to read."""
@@ -86,7 +68,7 @@ class Database:
         if known and known["state"] == state:
             return dict(known["answer"])
         sound = len(self.problems)
-        entries = self._read(listing)
+        entries = index.read(self._cache, listing, self.problems)
         if not entries:
             return None
         answer = self.analyse(folder, entries, span)
@@ -111,17 +93,15 @@ class Database:
         return verdict
 
     def _compare(self, *paths: Path) -> Json:
-        from reprodb.verdict import TensorResult, compare  # numpy, which a warm query does without
+        from reprodb.verdict.rule import compare  # numpy, which a warm query does without
 
         old, new = (self.store.load(manifest.read(path)) for path in paths)
         comparison = compare(old, new, self.project.tolerances(old.case))
-        results = comparison.tensors or [
-            TensorResult(name, comparison.verdict)
-            for name, found in new.tensors.items()
-            if name not in old.tensors or not same_bits(old.tensors[name], found)
-        ]
-        moved = [result for result in results if result.verdict != IDENTICAL]
-        moved.sort(key=lambda result: (result.verdict != CHANGED, -result.severity))
+        moved = comparison.worst
+        if not comparison.tensors:  # nothing was compared, but the hashes still say what moved
+            before = {name: found.bits for name, found in old.tensors.items()}
+            other = (name for name, found in new.tensors.items() if before.get(name) != found.bits)
+            moved = [TensorResult(name, comparison.verdict) for name in other]
         return {
             "verdict": comparison.verdict,
             "cause": comparison.cause,

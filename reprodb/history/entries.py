@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from reprodb import environments
 from reprodb.schema.records import Environment, Record, digest
+from reprodb.schema.tensor_ids import Kind
 
 
 class Entry(NamedTuple):
@@ -32,9 +33,9 @@ class Entry(NamedTuple):
 
 
 def summarise(record: Record, file: str) -> Entry:
-    state = {name: (f.dtype, f.shape, f.sha256) for name, f in record.state.items()}
-    inputs = {name: state.pop(name) for name in list(state) if name.startswith("input")}
-    facts: Environment = {k: v for k, v in record.environment.items() if v is not None}
+    state = {name: f.bits for name, f in record.state.items()}
+    inputs = {name: state.pop(name) for name in list(state) if name.kind is Kind.INPUT}
+    facts = environments.identity(record.environment)
     # No names, which depend on the folder run from, and no data, which a cache may add to.
     code = sorted(text for name, text in record.sources.items() if name.lower().endswith(".py"))
     measured, made = record.measurement, record.provenance

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from reprodb.errors import StoreError
@@ -43,16 +42,11 @@ def _stamp(item: os.DirEntry[str]) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-@dataclass
-class Contents:
-    entries: list[Entry] = field(default_factory=list)  # oldest first, each id once
-    problems: list[str] = field(default_factory=list)  # manifests that could not be read
-
-
-def read(cache: Cache, listing: Listing) -> Contents:
+def read(cache: Cache, listing: Listing, problems: list[str]) -> list[Entry]:
+    """Oldest first, each id once. A manifest that cannot be read goes into `problems`."""
     rows, environments = f"records/{listing.scope}", f"environments/{listing.scope}"
     known, facts = cache.all(rows), cache.all(environments)
-    contents, fresh, found = Contents(), {}, []
+    fresh, found = {}, []
     for file, stamp in sorted(listing.stamps.items()):
         row = known.pop(file, None)
         entry = Entry._make([*row[1:], {}]) if row and row[0] == stamp else None
@@ -60,7 +54,7 @@ def read(cache: Cache, listing: Listing) -> Contents:
             try:
                 entry = summarise(manifest.read(listing.folder / file), file)
             except StoreError as error:
-                contents.problems.append(str(error))
+                problems.append(str(error))
                 continue
             facts.setdefault(entry.environment, entry.facts)
             fresh[file] = [stamp, *entry[:-1]]
@@ -70,5 +64,4 @@ def read(cache: Cache, listing: Listing) -> Contents:
         cache.put(environments, facts)
         cache.put(rows, fresh)
     cache.drop(rows, known)
-    contents.entries = sorted({entry.id: entry for entry in found}.values(), key=when)
-    return contents
+    return sorted({entry.id: entry for entry in found}.values(), key=when)

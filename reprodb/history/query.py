@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fnmatch
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT
-from reprodb.schema.records import CHANGED, ROUNDING
+from reprodb.schema.records import CHANGED, ROUNDING, Tolerance
 
 
 def breaks(
@@ -54,7 +53,7 @@ def _facts(item: Json) -> set[str]:
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
+    return any(Tolerance(pattern).matches(name) for pattern in patterns)
 
 
 def _narrowed(item: Json, patterns: Sequence[str]) -> Json:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reprodb.diagnose.bisecting.search import FOUND, UNCHANGED, Result, Visit
-from reprodb.report import break_list, terminal, text
+from reprodb.report import break_list, text, view
 
 _TENSORS = 3
 _REASON = 200  # characters; some of torch's errors list every back end
@@ -20,7 +20,7 @@ def visit_line(visit: Visit) -> str:
     if visit.candidate.commit or visit.candidate.label.startswith("torch "):
         torch = ""
     words = "  ".join(filter(None, (visit.candidate.label, torch, why)))
-    return f"{text.verdict(word.ljust(9), word)}  {text.safe(words)}"
+    return f"{text.verdict(word, 9)}  {text.safe(words)}"
 
 
 def render(result: Result) -> list[str]:
@@ -47,5 +47,5 @@ def render(result: Result) -> list[str]:
     lines += text.wrap(changes, "", "suspects" if len(result.changes) > 1 else "changed")
     if result.skipped:
         lines += text.wrap(f"{', '.join(result.skipped)} could not run, and may be first", "", "or")
-    worst = [terminal.tensor_row(tensor) for tensor in terminal.worst(bad.outcome)[:_TENSORS]]
-    return [*lines, *text.wrap(result.message), *text.table(terminal.TENSOR_HEADER, worst, "  ")]
+    worst = [view.tensor_row(tensor) for tensor in bad.outcome.comparison.worst[:_TENSORS]]
+    return [*lines, *text.wrap(result.message), *text.table(view.TENSOR_HEADER, worst, "  ")]

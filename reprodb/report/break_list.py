@@ -11,6 +11,7 @@ from reprodb.history.analysis import Json, reading_order
 from reprodb.history.steps import grouped
 from reprodb.report import text
 from reprodb.schema.records import CHANGED, ERROR, ROUNDING, STALE
+from reprodb.verdict.results import some
 
 _BY_CASE = 3  # more cases than this are listed under each step instead
 _COLUMNS = "case verdict cause changes certain tensors reverts from to doubt next_run".split()
@@ -21,12 +22,8 @@ def step(changes: Mapping[str, Sequence[Any]], arrow: str = "->") -> str:
     return "; ".join(f"{k} {text.fact(old)} {arrow} {text.fact(new)}" for k, (old, new) in pairs)
 
 
-def _some(names: Sequence[str], limit: int) -> str:
-    return ", ".join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit)
-
-
 def effect(item: Json, limit: int = 3) -> str:
-    names = _some([t["name"] for t in item["tensors"] if t["verdict"] == item["verdict"]], limit)
+    names = some([t["name"] for t in item["tensors"] if t["verdict"] == item["verdict"]], limit)
     return {
         CHANGED: f"changed {names or 'the results'} beyond tolerance ({item['cause']})",
         ROUNDING: f"changed bits only, in {names}",
@@ -39,7 +36,7 @@ def remarks(item: Json, arrow: str = "->") -> list[tuple[str, str]]:
     """What else a reader should know of a break, each with a label."""
     found = []
     if item["source_changes"]:
-        found.append(("edited", _some(item["source_changes"], 5)))
+        found.append(("edited", some(item["source_changes"], 5)))
     if undone := item["reverts"]:
         how = "to within tolerance" if undone["verdict"] == ROUNDING else "to the bit"
         found.append(("reverts", f"{step(undone['changes'], arrow)}, {how}"))
@@ -53,7 +50,7 @@ def remarks(item: Json, arrow: str = "->") -> list[tuple[str, str]]:
 
 
 def noise(item: Json, arrow: str = "->") -> str:
-    words = f"differs from run to run with {_some([f'({e})' for e in item['environments']], 2)}"
+    words = f"differs from run to run with {some([f'({e})' for e in item['environments']], 2)}"
     words += ", so nothing is blamed there"
     for moved in item["beyond_tolerance"][:3]:
         words += f". It is also {moved['verdict']} across {step(moved['changes'], arrow)}"
@@ -80,7 +77,7 @@ def _case(case: Json, document: Json, verbose: bool) -> list[str]:
     kinds = f"{case['classes']:,} bitwise class{'es' * (case['classes'] != 1)}"
     lines = [f"{text.safe(case['name'])}  {text.plural(case['records'], 'record')}, {kinds}"]
     for item in own["breaks"]:
-        word = text.verdict(item["verdict"].ljust(8), item["verdict"])
+        word = text.verdict(item["verdict"], 8)
         sides = f"{item['from']['class']} -> {item['to']['class']}"
         sentence = f"{step(item['changes'])} {effect(item, 10**6 if verbose else 3)}"
         lines.append(f"  {word}  {sides}  {text.safe(sentence)}")
@@ -127,7 +124,7 @@ def _steps(document: Json) -> list[str]:
         lines.append(text.safe(step([*broken, *safe][0]["changes"])))
         for item in broken:
             if item["verdict"] != ROUNDING:
-                word = text.verdict(item["verdict"].ljust(12), item["verdict"])
+                word = text.verdict(item["verdict"], 12)
                 undoes = ", reverting an earlier change" if item["reverts"] else ""
                 lines.append(f"  {word} {text.safe(item['case'] + ': ' + effect(item) + undoes)}")
         rounded = [
@@ -135,7 +132,7 @@ def _steps(document: Json) -> list[str]:
             for i in broken
             if i["verdict"] == ROUNDING
         ]
-        lines += text.wrap(_some(rounded, 8), label="rounding")
+        lines += text.wrap(some(rounded, 8), label="rounding")
         lines += text.wrap(text.plural(len(safe), "case") if safe else "", label="safe")
         for doubt in dict.fromkeys(item["doubt"] for item in broken if item["doubt"]):
             count = text.plural(sum(item["doubt"] == doubt for item in broken), "case")
@@ -146,7 +143,7 @@ def _steps(document: Json) -> list[str]:
     return [*lines, "Name a case, or add --verbose, for the tensors and the run that would decide."]
 
 
-def to_csv(document: Json) -> str:
+def csv_lines(document: Json) -> list[str]:
     """One row for each break, each safe change ("identical") and each nondeterministic case."""
     rows = [
         item
@@ -172,7 +169,7 @@ def to_csv(document: Json) -> str:
     out = io.StringIO()
     table = [_COLUMNS, *([_cell(row.get(column)) for column in _COLUMNS] for row in rows)]
     csv.writer(out, lineterminator="\n").writerows(table)
-    return out.getvalue()
+    return out.getvalue().split("\n")[:-1]
 
 
 def _cell(value: object) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reprodb.diagnose.explaining import Explanation
-from reprodb.report import terminal, text
+from reprodb.report import terminal, text, view
 from reprodb.schema.records import IDENTICAL, STALE
 from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import some
@@ -22,19 +22,17 @@ def _location(label: str, location: Location) -> list[str]:
     return text.wrap(where, label=label) + text.wrap(what, indent=" " * 15)
 
 
-def render(found: Explanation, script_file: str | None = None) -> str:
+def render(found: Explanation, script_file: str | None = None) -> list[str]:
     outcome, divergence = found.outcome, found.divergence
     lines = [terminal.headline(outcome)]
     if outcome.verdict == IDENTICAL:
         notes = ["It gives its golden's bits, so there is nothing to explain.", *found.notes]
-        return "\n".join([*lines, *text.wrap(" ".join(notes))])
+        return lines + text.wrap(" ".join(notes))
     if outcome.verdict == STALE:
         lines += text.wrap(outcome.comparison.message)
     lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
-    if outcome.source_changes:
-        lines += text.wrap(f"{some(outcome.source_changes)} edited", label="source")
-    if step := outcome.comparison.first_step:
-        lines += text.wrap(f"the loss first parts at step {step}", label="training")
+    lines += text.wrap(view.source(outcome) * bool(outcome.source_changes), label="source")
+    lines += text.wrap(view.training(outcome), label="training")
     if divergence.bits and divergence.bits == divergence.tolerance:
         lines += text.wrap("first differ where tolerance is first exceeded", label="bits")
     elif divergence.bits:
@@ -54,14 +52,11 @@ def render(found: Explanation, script_file: str | None = None) -> str:
     for note in found.notes:
         lines += text.wrap(note, label="note")
     if script_file and found.script:
-        seen = (
-            "seen to differ between the two sides"
-            if found.script_verified
-            else "not seen to differ"
-        )
+        seen = "seen to differ between the two sides"
+        seen = seen if found.script_verified else "not seen to differ"
         lines += text.wrap(f"{script_file}: one {found.script_scope}, {seen}", label="repro")
     for kind, heading in (("shell", "before Python starts"), ("python", "before the model runs")):
         if found.paste[kind]:
             lines += ["", f"To restore the bits, {heading}:"]
             lines += [f"  {text.safe(line)}" for line in found.paste[kind]]
-    return "\n".join(lines)
+    return lines

@@ -12,7 +12,7 @@ _INDENT = "  "
 
 
 def render(finding: Finding) -> str:
-    word = text.verdict(finding.verdict.ljust(9), finding.verdict)
+    word = text.verdict(finding.verdict, 9)
     low = ", too few predictions agree" if finding.disagrees else ""
     lines = [f"{word}  {text.safe(finding.case)}  {finding.name}{low}".rstrip()]
     lines += text.wrap(finding.message)

@@ -131,11 +131,7 @@ def _details(sheets: Sequence[Sheet], limit: int) -> list[str]:
         where = f" in {_label(sheet)}" if len(sheets) > 1 else ""
         where += f" and {plural(len(others), 'other job')}" if others else ""
         body = [f"#### {code(entry.name)}: {_mark(entry)}{where}", "", *_body(entry)]
-        lines += (
-            _folded("Rounding in detail", body)
-            if _icon(entry.verdict, entry.fails) == "✅"
-            else body
-        )
+        lines += _folded("Rounding in detail", body) if entry.fine else body
     return lines
 
 
@@ -185,13 +181,10 @@ def _names(entries: Sequence[Entry]) -> list[str]:
 
 
 def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
-    def troubled(sheet: Sheet) -> list[Entry]:
-        return [entry for entry in sheet.cases if _icon(entry.verdict, entry.fails) != "✅"]
-
-    sheet = next(filter(troubled, sheets), None)
-    if sheet is None:
+    entries = [entry for sheet in sheets for entry in sheet.cases if not entry.fine]
+    if not entries:
         return []
-    entries = [entry for each in sheets for entry in troubled(each)]
+    sheet = next(sheet for sheet in sheets if entries[0] in sheet.cases)
     golden = [f"--golden={sheet.golden}"] if sheet.golden else []
     device = [f"--device={sheet.device}"] if sheet.device else []
     enter = f"cd {shlex.quote(f'./{sheet.directory}')}\n" if sheet.directory != "." else ""

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from reprodb.engine.shards import Shard
-from reprodb.schema.records import ERROR, IDENTICAL, VERDICTS, worst_of
+from reprodb.schema.records import ERROR, IDENTICAL, ROUNDING, VERDICTS, worst_of
 
 FILE = "reprodb-sheet.json"
 
@@ -32,6 +32,10 @@ class Entry:
     file: str = ""  # from the repository's root
     line: int = 0
     acceptable: bool = False  # whether a run was saved
+
+    @property
+    def fine(self) -> bool:
+        return not self.fails and self.verdict in (IDENTICAL, ROUNDING)
 
 
 @dataclass

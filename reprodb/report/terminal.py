@@ -8,9 +8,9 @@ from collections.abc import Sequence
 
 from reprodb import environments
 from reprodb.engine.outcome import Outcome, Report
-from reprodb.report import text
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, split_variant
-from reprodb.verdict import Decision, TensorResult
+from reprodb.report import text, view
+from reprodb.schema.case_names import split_variant
+from reprodb.schema.records import ERROR, IDENTICAL, ROUNDING
 from reprodb.verdict.results import some
 
 _DETAILED_CASES = 3  # further failures get one line each
@@ -24,7 +24,8 @@ def render(
     flags: Sequence[str] = (),
     verbose: bool = False,
     words: Sequence[str] | None = None,
-) -> str:
+    colour: bool = True,
+) -> list[str]:
     """A suggested command repeats `flags`, and may repeat the `words` that chose the cases."""
     failing = [outcome for outcome in report.outcomes if outcome.exit_code]
     passing = [outcome for outcome in report.outcomes if not outcome.exit_code]
@@ -32,9 +33,9 @@ def render(
     lines: list[str] = []
     for outcome in passing:
         if few or (outcome.action and outcome.warnings):
-            lines += case(outcome, verbose)
+            lines += case(outcome, verbose, colour)
         elif len(passing) <= _LISTED_PASSES or outcome.action not in (None, "unchanged"):
-            lines.append(headline(outcome))
+            lines.append(headline(outcome, colour))
     if passing and not few and not passing[0].action:
         lines += _shared_context(passing)
     for index, outcome in enumerate(failing):
@@ -42,7 +43,9 @@ def render(
         if lines and index <= _DETAILED_CASES:
             lines.append("")
         brief = outcome.verdict == ERROR
-        lines += case(outcome, verbose) if detailed or brief else [headline(outcome)]
+        lines += (
+            case(outcome, verbose, colour) if detailed or brief else [headline(outcome, colour)]
+        )
     for origin in sorted(set(report.left.values())):
         names = [name for name, by in report.left.items() if by == origin]
         caller = "pytest" if origin == "pytest" else "the Python code that recorded them"
@@ -51,9 +54,9 @@ def render(
         lines.append(f"Shard {report.shard.index}/{report.shard.count} has no cases.")
     if len(report.outcomes) > 1:
         counts = Counter(outcome.action or outcome.verdict for outcome in report.outcomes)
-        summary = ", ".join(f"{count} {word}" for word, count in counts.most_common())
+        summary = text.tally(dict(counts.most_common()))
         lines += ["", f"{text.plural(len(report.outcomes), 'case')}: {summary}"]
-    return "\n".join(lines + next_steps(report, flags, words))
+    return lines + next_steps(report, flags, words)
 
 
 def _shared_context(outcomes: list[Outcome]) -> list[str]:
@@ -68,31 +71,19 @@ def _shared_context(outcomes: list[Outcome]) -> list[str]:
     ]
 
 
-def headline(outcome: Outcome) -> str:
-    comparison, saved = outcome.comparison, outcome.saved
-    tensors = comparison.tensors
-    if outcome.action and saved:
-        word = "recorded" if outcome.action in ("created", "added") else outcome.action
+def headline(outcome: Outcome, colour: bool = True) -> str:
+    word, summary, like = outcome.verdict, view.summary(outcome), outcome.verdict
+    if outcome.action and (saved := outcome.saved):
+        word, like = view.action(outcome), IDENTICAL
         summary = f"{text.plural(len(saved.tensors), 'tensor')}, golden {saved.id}"
         summary += f" ({environments.label(saved.environment)})"
-        word = text.verdict(word.ljust(9), IDENTICAL)
-    else:
-        word = text.verdict(outcome.verdict.ljust(9), outcome.verdict)
-        moved = sum(result.verdict == outcome.verdict for result in tensors)
-        share = f"{moved:,} of {text.plural(len(tensors), 'tensor')}"
-        summary = {
-            IDENTICAL: text.plural(len(tensors), "tensor"),
-            ROUNDING: f"other bits in {share}, "
-            + ("which --bitwise refuses" if outcome.bitwise else "all within tolerance"),
-            CHANGED: f"{comparison.cause}" + f": {share} beyond tolerance" * bool(moved),
-            STALE: some(comparison.stale, 2),
-        }.get(outcome.verdict, "")
+    word = text.verdict(word, 9, like) if colour else word.ljust(9)
     return f"{word}  {text.safe(outcome.name)}  {text.safe(summary)}".rstrip()
 
 
-def case(outcome: Outcome, verbose: bool = False) -> list[str]:
+def case(outcome: Outcome, verbose: bool = False, colour: bool = True) -> list[str]:
     comparison, golden = outcome.comparison, outcome.golden
-    lines = [headline(outcome)]
+    lines = [headline(outcome, colour)]
     settled = bool(outcome.action and outcome.saved)
     if settled and golden and outcome.action != "unchanged":
         cause = f" ({comparison.cause})" if comparison.cause else ""
@@ -105,17 +96,14 @@ def case(outcome: Outcome, verbose: bool = False) -> list[str]:
         lines += text.wrap(comparison.message)
         lines += [f"  | {text.safe(line)}" for line in outcome.details.splitlines()]
         lines += _context(outcome)
-        if comparison.first_step:
-            lines += text.wrap(
-                f"the loss first parts at step {comparison.first_step}", label="training"
-            )
+        lines += text.wrap(view.training(outcome), label="training")
         if outcome.exit_code or verbose or outcome.verdict == ROUNDING:
-            lines += _tensors(outcome, verbose)
-        flips = [decision(found) for found in comparison.decisions if found.flipped]
+            lines += _tensors(outcome, verbose, colour)
+        flips = [view.decision(found) for found in comparison.decisions if found.flipped]
         if comparison.decisions and not flips:
-            flips = [decision(found) for found in comparison.decisions[:2]]
+            flips = [view.decision(found) for found in comparison.decisions[:2]]
         lines += text.wrap("; ".join(flips[:3]), label="decisions")
-    for note in comparison.notes if not settled or outcome.verdict == IDENTICAL else []:
+    for note in outcome.notes if not settled or outcome.verdict == IDENTICAL else []:
         lines += text.wrap(note, label="note")
     for warning in outcome.warnings:
         lines += text.wrap(warning, label="warning")
@@ -128,56 +116,20 @@ def _context(outcome: Outcome) -> list[str]:
     golden = outcome.golden
     if golden is None:
         return []
-    lines = text.wrap(f"{golden.id} ({text.origin(golden)}), {outcome.why}", label="golden")
-    lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
-    if outcome.verdict != IDENTICAL:
-        edited = outcome.source_changes
-        lines += text.wrap(f"{some(edited)} edited" if edited else "unchanged", label="source")
-    return lines
-
-
-def decision(found: Decision) -> str:
-    what = "predictions" if found.kind == "argmax" else f"signs of {found.tensor}"
-    words = f"{found.flipped:,} of {found.total:,} {what} flipped"
-    if found.margin is not None:
-        words += f" (margin at most {found.margin:.1e}, typical {found.typical:.1e})"
-    return words
-
-
-def worst(outcome: Outcome) -> list[TensorResult]:
-    """The tensors behind the verdict, the furthest past their allowance first."""
-    moved = [result for result in outcome.comparison.tensors if result.verdict != IDENTICAL]
-    return sorted(moved, key=lambda result: (result.verdict != CHANGED, -result.severity))
-
-
-def tensor_row(result: TensorResult) -> list[str]:
-    index = "" if result.worst_index is None else str(result.worst_index).replace(" ", "")
-    ulps = (
-        "" if result.ulps is None else f"{result.ulps:.{'0f' if 1 <= result.ulps < 1e5 else '1g'}}"
+    lines = text.wrap(
+        f"{golden.id} ({text.origin(golden.provenance)}), {outcome.why}", label="golden"
     )
-    counts = f"{result.nan[1]}/{result.inf[1]}" if any(result.nan + result.inf) else "0/0"
-    return [
-        result.name,
-        "" if result.error is None else text.number(result.error, result.error_estimated),
-        "" if result.allowance is None else text.number(result.allowance),
-        "" if result.error is None else result.rule or "",
-        "~" * bool(result.estimated and index) + index,
-        "~" * bool(result.estimated and ulps) + ulps,
-        "" if result.cause == "structure" else counts,
-        result.detail or "",
-    ]
+    lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
+    return lines + text.wrap(view.source(outcome), label="source")
 
 
-TENSOR_HEADER = ("tensor", "error", "allowance", "rule", "worst index", "ULPs", "NaN/Inf", "")
-
-
-def _tensors(outcome: Outcome, verbose: bool) -> list[str]:
-    moved = worst(outcome)
+def _tensors(outcome: Outcome, verbose: bool, colour: bool) -> list[str]:
+    moved = outcome.comparison.worst
     shown = moved if verbose else moved[: _WORST_TENSORS if outcome.exit_code else 2]
-    rows = [tensor_row(result) for result in shown]
+    rows = [view.tensor_row(result) for result in shown]
     footer = [f"{len(moved) - len(shown):,} more with --verbose"] * (len(moved) > len(shown))
     footer += ["~ estimated from a sketch"] * any(c.startswith("~") for r in rows for c in r[1:])
-    return text.table(TENSOR_HEADER, rows, "  ") + text.wrap("; ".join(footer))
+    return text.table(view.TENSOR_HEADER, rows, "  ", colour) + text.wrap("; ".join(footer))
 
 
 def next_steps(

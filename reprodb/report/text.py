@@ -6,12 +6,12 @@ import re
 import shutil
 import sys
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import click
 
 from reprodb import environments
-from reprodb.schema.records import Fact, Record
+from reprodb.schema.records import Environment, Fact, Provenance
 
 _COLOURS = {"identical": "green", "rounding": "cyan", "changed": "red", "stale": "yellow"}
 _CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,8 +22,12 @@ def safe(text: object) -> str:
     return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
-def verdict(word: str, like: str | None = None) -> str:
-    return click.style(word, fg=_COLOURS.get(like or word, "magenta"), bold=True)
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+
+
+def verdict(word: str, width: int, like: str | None = None) -> str:
+    return click.style(word.ljust(width), fg=_COLOURS.get(like or word, "magenta"), bold=True)
 
 
 def plural(count: int, noun: str) -> str:
@@ -44,6 +48,11 @@ def fact(value: Fact) -> str:
     )
 
 
+def facts(environment: Environment, indent: str = "") -> list[str]:
+    rows = [(key, fact(value)) for key, value in environment.items() if value is not None]
+    return table(("fact", "value"), rows, indent)
+
+
 def changes(differences: environments.Changes, limit: int = 6) -> str:
     shown = list(environments.principal(differences).items())[:limit]
     text = "; ".join(f"{key} {fact(old)} -> {fact(new)}" for key, (old, new) in shown)
@@ -51,10 +60,9 @@ def changes(differences: environments.Changes, limit: int = 6) -> str:
     return text + (f" (and {rest} more in --json)" if rest else "")
 
 
-def origin(record: Record) -> str:
-    commit = record.provenance.commit
-    where = f", commit {commit[:8]}{'+edits' * record.provenance.dirty}" if commit else ""
-    return f"{record.provenance.time[:10]}{where}"
+def origin(made: Provenance) -> str:
+    commit = f", commit {made.commit[:8]}{'+edits' * made.dirty}" if made.commit else ""
+    return made.time[:10] + commit
 
 
 def wrap(text: str, indent: str = "  ", label: str = "") -> list[str]:
@@ -71,10 +79,12 @@ def wrap(text: str, indent: str = "  ", label: str = "") -> list[str]:
     )
 
 
-def table(header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "") -> list[str]:
+def table(
+    header: Sequence[str], rows: Sequence[Sequence[object]], indent: str = "", colour: bool = True
+) -> list[str]:
     """Columns that are empty throughout are left out."""
     cells = [[safe(cell) for cell in row] for row in (header, *rows)]
     used = [i for i in range(len(header)) if any(row[i] for row in cells[1:])]
     widths = {i: max(len(row[i]) for row in cells) for i in used}
     lines = [indent + "  ".join(row[i].ljust(widths[i]) for i in used).rstrip() for row in cells]
-    return [click.style(lines[0], dim=True), *lines[1:]] if rows else []
+    return [click.style(lines[0], dim=True) if colour else lines[0], *lines[1:]] if rows else []

@@ -1,29 +1,81 @@
-"""An outcome in the words of the terminal report, for a sheet."""
+"""What there is to say of an outcome, in plain words. The terminal and the Action draw these."""
 
 from __future__ import annotations
 
-import dataclasses
-
-import click
-
 from reprodb import environments
 from reprodb.engine.outcome import Outcome
-from reprodb.report import terminal, text
+from reprodb.report import text
 from reprodb.report.sheet import Entry
-from reprodb.schema.records import IDENTICAL
-from reprodb.verdict.results import some
+from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, STALE
+from reprodb.verdict.results import Decision, TensorResult, some
 
 _TENSORS = 8
 
 
+def action(outcome: Outcome) -> str:
+    """What `record` did, if it was asked to; else the verdict."""
+    recorded = outcome.action in ("created", "added")
+    return "recorded" if recorded else outcome.action or outcome.verdict
+
+
+def summary(outcome: Outcome) -> str:
+    comparison, total = outcome.comparison, text.plural(len(outcome.comparison.tensors), "tensor")
+    moved = sum(result.verdict == outcome.verdict for result in comparison.tensors)
+    allowed = "which --bitwise refuses" if outcome.bitwise else "all within tolerance"
+    return {
+        IDENTICAL: total,
+        ROUNDING: f"other bits in {moved:,} of {total}, {allowed}",
+        CHANGED: f"{comparison.cause}" + f": {moved:,} of {total} beyond tolerance" * bool(moved),
+        STALE: some(comparison.stale, 2),
+    }.get(outcome.verdict, "")
+
+
+def source(outcome: Outcome) -> str:
+    edited = f"{some(outcome.source_changes)} edited" if outcome.source_changes else "unchanged"
+    return "" if outcome.verdict == IDENTICAL else edited
+
+
+def training(outcome: Outcome) -> str:
+    step = outcome.comparison.first_step
+    return f"the loss first parts at step {step}" if step else ""
+
+
+def decision(found: Decision) -> str:
+    what = "predictions" if found.kind == "argmax" else f"signs of {found.tensor}"
+    words = f"{found.flipped:,} of {found.total:,} {what} flipped"
+    if found.margin is not None:
+        words += f" (margin at most {found.margin:.1e}, typical {found.typical:.1e})"
+    return words
+
+
+def tensor_row(result: TensorResult) -> list[str]:
+    index = "" if result.worst_index is None else str(result.worst_index).replace(" ", "")
+    ulps = (
+        "" if result.ulps is None else f"{result.ulps:.{'0f' if 1 <= result.ulps < 1e5 else '1g'}}"
+    )
+    counts = f"{result.nan[1]}/{result.inf[1]}" if any(result.nan + result.inf) else "0/0"
+    return [
+        result.name,
+        "" if result.error is None else text.number(result.error, result.error_estimated),
+        "" if result.allowance is None else text.number(result.allowance),
+        "" if result.error is None else result.rule or "",
+        "~" * bool(result.estimated and index) + index,
+        "~" * bool(result.estimated and ulps) + ulps,
+        "" if result.cause == "structure" else counts,
+        result.detail or "",
+    ]
+
+
+TENSOR_HEADER = ("tensor", "error", "allowance", "rule", "worst index", "ULPs", "NaN/Inf", "")
+
+
 def entry(outcome: Outcome) -> Entry:
     comparison, golden = outcome.comparison, outcome.golden
-    headline = terminal.headline(dataclasses.replace(outcome, name="", action=None))
     made = Entry(
         outcome.name,
         outcome.verdict,
         action=outcome.action or "",
-        summary=click.unstyle(headline).removeprefix(outcome.verdict).strip(),
+        summary=text.safe(summary(outcome)),
         message=comparison.message,
         printed=outcome.details,
         acceptable=outcome.saved is not None,
@@ -32,17 +84,16 @@ def entry(outcome: Outcome) -> Entry:
         made.environment.append((key, text.fact(old), text.fact(new)))
     if golden and outcome.actual:
         why = outcome.why and f", {outcome.why}"
-        made.facts.append(("Golden", f"{golden.id}, recorded {text.origin(golden)}{why}"))
-        if outcome.verdict != IDENTICAL:
-            edited = outcome.source_changes
-            made.facts.append(("Source", f"{some(edited)} edited" if edited else "unchanged"))
-    if comparison.first_step:
-        made.facts.append(("Training", f"the loss first parts at step {comparison.first_step}"))
-    made.facts += [("Decisions", terminal.decision(d)) for d in comparison.decisions if d.flipped]
-    made.facts += [("Note", note) for note in comparison.notes]
+        made.facts.append(
+            ("Golden", f"{golden.id}, recorded {text.origin(golden.provenance)}{why}")
+        )
+        told = ("Source", source(outcome)), ("Training", training(outcome))
+        made.facts += [(label, words) for label, words in told if words]
+    made.facts += [("Decisions", decision(d)) for d in comparison.decisions if d.flipped]
+    made.facts += [("Note", note) for note in outcome.notes]
     made.facts += [("Warning", warning) for warning in outcome.warnings]
-    if rows := [terminal.tensor_row(result) for result in terminal.worst(outcome)[:_TENSORS]]:
-        made.tensors = [list(terminal.TENSOR_HEADER), *rows]
+    if rows := [tensor_row(result) for result in comparison.worst[:_TENSORS]]:
+        made.tensors = [list(TENSOR_HEADER), *rows]
     if outcome.action and (record := outcome.actual or golden):
         made.facts.insert(0, ("Environment", environments.label(record.environment)))
         if not (golden and outcome.actual):

@@ -1,24 +1,31 @@
-"""What the workflows need of whatever runs a case."""
+"""What the engine needs of whatever runs a case."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, cast
 
-from reprodb.schema.decoding import decode
-from reprodb.schema.records import Record
+if TYPE_CHECKING:
+    from reprodb.worker.server import Server
+
+
+class _Remote:
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        return lambda *args, **kwargs: self._runner.send(method, args, kwargs)
 
 
 class Runner:
-    """Calls methods of a capture Session, wherever that lives."""
+    @property
+    def call(self) -> Server:
+        """The worker's Server, wherever that lives. mypy checks each call against it."""
+        return cast("Server", _Remote(self))
 
-    def call(self, method: str, **arguments: Any) -> Any:
+    def send(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
-
-    def record(self, method: str, **arguments: Any) -> Record:
-        answer = self.call(method, **arguments)
-        return answer if isinstance(answer, Record) else decode(Record, answer)
 
     @contextlib.contextmanager
     def case(self, ranks: int | None = None) -> Iterator[None]:
@@ -29,4 +36,4 @@ class Runner:
         try:
             yield
         finally:
-            self.call("close")
+            self.call.close()

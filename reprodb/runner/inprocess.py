@@ -19,10 +19,10 @@ class InProcess(Runner):
             from reprodb.worker.server import Server
         except ImportError as error:
             raise ReprodbError(f"Running a case needs torch ({error}). Install it.") from None
-        self._leader = Leader(Server(str(root), isolated=False).call)
+        self._leader = Leader(Server(str(root), isolated=False).dispatch)
 
-    def call(self, method: str, **arguments: Any) -> Any:
-        return self._leader.call(method, arguments)
+    def send(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return self._leader.call(method, args, kwargs)
 
     def once(self, work: Callable[[], T], case: Any) -> T:
         """Do `work` on rank 0 alone. The other ranks run their own `case` when it does."""

@@ -122,7 +122,7 @@ class Processes:
             if reply.get("stranded"):
                 time.sleep(_POLL_SECONDS)  # a rank's sockets close before it is seen to have died
                 self._require_alive(at_once=True)
-                raise WorkerDied(reply["error"], reply.get("details") or self.printed())
+                raise WorkerDied(reply["error"][0], reply["error"][1] or self.printed())
             if reply.get("last"):
                 return dict(reply)
             replies[rank] = reply

@@ -15,7 +15,9 @@ from reprodb.errors import Aborted, CaseError, ReprodbError, WorkerDied
 from reprodb.runner import torchrun
 from reprodb.runner.base import Runner
 from reprodb.runner.processes import Processes
-from reprodb.schema.records import Fact
+from reprodb.schema.decoding import decode
+from reprodb.schema.records import Fact, Record
+from reprodb.schema.settings import SWITCHES, as_variables
 
 _START_SECONDS, _CLOSE_SECONDS = 600, 60
 
@@ -33,23 +35,6 @@ def interpreter(python: str | None) -> str:
     return os.path.abspath(found)
 
 
-def _variables(settings: Mapping[str, Fact]) -> tuple[dict[str, str], dict[str, Fact]]:
-    """Settings split into those that torch reads as it starts, and switches set afterwards."""
-    variables, switches = {}, {}
-    for name, value in settings.items():
-        if name == "cpu_capability":
-            variables["ATEN_CPU_CAPABILITY"] = str(value).lower()
-        elif name.isupper():
-            variables[name] = "" if value is None else str(value)
-        elif name != "world_size":
-            switches[name] = value
-    if "threads" in switches:
-        variables.update(
-            dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS"], str(switches["threads"]))
-        )
-    return variables, switches
-
-
 class Worker(Runner):
     """Imports torch once, and starts afresh when a case kills or spoils its process.
 
@@ -60,18 +45,20 @@ class Worker(Runner):
         self,
         root: Path,
         python: str | None = None,
-        *,
         timeout: float = 0,
         settings: Mapping[str, Fact] | None = None,
     ) -> None:
         self.python = interpreter(python)
         self._root, self._timeout, self._settings = root, timeout, settings or {}
-        self._variables, self._switches = _variables(self._settings)
+        self._variables = as_variables(self._settings)
+        if "threads" in self._settings:
+            self._variables["MKL_NUM_THREADS"] = self._variables["OMP_NUM_THREADS"]
+        self._switches = {k: v for k, v in self._settings.items() if k in SWITCHES}
         forced = self._settings.get("world_size")
         self._ranks = self._forced = torchrun.valid(forced) if forced else torchrun.world_size()
         self._processes: Processes | None = None
         self._deadline: float | None = None
-        self._ready = self._spoiled = False
+        self._ready = self._spoiled = self._closed = False
         self._served = 0
 
     def __enter__(self) -> Worker:
@@ -79,15 +66,18 @@ class Worker(Runner):
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._closed = True  # a thread that is still using it must not start it again
         self.stop()
 
     def twin(self) -> Worker:
-        return Worker(self._root, self.python, timeout=self._timeout, settings=self._settings)
+        return Worker(self._root, self.python, self._timeout, self._settings)
 
     def _launched(self) -> Processes:
+        if self._closed:
+            raise ReprodbError("The command was interrupted.")
         if self._processes is None:
             merged = {"PYTHONHASHSEED": "0", **os.environ, **self._variables}
-            variables = {k: v for k, v in merged.items() if v or k not in self._variables}
+            variables = {name: value for name, value in merged.items() if value is not None}
             self._ready, self._spoiled, self._served = False, False, 0
             self._processes = Processes(self.python, self._root, variables, self._ranks)
         return self._processes
@@ -137,22 +127,22 @@ class Worker(Runner):
             self._deadline = time.monotonic() + _CLOSE_SECONDS
             with contextlib.suppress(ReprodbError):
                 if self._processes is not None:
-                    self.call("close")
+                    self.call.close()
             if self._spoiled:
                 self.stop()
 
-    def call(self, method: str, **arguments: Any) -> Any:
+    def send(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         processes = self._started()
         if method == "run":
-            arguments["settings"] = {**self._switches, **arguments["settings"]}
-        processes.send({"method": method, "arguments": arguments})
+            kwargs["settings"] = {**self._switches, **kwargs["settings"]}
+        processes.send([method, args, kwargs])
         try:
             return self._reply(processes, self._deadline)
         except CaseError:
             if not (self._spoiled and self._served and method in ("run", "discover")):
                 raise
         self.stop()  # an earlier case may be to blame, so this one gets a clean process
-        return self.call(method, **arguments)
+        return self.send(method, args, kwargs)
 
     def _reply(self, processes: Processes, deadline: float | None) -> Any:
         try:
@@ -172,5 +162,6 @@ class Worker(Runner):
             ) from None
         self._spoiled = reply.get("spoiled", False)
         if "error" in reply:
-            raise CaseError(reply["error"], reply.get("details") or processes.printed())
-        return reply["result"]
+            message, details, *raised_at = reply["error"]
+            raise CaseError(message, details or processes.printed(), *raised_at)
+        return decode(Record, reply["record"]) if "record" in reply else reply["result"]

@@ -1,8 +1,7 @@
-"""Bytes back into text, and parsed JSON into dataclasses with every value's type checked."""
+"""Parsed JSON into dataclasses, with every value's type checked."""
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import functools
 import sys
@@ -11,19 +10,11 @@ import typing
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from reprodb.schema.tensor_ids import TensorId, parse_id
+
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]
 _BOUNDS = {int: 2**63, float: sys.float_info.max}
-_MARKS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-
-
-def encoding_of(raw: bytes) -> str:
-    """UTF-8, unless a mark says UTF-16, as PowerShell writes it."""
-    return _MARKS.get(raw[:2], "utf-8")
-
-
-def text_of(raw: bytes, errors: str = "strict") -> str:
-    return raw.decode(encoding_of(raw), errors).removeprefix("\ufeff")
 
 
 def decode(kind: type[T], value: Any) -> T:
@@ -43,6 +34,8 @@ def _decoder(kind: Any) -> _Decoder:
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if kind is Any:
         return lambda value: value
+    if kind is TensorId:
+        return lambda value: parse_id(_expect(value, (str,)))
     if dataclasses.is_dataclass(kind):
         return _dataclass_decoder(kind)
     if origin in (typing.Union, types.UnionType):
@@ -60,8 +53,8 @@ def _decoder(kind: Any) -> _Decoder:
             d(v) for d, v in zip(items, _expect(value, (list,)), strict=True)
         )
     if origin is dict:
-        item = _decoder(arguments[1])
-        return lambda value: {k: item(v) for k, v in _expect(value, (dict,)).items()}
+        key, item = map(_decoder, arguments)
+        return lambda value: {key(k): item(v) for k, v in _expect(value, (dict,)).items()}
     kinds = (float, int) if kind is float else (kind,)
     return lambda value: _expect(value, kinds)
 

@@ -28,7 +28,6 @@ STORAGE = frozenset(
     ["float16", "float32", "float64"]
     + [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
-MASK_BEYOND = 8192  # a value this large, of either sign, may stand in for infinity
 
 
 def real(dtype: str) -> str:
@@ -50,6 +49,10 @@ def mantissa_bits(dtype: str) -> int:
 
 def epsilon(dtype: str) -> float:
     return 2.0 ** -mantissa_bits(dtype)
+
+
+def coarsest(*dtypes: str) -> str:
+    return min(dtypes, key=mantissa_bits)
 
 
 def storage(dtype: str) -> str:

@@ -6,13 +6,17 @@ changing what one means, or what a hash or sketch covers, needs a new FORMAT.
 
 from __future__ import annotations
 
+import codecs
 import dataclasses
+import datetime
 import fnmatch
 import hashlib
 import json
 import math
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Collection, Dict, Iterable, Union
+from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
+
+from reprodb.schema.tensor_ids import TensorId
 
 if TYPE_CHECKING:
     import numpy as np
@@ -25,11 +29,6 @@ Environment = Dict[str, Fact]
 IDENTICAL, ROUNDING, CHANGED, STALE, ERROR = "identical", "rounding", "changed", "stale", "error"
 VERDICTS = (IDENTICAL, ROUNDING, CHANGED, STALE, ERROR)
 WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
-
-FLOAT_VARIANTS = ("float16", "bfloat16", "float32", "float64")  # what --dtype may name
-FEW_ELEMENTS = 4  # in so small a tensor, rounding errors may all be small by luck
-UNMASKED = "[unmasked]"  # ends the name of an output taken without its mask values
-OF_RANK = "[rank "  # starts the suffix of one rank's copy, where the copies differ
 
 
 @dataclass
@@ -56,6 +55,14 @@ class Fingerprint:
     def numel(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def layout(self) -> tuple[str, list[int]]:
+        return self.dtype, self.shape
+
+    @property
+    def bits(self) -> tuple[str, list[int], str]:
+        return self.dtype, self.shape, self.sha256
+
 
 @dataclass
 class Tolerance:
@@ -67,6 +74,9 @@ class Tolerance:
 
     def matches(self, name: str) -> bool:
         return name == self.pattern or fnmatch.fnmatchcase(name, self.pattern)
+
+    def allowance(self, golden: Fingerprint) -> float:
+        return self.rtol * (golden.norm or 0.0) + self.atol * math.sqrt(golden.numel)
 
 
 @dataclass
@@ -98,7 +108,7 @@ class Measurement:
     draws: str = ""  # digest of the random operators called, with their arguments
     dropout: bool = False
     repeats: bool | None = None
-    unstable: list[str] = field(default_factory=list)  # state that differs between two builds
+    unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 
 
 @dataclass
@@ -142,15 +152,18 @@ class Record:
     sources: dict[str, str] = field(default_factory=dict)
     rules: Rules = field(default_factory=Rules)
     measurement: Measurement | None = None
-    state: dict[str, Fingerprint] = field(default_factory=dict)  # what the run started from
-    replayed: dict[str, str] = field(default_factory=dict)  # state name -> hash the case built
-    tensors: dict[str, Fingerprint] = field(default_factory=dict)
-    unmasked: dict[str, Fingerprint] = field(default_factory=dict)  # outputs less mask values
+    state: dict[TensorId, Fingerprint] = field(default_factory=dict)  # what the run started from
+    replayed: dict[TensorId, str] = field(default_factory=dict)  # state name -> hash the case built
+    tensors: dict[TensorId, Fingerprint] = field(default_factory=dict)
+    unmasked: dict[TensorId, Fingerprint] = field(default_factory=dict)  # outputs less mask values
     data: Data | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
 
     def array(self, kind: str, name: str = "") -> np.ndarray | None:
         return self.arrays.get(f"{kind}/{name}")
+
+    def without_arrays(self) -> Record:
+        return dataclasses.replace(self, arrays={})
 
     @property
     def acceptance(self) -> str:
@@ -160,7 +173,7 @@ class Record:
     @property
     def bits(self) -> str:
         """Equal for two records exactly when their results are."""
-        return digest({n: [f.dtype, f.shape, f.sha256] for n, f in self.tensors.items()})
+        return digest({n: f.bits for n, f in self.tensors.items()})
 
 
 def worst_of(verdicts: Iterable[str], default: str = IDENTICAL) -> str:
@@ -168,13 +181,10 @@ def worst_of(verdicts: Iterable[str], default: str = IDENTICAL) -> str:
     return next((verdict for verdict in WORST_FIRST if verdict in found), default)
 
 
-def same_bits(one: Fingerprint, other: Fingerprint) -> bool:
-    return (one.sha256, one.dtype, one.shape) == (other.sha256, other.dtype, other.shape)
-
-
 def source_hash(text: bytes) -> str:
     """The same after a checkout or an editor changes line endings or adds a BOM."""
-    return hashlib.sha256(text.replace(b"\r\n", b"\n").lstrip(b"\xef\xbb\xbf")).hexdigest()[:16]
+    text = text[len(codecs.BOM_UTF8) :] if text.startswith(codecs.BOM_UTF8) else text
+    return hashlib.sha256(text.replace(b"\r\n", b"\n")).hexdigest()[:16]
 
 
 def same_sources(one: Record, other: Record) -> bool:
@@ -186,21 +196,8 @@ def edited_sources(old: Record, new: Record) -> list[str]:
     return [name for name, text in new.sources.items() if old.sources.get(name, text) != text]
 
 
-def variant(name: str, dtype: str | None) -> str:
-    return f"{name}@{dtype}" if dtype else name
-
-
-def split_variant(case: str) -> tuple[str, str | None]:
-    name, _, dtype = case.rpartition("@")
-    if name and dtype in FLOAT_VARIANTS:
-        return name, dtype
-    return case, None
-
-
-def matching(word: str, cases: Collection[str]) -> list[str]:
-    """A case with its variants or, failing that, those that fit a pattern in any letter case."""
-    exact = [case for case in cases if word in (case, split_variant(case)[0])]
-    return exact or [case for case in cases if fnmatch.fnmatchcase(case.lower(), word.lower())]
+def now() -> str:
+    return datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="milliseconds")
 
 
 def digest(value: Any) -> str:
@@ -219,9 +216,3 @@ def plain(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [plain(item) for item in value]
     return value
-
-
-def split_target(target: str) -> tuple[str, str]:
-    """The file or module, and the function if one is named. A drive letter names none."""
-    where, _, name = target.rpartition(":")
-    return (where, name) if where and name.isidentifier() else (target, "")

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
 import re
 from pathlib import Path
 from typing import Any
 
 from reprodb.errors import Unreadable
-from reprodb.schema.decoding import decode, text_of
+from reprodb.schema.decoding import decode
 from reprodb.schema.records import FORMAT, Record, digest, plain
 from reprodb.store import files, validation
 
@@ -21,7 +20,7 @@ _CASE = re.compile(rb'^ "case": (".*"),', re.MULTILINE)
 
 
 def _document(record: Record) -> dict[str, Any]:
-    fields = plain(dataclasses.replace(record, arrays={}))
+    fields = plain(record.without_arrays())
     return {"format": FORMAT, **{k: v for k, v in fields.items() if v not in ([], {})}}
 
 
@@ -59,7 +58,7 @@ def parse(path: Path, content: bytes, *, brief: bool = False) -> Record:
     A `brief` record has no fingerprints or data, which take most of the time to decode.
     """
     try:
-        document = json.loads(text_of(content))
+        document = json.loads(content)
         if not isinstance(document, dict) or type(document.get("format")) is not int:
             raise ValueError("it is not a reprodb manifest")
         if document["format"] > FORMAT:

@@ -6,6 +6,7 @@ import re
 
 from reprodb.schema import dtypes
 from reprodb.schema.records import VERDICTS, Fingerprint, Record
+from reprodb.schema.tensor_ids import parse_id
 
 MAX_DIMENSIONS, MAX_ELEMENTS = 64, 2**48
 _SKETCH_SIZE = 256  # sketch.SIZE: reading a manifest must not import numpy
@@ -37,8 +38,8 @@ def require_consistent(record: Record) -> None:
         raise ValueError("it names no valid data file")
     results = {**record.tensors, **record.unmasked}
     for key, (dataset, _, count) in record.data.arrays.items():
-        kind, _, name = key.partition("/")
-        described = (record.state if kind.startswith("state") else results).get(name)
+        kind, _, text = key.partition("/")
+        described = (record.state if kind.startswith("state") else results).get(parse_id(text))
         if not _fits(kind, dataset, count, described):
             raise ValueError(f"the array {key[:80]} does not fit its tensor")
     for kinds, group in (

@@ -1,6 +1,1 @@
-"""Verdicts from two records. Pure: no disk, no torch. docs/verdicts.md explains the rule."""
-
-from reprodb.verdict.results import Comparison, Decision, TensorResult
-from reprodb.verdict.rule import compare, identical
-
-__all__ = ["Comparison", "Decision", "TensorResult", "compare", "identical"]
+"""The rule: from two records to a finished verdict, with no disk and no torch. Start at rule.py."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from reprodb.schema.records import Record
@@ -11,10 +13,9 @@ from reprodb.verdict.results import Decision
 
 def decisions(golden: Record, actual: Record) -> list[Decision]:
     found = []
-    for key, old in golden.arrays.items():
-        kind, _, name = key.partition("/")
-        new = actual.arrays.get(key)
-        if kind not in ("argmax", "signs") or new is None or old.shape != new.shape:
+    for kind, name in itertools.product(("argmax", "signs"), golden.tensors):
+        old, new = golden.array(kind, name), actual.array(kind, name)
+        if old is None or new is None or old.shape != new.shape:
             continue
         if golden.tensors[name].shape != actual.tensors[name].shape:
             continue

@@ -9,6 +9,7 @@ import numpy as np
 
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Record
+from reprodb.schema.tensor_ids import TensorId
 
 _BLOCK = 2**16
 
@@ -32,12 +33,12 @@ class Stored(NamedTuple):
         return self.sketched if self.values is None else sketch.of(self.floats())
 
 
-def result(record: Record, name: str) -> Stored:
+def result(record: Record, name: TensorId) -> Stored:
     fingerprint = record.tensors.get(name) or record.unmasked[name]
     return Stored(fingerprint, record.array("values", name), record.array("sketch", name))
 
 
-def state(record: Record, name: str) -> Stored:
+def state(record: Record, name: TensorId) -> Stored:
     return Stored(
         record.state[name], record.array("state", name), record.array("state-sketch", name)
     )
@@ -76,6 +77,11 @@ def subtract(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | Non
     with np.errstate(all="ignore"):
         apart: np.ndarray = np.nan_to_num(new - old, nan=np.finfo(float).max)
     return apart
+
+
+def distance(old: np.ndarray | None, new: np.ndarray | None) -> float | None:
+    apart = subtract(old, new)
+    return None if apart is None else sketch.norm(apart)
 
 
 def index(fingerprint: Fingerprint, flat: int) -> list[int]:

@@ -9,23 +9,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-import numpy as np
-
-from reprodb.schema import dtypes, sketch
+from reprodb.schema import dtypes
 from reprodb.schema.records import CHANGED, IDENTICAL, Record
-from reprodb.verdict import difference, trace
-from reprodb.verdict.noise import NoiseModel, coarser, fallback_tolerance
+from reprodb.schema.tensor_ids import Kind, TensorId
+from reprodb.verdict import bounds, thresholds, trace
+from reprodb.verdict.difference import distance
+from reprodb.verdict.noise import FLOAT32, NoiseModel, to_float32
 from reprodb.verdict.results import Comparison, TensorResult
-from reprodb.verdict.tensor_judges import FLOOR_RATIO, WITNESS_FLOORS
 from reprodb.verdict.trace import Point, Reading, Trace
 
 Key = tuple[str, int]
-
-_FLOAT32 = dtypes.epsilon("float32")
-# A fault can start just inside tolerance and cross it a few modules on. Its start is the first
-# point that moved by this share of an allowance: far above what rounding does to a witness, or
-# about three times the recorded floor.
-_ONSET = {"math": 0.1, "precision": 0.3}
 
 
 @dataclass
@@ -89,7 +82,7 @@ def _first_beyond(steps: list[_Step], cause: str | None) -> Location | None:
     for index, step in enumerate(steps):
         for kind in causes:
             if step.excess.get(kind, 0) > 1:
-                onset = _ONSET.get(kind, 1)
+                onset = thresholds.ONSET.get(kind, 1)
                 return next(s.location for s in steps[: index + 1] if s.excess.get(kind, 0) > onset)
     return None
 
@@ -103,8 +96,8 @@ def _result_step(location: Location, result: TensorResult) -> _Step:
 def _buffers(comparison: Comparison) -> list[_Step]:
     steps = []
     for result in comparison.tensors:
-        if result.name.startswith("buffer."):
-            module, _, name = result.name.removeprefix("buffer.").rpartition(".")
+        if result.name.kind is Kind.BUFFER:
+            module, _, name = result.name.path.rpartition(".")
             steps.append(
                 _result_step(Location(module, "forward", what=f"its buffer {name}"), result)
             )
@@ -114,15 +107,11 @@ def _buffers(comparison: Comparison) -> list[_Step]:
 def _untraced(comparison: Comparison) -> list[_Step]:
     """With no trace, only a fault confined to one module's own tensors can be placed."""
     moved = [r for r in comparison.tensors if r.verdict == comparison.verdict != IDENTICAL]
-    owners = {
-        (r.name.partition(".")[0], r.name.partition(".")[2].rpartition(".")[0]) for r in moved
-    }
-    if len(owners) != 1 or not moved[0].name.startswith(("grad.", "buffer.")):
+    owners = {(r.name.kind, r.name.path.rpartition(".")[0]) for r in moved}
+    kind, module = owners.pop() if len(owners) == 1 else (None, "")
+    if kind not in (Kind.PARAM_GRAD, Kind.BUFFER):
         return []
-    ((kind, module),) = owners
-    if moved[0].name.startswith(("grad.input.", "grad.unnamed.")):
-        return []
-    phase = "backward" if kind == "grad" else "forward"
+    phase = "forward" if kind is Kind.BUFFER else "backward"
     return [_result_step(Location(module, phase, what=moved[0].name), moved[0])]
 
 
@@ -169,7 +158,7 @@ class _Walk:
     def _at(self, point: Point) -> Iterator[_Step]:
         twin = self._twin(point)
         if point.kind == "param":
-            result = self._results.get(f"grad.{point.slot}")
+            result = self._results.get(TensorId(Kind.PARAM_GRAD, point.slot))
             if result is not None and point.call in self._pairs:
                 yield _result_step(self._location(point, twin), result)
         elif twin is None:
@@ -223,13 +212,13 @@ class _Walk:
             location.detail = f"shape {old.shape} -> {new.shape}"
             return {"structure": math.inf}
         if not (dtypes.is_float(old.dtype) and dtypes.is_float(new.dtype)):
-            moved = _apart(old.witness, new.witness)
+            moved = distance(old.witness, new.witness)
             if moved is None:
-                moved = _apart(old.native, new.native)
+                moved = distance(old.native, new.native)
             return {"math": math.inf} if moved else {}
         excess: dict[str, float] = {}
         scale = old.norm or new.norm or 1.0
-        moved = _apart(old.native, new.native) or 0.0
+        moved = distance(old.native, new.native) or 0.0
         location.difference = min(moved / scale, 1e300)
         if old.dtype != new.dtype:
             location.detail = f"dtype {old.dtype} -> {new.dtype}"
@@ -237,25 +226,19 @@ class _Walk:
         if old.nonfinite != new.nonfinite:
             location.detail = f"NaN and Inf {old.nonfinite} -> {new.nonfinite}"
             excess["nonfinite"] = math.inf
-        precision = coarser(self._precision, old.dtype)
-        floors = [_apart(side.native, side.tied) for side in (old, new)]
-        witnessed = [_apart(old.witness, new.witness), _apart(old.tied, new.tied)]
+        precision = dtypes.coarsest(self._precision, old.dtype)
+        floors = [distance(side.native, side.tied) for side in (old, new)]
+        witnessed = [distance(old.witness, new.witness), distance(old.tied, new.tied)]
         if floors[0] is None or floors[1] is None or None in witnessed:
-            beyond = moved / (fallback_tolerance(precision) * scale)
+            beyond = moved / (bounds.tolerance(precision) * scale)
             return {"math": beyond, "precision": beyond, **excess}
-        to_float32 = min(1.0, _FLOAT32 / dtypes.epsilon(precision))
-        allowance = WITNESS_FLOORS * max(floors[0] * to_float32, _FLOAT32 * scale)
+        floor = max(floors[0] * to_float32(precision), FLOAT32 * scale)
         low, high = sorted(max(f or 0.0, dtypes.epsilon(old.dtype) / 2 * scale) for f in floors)
         return {
-            "math": min(w or 0.0 for w in witnessed) / allowance,
-            "precision": high / low / FLOOR_RATIO,
+            "math": min(w or 0.0 for w in witnessed) / (thresholds.WITNESS_FLOORS * floor),
+            "precision": high / low / thresholds.FLOOR_RATIO,
             **excess,
         }
-
-
-def _apart(old: np.ndarray | None, new: np.ndarray | None) -> float | None:
-    apart = difference.subtract(old, new)
-    return None if apart is None else sketch.norm(apart)
 
 
 def _keys(whole: Trace) -> list[Key]:

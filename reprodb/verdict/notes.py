@@ -3,79 +3,122 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
-from reprodb.verdict.results import Comparison, some
-from reprodb.verdict.start_state import StateChanges
-from reprodb.verdict.tensor_judges import Judge
+from reprodb.schema.records import ROUNDING, Record
+from reprodb.schema.tensor_ids import Kind
+from reprodb.verdict import thresholds
+from reprodb.verdict.evidence import Evidence
+from reprodb.verdict.pairing import Sides
+from reprodb.verdict.results import some
 
-_WITNESSED = ("witness", "floor", "peak")
+
+def on_results(evidence: Evidence, verdict: str, cause: str | None) -> list[str]:
+    """For a case whose bits differ."""
+    allowed = _allowed_for(evidence) if verdict == ROUNDING else ()
+    found = [*_witnesses(evidence), *allowed, *_circumstances(evidence, verdict, cause)]
+    return list(dict.fromkeys(found))
 
 
-def notes_on(judge: Judge, comparison: Comparison, state: StateChanges) -> list[str]:
-    notes = []
-    fallback = [result.name for result in comparison.tensors if result.rule == "dtype"]
-    if fallback:
-        problems = [side.facts.witness_problem for side in (judge.old, judge.new)]
-        why = next(filter(None, problems), "the witness is too far from the native run to trust")
-        if judge.old.facts.precision == "float64" and not any(problems):
+def _witnesses(evidence: Evidence) -> Iterator[str]:
+    sides = evidence.sides
+    if fallback := [result.name for result in evidence.results if result.rule == "dtype"]:
+        why = sides.old.facts.witness_problem or sides.new.facts.witness_problem
+        if not why and sides.old.facts.precision == "float64":
             why = "nothing is wider than float64"
-        notes.append(
+        why = why or "the witness is too far from the native run to trust"
+        yield (
             f"Judged by the per-dtype tolerance, since {why}: {some(fallback)}. "
             "That misses small bugs."
         )
-    for side, record in ((judge.old, judge.golden), (judge.new, judge.actual)):
-        if side.facts.witness not in ("", record.environment.get("device")):
-            notes.append(f"The witness ran on the CPU, since {side.facts.witness_problem}.")
-    if judge.less_accurate and comparison.passed:
-        name = max(judge.less_accurate, key=lambda n: abs(math.log(judge.less_accurate[n] or 1e-3)))
-        ratio = judge.less_accurate[name]
-        change = f"{ratio:.0f} times less" if ratio > 1 else "markedly more"
-        notes.append(f"{name} is {change} accurate than it was, but still has 4 good digits.")
-    if judge.nudged and comparison.passed and not (state.rounded or state.constants):
-        moved = set(judge.nudged)
-        nudged = [r.name for r in comparison.tensors if r.name in moved and r.rule in _WITNESSED]
-        if nudged:
-            notes.append(
-                f"The float64 result of {some(nudged, 2)} moved too, though by less than float32 "
-                "rounding of its norm. A rounded constant does that, and so does a change that "
-                "nearly cancels or touches only the smallest elements."
-            )
-    if judge.old.adrift and comparison.passed:
-        notes.append(
-            "Judged loosely, since rounding steers them and the loss ignores them: "
-            f"{some(sorted(judge.old.adrift), 2)}."
+    for side in (sides.old, sides.new):
+        if side.facts.witness not in ("", side.record.environment.get("device")):
+            yield f"The witness ran on the CPU, since {side.facts.witness_problem}."
+
+
+def _allowed_for(evidence: Evidence) -> Iterator[str]:
+    sides, judged = evidence.sides, evidence.judged
+    ratios = {
+        pair.name: (pair.new.floor or 0.0) / (pair.old.floor or pair.before.floor)
+        for pair, ruling, _ in judged
+        if ruling.remark == "other accuracy"
+    }
+    if ratios:
+        name = max(ratios, key=lambda n: abs(math.log(ratios[n] or 1e-3)))
+        change = f"{ratios[name]:.0f} times less" if ratios[name] > 1 else "markedly more"
+        yield f"{name} is {change} accurate than it was, but still has 4 good digits."
+    nudged = [
+        pair.name
+        for pair, ruling, _ in judged
+        if ruling.rule in ("witness", "floor", "peak")
+        and not (pair.name.unmasked or pair.name in sides.old.adrift)
+        and pair.witness
+        and (pair.witness.error or 0) > pair.witness.allowance * thresholds.NOTICEABLE
+    ]
+    if nudged and not (evidence.state.rounded or evidence.state.constants):
+        yield (
+            f"The float64 result of {some(nudged, 2)} moved too, though by less than float32 "
+            "rounding of its norm. A rounded constant does that, and so does a change that "
+            "nearly cancels or touches only the smallest elements."
         )
-    draws = judge.old.facts.draws, judge.new.facts.draws
-    if all(draws) and draws[0] != draws[1] and comparison.cause == "math":
-        notes.append("It calls other random operators now, which may be all that moved it.")
-    if judge.excused and comparison.passed:
-        notes.append(
-            f"{some(judge.excused, 2)} moved as much as a ReLU or pooling tie can, and such ties "
+    if sides.old.adrift:
+        yield (
+            "Judged loosely, since rounding steers them and the loss ignores them: "
+            f"{some(sorted(sides.old.adrift), 2)}."
+        )
+    if excused := [pair.name for pair, ruling, _ in judged if ruling.remark == "unseen tie"]:
+        yield (
+            f"{some(excused, 2)} moved as much as a ReLU or pooling tie can, and such ties "
             "cannot be seen under torch.compile. Check the model without it to rule out a kernel."
         )
-    if judge.across_tf32 and comparison.passed:
-        notes.append("One side may use TF32, so its lower precision was allowed for.")
-    ties = [f"{r.name}: {r.detail}" for r in comparison.tensors if r.rule == "tie"]
-    if ties:
-        notes.append(
-            f"A near-tie fell the other way, and float64 agrees on both sides. {some(ties, 2)}."
-        )
-    elif judge.tied and comparison.passed and judge.old.facts.precision == "float32":
-        jumped = [r.name for r in comparison.tensors if (r.difference or 0) > 1e-4]
-        if jumped:
-            notes.append(f"A ReLU, pooling or top-k tie fell the other way, moving {some(jumped)}.")
-    gone, new = (
+    if sides.across_tf32:
+        yield "One side may use TF32, so its lower precision was allowed for."
+
+
+def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Iterator[str]:
+    sides, state, results = evidence.sides, evidence.state, evidence.results
+    old, new = sides.old.facts, sides.new.facts
+    if old.draws and new.draws and old.draws != new.draws and cause == "math":
+        yield "It calls other random operators now, which may be all that moved it."
+    jumped = [r.name for r in results if (r.difference or 0) > thresholds.HARMLESS_ERROR]
+    if ties := [f"{r.name}: {r.detail}" for r in results if r.rule == "tie"]:
+        yield f"A near-tie fell the other way, and float64 agrees on both sides. {some(ties, 2)}."
+    elif jumped and sides.tied and verdict == ROUNDING and old.precision == "float32":
+        yield f"A ReLU, pooling or top-k tie fell the other way, moving {some(jumped)}."
+    gone, appeared = (
         sorted(f.sha256 for name, f in one.tensors.items() if name not in other.tensors)
-        for one, other in ((judge.golden, judge.actual), (judge.actual, judge.golden))
+        for one, other in (sides.records, sides.records[::-1])
     )
-    if gone and gone == new:
-        notes.append("The tensors that appeared have the bits of those that vanished: a rename.")
-    if judge.new.facts.dropout != judge.old.facts.dropout:
-        notes.append(f"Dropout is now {'on' if judge.new.facts.dropout else 'off'}: check .eval().")
+    if gone and gone == appeared:
+        yield "The tensors that appeared have the bits of those that vanished: a rename."
+    if new.dropout != old.dropout:
+        yield f"Dropout is now {'on' if new.dropout else 'off'}: check .eval()."
     if state.rounded:
-        notes.append(f"These were built with other last bits: {some(state.rounded)}.")
-    if state.constants and not comparison.passed:
-        notes.append(f"Tensors that the model holds changed too: {some(state.constants)}.")
-    if False in (judge.old.facts.repeats, judge.new.facts.repeats):
-        notes.append("This case differs from run to run, so other bits are to be expected.")
-    return list(dict.fromkeys(notes))
+        yield f"These were built with other last bits: {some(state.rounded)}."
+    if state.constants and verdict != ROUNDING:
+        yield f"Tensors that the model holds changed too: {some(state.constants)}."
+    if False in (old.repeats, new.repeats):
+        yield "This case differs from run to run, so other bits are to be expected."
+
+
+def on_ranks(sides: Sides) -> list[str]:
+    """For a case that did not pass."""
+    resized = (
+        "The world size differs, and the case may depend on how its batch is split: by dropout, "
+        "batch norm, a loss or scalar that is not a mean, or a sharded output. If that is meant, "
+        "accept it with --here."
+    )
+    return ranks_disagree(sides.actual, sides.golden) + [resized] * sides.differ_in("world_size")
+
+
+def ranks_disagree(record: Record, known: Record | None = None) -> list[str]:
+    """A sentence on the tensors that should be alike on all ranks and, newly, are not."""
+    apart = [n for n in record.tensors if n.rank is not None and not (known and n in known.tensors)]
+    names = list(dict.fromkeys(name.on_rank(None) for name in apart))
+    if shared := [name for name in names if name.is_gradient or name.kind is Kind.PARAM]:
+        return [f"The ranks disagree on {some(shared)}. Is an all-reduce or a wrapper missing?"]
+    own = (
+        f"Each rank has its own {some(names)}, so other world sizes will not match. Return "
+        "sharded outputs as DTensors (use_local_output=False), and use SyncBatchNorm."
+    )
+    return [own] if names else []

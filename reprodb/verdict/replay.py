@@ -13,17 +13,15 @@ import numpy as np
 from reprodb import environments
 from reprodb.schema import dtypes
 from reprodb.schema.records import Record, same_sources
-from reprodb.verdict import difference
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.verdict import difference, thresholds
 from reprodb.verdict.difference import Stored
 from reprodb.verdict.start_state import within_rounding
-
-# A table such as sin(position * frequency) multiplies one rounding by its length.
-_TABLE_SLACK = 256
 
 
 def replayable(
     golden: Record, built: Record, others: Iterable[Record], drawn: Callable[[], Collection[str]]
-) -> list[str]:
+) -> list[TensorId]:
     """Those of the state that `built` holds whole which may be taken from `golden`.
 
     `others` are goldens that may have made the same exchange. `drawn` names the state that comes
@@ -49,7 +47,7 @@ def replayable(
         if (
             (name, new.fingerprint.sha256, old.fingerprint.sha256) in vouched
             or _last_bits_apart(old, new)
-            or (unedited and other_kernels and within_rounding(old, new, _TABLE_SLACK))
+            or (unedited and other_kernels and within_rounding(old, new, thresholds.TABLE_SLACK))
         ):
             safe.append(name)
         elif within_rounding(old, new) or (unedited and redrawn and _drawn_alike(old, new)):
@@ -64,10 +62,11 @@ def _last_bits_apart(golden: Stored, actual: Stored) -> bool:
         return False
     before, after = (np.nan_to_num(side.floats()) for side in (golden, actual))
     epsilon = dtypes.epsilon(golden.fingerprint.dtype)
-    if epsilon > dtypes.epsilon("float32"):  # a step of 16 bits is rare by rounding
-        close = np.abs(after - before) <= epsilon * np.abs(before)
-        return bool(close.all() and (before != after).sum() <= before.size // 100)
-    return bool((np.abs(after - before) <= 4 * epsilon * np.abs(before)).all())
+    gaps, steps = np.abs(after - before), epsilon * np.abs(before)
+    if epsilon > dtypes.epsilon("float32"):
+        rare = (before != after).sum() <= before.size // thresholds.STEP_RARITY
+        return bool(rare and (gaps <= steps).all())
+    return bool((gaps <= thresholds.BUILD_EPSILONS * steps).all())
 
 
 def _drawn_alike(golden: Stored, actual: Stored) -> bool:
@@ -77,7 +76,7 @@ def _drawn_alike(golden: Stored, actual: Stored) -> bool:
     for power in (1, 2):
         old, new = ((sample / largest) ** power for sample in samples)
         error = ((old.var() + new.var()) / old.size) ** 0.5
-        # With a handful of numbers, the estimate of the error is itself unreliable.
-        if old.size >= 8 and abs(old.mean() - new.mean()) > 6 * error * (1 + 16 / old.size):
+        allowed = thresholds.DRAW_ERRORS * error * (1 + thresholds.DRAW_SMALL / old.size)
+        if old.size >= thresholds.DRAW_LEAST and abs(old.mean() - new.mean()) > allowed:
             return False
     return True

@@ -2,16 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from reprodb.schema.records import IDENTICAL, ROUNDING
+from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING
+from reprodb.schema.tensor_ids import TensorId
+
+WITNESS_DIED = "the float64 run ended the process, perhaps for lack of memory"
+
+
+class Ruling(NamedTuple):
+    """A judge's answer for one tensor. It has changed if there is a `cause`."""
+
+    rule: str | None  # None for the same bits
+    cause: str | None = None
+    error: float | None = None
+    allowance: float = 0.0
+    estimated: bool = False
+    remark: str = ""  # what was allowed for, which notes.py puts into words
+
+
+def measured(
+    rule: str, cause: str, error: float, allowance: float, estimated: bool = False
+) -> Ruling:
+    return Ruling(rule, None if error <= allowance else cause, error, allowance, estimated)
+
+
+def decisive(*rulings: Ruling | None) -> Ruling:
+    """The first that fails, or else the one that came nearest to failing."""
+    given = [ruling for ruling in rulings if ruling]
+    failed = (ruling for ruling in given if ruling.cause)
+    return next(failed, None) or max(given, key=lambda r: (r.error or 0) / (r.allowance or 1))
 
 
 @dataclass
 class TensorResult:
     """`error` and `allowance` are what `rule` compared, as fractions of the tensor's scale."""
 
-    name: str
+    name: TensorId
     verdict: str = IDENTICAL
     cause: str | None = None
     rule: str | None = None  # witness, floor, peak, dtype, tolerance, tie or exact
@@ -46,8 +75,10 @@ class Decision:
     typical: float | None = None  # the median margin of all
 
 
-@dataclass
+@dataclass(frozen=True)
 class Comparison:
+    """Only rule.py makes one, and nothing amends it."""
+
     verdict: str
     cause: str | None = None
     message: str = ""
@@ -61,7 +92,13 @@ class Comparison:
     def passed(self) -> bool:
         return self.verdict in (IDENTICAL, ROUNDING)
 
+    @property
+    def worst(self) -> list[TensorResult]:
+        """The tensors whose bits moved, the furthest past their allowance first."""
+        moved = [result for result in self.tensors if result.verdict != IDENTICAL]
+        return sorted(moved, key=lambda result: (result.verdict != CHANGED, -result.severity))
 
-def some(names: list[str], limit: int = 3) -> str:
+
+def some(names: Sequence[str], limit: int = 3) -> str:
     more = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + more

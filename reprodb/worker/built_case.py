@@ -11,7 +11,9 @@ import torch
 
 from reprodb.case import Case
 from reprodb.errors import CaseError
+from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import tensors
+from reprodb.worker.containers import is_builtin, is_list, mapped
 from reprodb.worker.flatten import flatten
 from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.model_contents import ModelContents
@@ -38,14 +40,7 @@ class BuiltCase(contextlib.ExitStack):
         self._rewired: list[torch.nn.Module] = []
         self.callback(self._rewire)  # last of all, when the parameters are back
         self.contents = ModelContents(case.model, case.loss)
-        self.args: tuple[Any, ...] = ()
-        self.kwargs: dict[str, Any] = {}
-        if isinstance(case.inputs, Mapping):
-            self.kwargs = {key: _leaves(value) for key, value in case.inputs.items()}
-        elif type(case.inputs) in (tuple, list):
-            self.args = tuple(_leaves(value) for value in case.inputs)
-        elif case.inputs is not None:
-            self.args = (_leaves(case.inputs),)
+        self.args, self.kwargs = arguments(case.inputs, _as_leaf)
         self.layout = layout or Layout(tensors.dense(self.inputs()), case.batch_dim)
         # Ids of the tensors that belong to this build alone, and so need no restoring.
         self.private: set[int] = set()
@@ -59,26 +54,26 @@ class BuiltCase(contextlib.ExitStack):
         for ddp in self._rewired:
             wrappers.rebuild_reducer(ddp)
 
-    def inputs(self) -> dict[str, torch.Tensor]:
-        return flatten("input", self.kwargs or self.args)
+    def inputs(self) -> dict[TensorId, torch.Tensor]:
+        return flatten(TensorId(Kind.INPUT), self.kwargs or self.args)
 
-    def state(self) -> dict[str, torch.Tensor]:
+    def state(self) -> dict[TensorId, torch.Tensor]:
         """The live tensors that a run starts from."""
         found = self.inputs()
-        for prefix, group in (
-            ("param", self.contents.parameters()),
-            ("buffer", self.contents.buffers()),
-            ("constant", self.contents.constants()),
+        for kind, group in (
+            (Kind.PARAM, self.contents.parameters()),
+            (Kind.BUFFER, self.contents.buffers()),
+            (Kind.CONSTANT, self.contents.constants()),
         ):
-            found.update((f"{prefix}.{name}", tensor) for name, tensor in group.items())
+            found.update((TensorId(kind, path), tensor) for path, tensor in group.items())
         return found
 
-    def state_after_run(self) -> dict[str, torch.Tensor]:
+    def state_after_run(self) -> dict[TensorId, torch.Tensor]:
         """With the new tensor wherever a run bound a constant's name to one of the same shape."""
         found = self.state()
-        if any(name.startswith("constant.") for name in found):
+        if any(name.kind is Kind.CONSTANT for name in found):
             for key, tensor in ModelContents(self.case.model, self.case.loss).constants().items():
-                name = f"constant.{key}"
+                name = TensorId(Kind.CONSTANT, key)
                 if name in found and found[name].shape == tensor.shape:
                     found[name] = tensor
         return found
@@ -125,7 +120,7 @@ class BuiltCase(contextlib.ExitStack):
                     self._rewired.append(module)
                 wrappers.rebuild_reducer(module)
 
-    def start_from(self, values: Mapping[str, torch.Tensor]) -> list[str]:
+    def start_from(self, values: Mapping[TensorId, torch.Tensor]) -> list[TensorId]:
         """Take these values where ours differ, and return the names of those that did."""
         differing = []
         for name, tensor in self.state().items():
@@ -147,17 +142,20 @@ def _swap_back(tensor: torch.Tensor, original: torch.Tensor) -> None:
     sharded.assign(tensor, original)
 
 
-def _leaves(value: Any) -> Any:
+def arguments(
+    inputs: Any, change: Callable[[Any], Any] = lambda value: value
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A case's inputs as the model's arguments and keywords."""
+    if isinstance(inputs, Mapping):
+        return (), mapped(change, dict(inputs), is_builtin)
+    spread = inputs if is_list(inputs) else () if inputs is None else (inputs,)
+    return mapped(change, tuple(spread), is_builtin), {}
+
+
+def _as_leaf(value: Any) -> Any:
     """An input such as `x.t()` is cut from its history, so that it has a gradient of its own."""
-    if isinstance(value, torch.Tensor) and not value.is_leaf:
-        return value.detach().requires_grad_()
-    if type(value) in (tuple, list):
-        return type(value)(_leaves(item) for item in value)
-    if type(value) is dict:
-        return {key: _leaves(item) for key, item in value.items()}
-    if hasattr(value, "_make"):
-        return value._make(_leaves(item) for item in value)
-    return value
+    derived = isinstance(value, torch.Tensor) and not value.is_leaf
+    return value.detach().requires_grad_() if derived else value
 
 
 @contextlib.contextmanager

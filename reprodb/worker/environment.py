@@ -16,32 +16,22 @@ import torch
 
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import Environment, Fact
+from reprodb.schema.settings import VARIABLES, cpu_capability
 from reprodb.worker import switches
+from reprodb.worker.ranks import joining
 
-# Records get published, so nothing else is read. Variables that show in a switch, such as
-# OMP_NUM_THREADS or ATEN_CPU_CAPABILITY, are recorded as that switch.
-_VARIABLES = (
-    "CUBLAS_WORKSPACE_CONFIG",
-    "CUBLASLT_WORKSPACE_SIZE",
-    "MKL_CBWR",
-    "MKL_ENABLE_INSTRUCTIONS",
-    "NVIDIA_TF32_OVERRIDE",
-    "ONEDNN_DEFAULT_FPMATH_MODE",
-    "ONEDNN_MAX_CPU_ISA",
-    "PYTORCH_MPS_FAST_MATH",
-    "PYTORCH_MPS_PREFER_METAL",
-)
 _ACCELERATOR = ("gpu", "gpu_capability", "gpu_multiprocessors", "driver", "cudnn", "cublas")
 
 
 def settings() -> Environment:
     """The switches and variables as they stand now."""
-    facts = switches.read()
-    for name in _VARIABLES:
-        value = os.environ.get(name) or os.environ.get(name.replace("ONEDNN_", "DNNL_"))
-        if value:
-            facts[name] = value
-    return facts
+    get = os.environ.get
+    given = {n: get(n) or get(n.replace("ONEDNN_", "DNNL_")) for n in VARIABLES}
+    return {**switches.read(), **{name: value for name, value in given.items() if value}}
+
+
+def facts(device: torch.device, switched: Environment) -> Environment:
+    return {**platform_facts(device), **switched, **joining.facts(device.type)}
 
 
 def platform_facts(device: torch.device) -> Environment:
@@ -108,7 +98,6 @@ def _host() -> Environment:
     build = torch.__config__.show()
     release, _, flavour = str(torch.__version__).partition("+")
     release, post, number = release.partition(".post")  # a packager's rebuild, not a release
-    capability = torch.backends.cpu.get_cpu_capability()
     return {
         "torch": release,
         "torch_build": f"{flavour}{post}{number}".lstrip(".") or None,
@@ -118,7 +107,7 @@ def _host() -> Environment:
         "compiler": _search(r"^\s*- (clang [\d.]+)", build)
         or _search(r"^\s*- ((?:GCC|MSVC) [\d.]+)", build),
         "cpu": _cpu_model(),
-        "cpu_capability": "DEFAULT" if capability == "NO AVX" else capability,
+        "cpu_capability": cpu_capability(torch),
         "os": f"{platform.system()} {platform.machine()}",
         "libc": _attempt(lambda: os.confstr("CS_GNU_LIBC_VERSION")),
         "python": platform.python_version(),

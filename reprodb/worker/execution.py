@@ -10,6 +10,7 @@ import torch
 
 from reprodb.errors import CaseError
 from reprodb.schema import sketch
+from reprodb.schema.tensor_ids import LOSS, OUTPUT, Kind, TensorId
 from reprodb.worker import switches, tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.flatten import flatten
@@ -24,11 +25,11 @@ Backward = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
 def execute(
     built: BuiltCase,
     *,
-    guarded: Collection[str],
-    updated: Collection[str] | None = None,
+    guarded: Collection[TensorId],
+    updated: Collection[TensorId] | None = None,
     watching: ContextManager[Any] | None = None,
     backward: Backward = torch.autograd.backward,
-) -> dict[str, torch.Tensor]:
+) -> dict[TensorId, torch.Tensor]:
     """Run once, inside `watching`, and return this rank's results by name.
 
     State named in `guarded` is copied first and restored after. The results include the
@@ -48,10 +49,10 @@ def execute(
         wrappers.reshard(built.contents.modules().values())
         moved = {name for name in saved if _moved(before[name], saved[name])}
         # Whether one parameter moves can be luck, where its gradient is truly zero.
-        if built.case.steps or any(name.startswith("param.") for name in moved):
-            moved |= {n for n, t in before.items() if n.startswith("param.") and t.requires_grad}
+        if built.case.steps or any(name.kind is Kind.PARAM for name in moved):
+            moved |= {n for n, t in before.items() if n.kind is Kind.PARAM and t.requires_grad}
         for name, tensor in built.state_after_run().items():
-            if name not in before and not name.startswith(("param.", "buffer.")):
+            if name not in before and name.kind not in (Kind.PARAM, Kind.BUFFER):
                 continue  # an activation that a module keeps for inspection
             if updated is not None:
                 wanted = name in updated
@@ -97,40 +98,42 @@ def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(output).copy_(weights.reshape(output.shape))
 
 
-def _step(built: BuiltCase, backward: Backward) -> dict[str, torch.Tensor]:
+def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
     shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
     output = built.forward()
-    results = flatten("output", output)
+    results = flatten(OUTPUT, output)
     if built.case.loss is None:
         roots = {name: t for name, t in results.items() if t.requires_grad}
         roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}
         seeds = built.layout.seeds(roots, default_weights)
     else:
-        results["loss"] = loss = _loss(built.case.loss, output)
-        roots = {"loss": loss} if loss.requires_grad else {}
+        results[LOSS] = loss = _loss(built.case.loss, output)
+        roots = {LOSS: loss} if loss.requires_grad else {}
         seeds = [torch.ones_like(root) for root in roots.values()]
-    leaves = {**built.inputs(), **built.contents.parameters(), **shards}
+    leaves = {name.as_kind(Kind.INPUT_GRAD): tensor for name, tensor in built.inputs().items()}
+    for path, parameter in {**built.contents.parameters(), **shards}.items():
+        leaves[TensorId(Kind.PARAM_GRAD, path)] = parameter
     known = {id(leaf) for leaf in leaves.values()}
     unnamed = [leaf for leaf in _graph_leaves(roots.values()) if id(leaf) not in known]
     built.set_aside_gradients(unnamed)
-    leaves.update((f"unnamed.{index}", leaf) for index, leaf in enumerate(unnamed))
+    leaves.update((TensorId(Kind.UNNAMED_GRAD, str(i)), leaf) for i, leaf in enumerate(unnamed))
     if roots:
         with streaming(leaves, built.sink):
             backward(list(roots.values()), seeds)
     for name, leaf in leaves.items():
         if leaf.requires_grad and leaf.is_leaf and leaf.grad is not None:
-            results[f"grad.{name}"] = leaf.grad
+            results[name] = leaf.grad
     return results
 
 
-def _train(built: BuiltCase, backward: Backward) -> dict[str, torch.Tensor]:
+def _train(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     """The first step's outputs and gradients, and every step's loss."""
     parameters = [p for p in built.contents.parameters().values() if p.requires_grad]
     optimizer = built.case.optimizer
     if not hasattr(optimizer, "step") or isinstance(optimizer, type):
         optimizer = optimizer(parameters)
-    first: dict[str, torch.Tensor] = {}
+    first: dict[TensorId, torch.Tensor] = {}
     losses: list[torch.Tensor] = []
 
     def closure() -> torch.Tensor:
@@ -139,7 +142,7 @@ def _train(built: BuiltCase, backward: Backward) -> dict[str, torch.Tensor]:
         results = _step(built, backward)
         if not first:
             first.update((name, tensor.detach().clone()) for name, tensor in results.items())
-        return results["loss"]
+        return results[LOSS]
 
     for _ in range(built.case.steps):
         if isinstance(optimizer, torch.optim.LBFGS):
@@ -147,7 +150,7 @@ def _train(built: BuiltCase, backward: Backward) -> dict[str, torch.Tensor]:
         else:
             losses.append(closure().detach())
             optimizer.step()
-    return {**first, "loss": torch.stack(losses).reshape(-1)}
+    return {**first, LOSS: torch.stack(losses).reshape(-1)}
 
 
 def _loss(function: Callable[[Any], Any], output: Any) -> torch.Tensor:

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from reprodb.errors import CaseError
+from reprodb.schema.tensor_ids import TensorId
 
 MAX_DEPTH = 32
 MAX_TENSORS = 100_000
@@ -23,14 +24,16 @@ _LAZY = ("builtins", "itertools")
 _NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module)
 
 
-def flatten(name: str, value: Any) -> dict[str, torch.Tensor]:
+def flatten(name: TensorId, value: Any) -> dict[TensorId, torch.Tensor]:
     """Tensors come back as they are; numbers, arrays and text are wrapped in new ones."""
-    found: dict[str, torch.Tensor] = {}
+    found: dict[TensorId, torch.Tensor] = {}
     _visit(name, value, found, ())
     return found
 
 
-def _visit(name: str, value: Any, found: dict[str, torch.Tensor], above: tuple[int, ...]) -> None:
+def _visit(
+    name: TensorId, value: Any, found: dict[TensorId, torch.Tensor], above: tuple[int, ...]
+) -> None:
     if value is None or id(value) in above:
         return
     if len(above) > MAX_DEPTH or len(found) >= MAX_TENSORS:
@@ -49,10 +52,10 @@ def _visit(name: str, value: Any, found: dict[str, torch.Tensor], above: tuple[i
     tensor = _as_tensor(data)
     if tensor is None:
         for key, child in _children(data):
-            _visit(f"{name}.{key}", child, found, (*above, id(value)))
+            _visit(name.child(key), child, found, (*above, id(value)))
         return
     while name in found:  # {"a.b": x, "a": {"b": y}}
-        name += "'"
+        name = TensorId(name.kind, f"{name.path}'")
     found[name] = tensor
 
 

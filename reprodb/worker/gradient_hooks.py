@@ -8,23 +8,24 @@ from typing import Callable, Iterator, Mapping
 
 import torch
 
+from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
 
-Sink = Callable[[str, torch.Tensor], None]
+Sink = Callable[[TensorId, torch.Tensor], None]
 LARGE = 2**18  # elements
 
 
 @contextlib.contextmanager
-def streaming(leaves: Mapping[str, torch.Tensor], sink: Sink | None) -> Iterator[None]:
-    """During a backward pass, give these gradients to `sink` and drop them.
+def streaming(leaves: Mapping[TensorId, torch.Tensor], sink: Sink | None) -> Iterator[None]:
+    """During a backward pass, give these leaves' gradients to `sink` and drop them.
 
     One that is accumulated twice, as under reentrant checkpointing, arrives twice and in parts.
     """
 
-    def hand_over(name: str, leaf: torch.Tensor) -> None:
+    def hand_over(name: TensorId, leaf: torch.Tensor) -> None:
         with tensors.unobserved():
             if sink and leaf.grad is not None and leaf.grad.layout == torch.strided:
-                sink(f"grad.{name}", leaf.grad.detach())
+                sink(name, leaf.grad.detach())
                 leaf.grad = None
 
     with contextlib.ExitStack() as hooks:

@@ -10,6 +10,7 @@ import torch
 from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
 from reprodb.schema.records import Fact, Record
+from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import environment, memory, switches, tensors, warming
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, execute
@@ -17,7 +18,7 @@ from reprodb.worker.gradient_hooks import LARGE, Sink
 from reprodb.worker.ranks import group, joining
 from reprodb.worker.ranks.layout import Layout
 
-Run = Callable[[Optional[Sink]], Mapping[str, torch.Tensor]]
+Run = Callable[[Optional[Sink]], Mapping[TensorId, torch.Tensor]]
 
 BUILD_SEED = 0
 _WORTH_COLLECTING = 2 * 10**8  # elements; a collection takes 0.3 s once transformers is imported
@@ -28,7 +29,6 @@ class LoadedCase:
     def __init__(
         self,
         build: Callable[[], Any],
-        *,
         device: str | None,
         dtype: str | None,
         settings: Mapping[str, Fact],
@@ -36,6 +36,7 @@ class LoadedCase:
     ) -> None:
         """`shared` says that every build returns the caller's own objects."""
         self._build = build
+        self.arrange: Callable[[BuiltCase], None] = lambda built: None  # a probe's last touch
         self._device = environment.require_device(device) if device else None
         self._dtype = getattr(torch, dtype) if dtype else None
         self._settings = settings
@@ -45,11 +46,11 @@ class LoadedCase:
         self._imported = switches.Snapshot()
         self._first: list[torch.Tensor] = []
         # This rank's own, whereas `state` and `results` are logical tensors.
-        self._held: dict[str, torch.Tensor] = {}
-        self._produced: set[str] = set()
-        self.state: dict[str, torch.Tensor] = {}
-        self.results: dict[str, torch.Tensor] = {}
-        self.unstable: set[str] = set()
+        self._held: dict[TensorId, torch.Tensor] = {}
+        self._produced: set[TensorId] = set()
+        self.state: dict[TensorId, torch.Tensor] = {}
+        self.results: dict[TensorId, torch.Tensor] = {}
+        self.unstable: set[TensorId] = set()
         self.module_names: set[str] = set()
 
     @contextlib.contextmanager
@@ -72,6 +73,7 @@ class LoadedCase:
                 self._cast(built)
             if self._device:
                 built.convert(lambda tensor: tensor.to(self._device))
+            self.arrange(built)
             yield built
 
     def _cast(self, built: BuiltCase) -> None:
@@ -81,7 +83,7 @@ class LoadedCase:
 
         built.convert(cast, but=built.contents.attributes() - {*map(id, built.inputs().values())})
 
-    def run(self, replay: Mapping[str, torch.Tensor] | None = None) -> Record:
+    def run(self, replay: Mapping[TensorId, torch.Tensor] | None = None) -> Record:
         """The unobserved run, from which the hashes are taken."""
         self.results, self._replayed = {}, set()
         with self.build() as built:
@@ -95,12 +97,12 @@ class LoadedCase:
             self.state = built.layout.logical(self._held)
             self.case = built.case
             record = Record("", rules=rules_of(self.case), state=tensors.hashed(self.state))
-            weights = {name: t for name, t in self._held.items() if name.startswith("param.")}
+            weights = {name: t for name, t in self._held.items() if name.kind is Kind.PARAM}
             size = sum(tensor.numel() * tensor.element_size() for tensor in weights.values())
             guard = self._guard_weights or self.case.steps > 0 or size <= _SMALL_WEIGHTS
             marks = {} if guard else _marks(weights)
             settings, allocations = environment.settings(), environment.cuda_allocations()
-            results = execute(built, guarded=self._guarded(live, guard))
+            results = execute(built, guarded={n for n in live if guard or n.kind is not Kind.PARAM})
             self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
             after = {n: t for n, t in built.state().items() if n in marks} if marks else {}
             written = _marks(tensors.dense(after)) != marks
@@ -115,14 +117,9 @@ class LoadedCase:
         if environment.cuda_allocations() != allocations:
             devices.append(torch.device("cuda", torch.cuda.current_device()))
         self.device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
-        record.environment = {**environment.platform_facts(self.device), **settings}
-        record.environment.update(joining.facts(self.device.type))
+        record.environment = environment.facts(self.device, settings)
         record.tensors = tensors.hashed(results)
         return record
-
-    @staticmethod
-    def _guarded(names: Mapping[str, Any], weights: bool) -> set[str]:
-        return {name for name in names if weights or not name.startswith("param.")}
 
     @contextlib.contextmanager
     def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
@@ -143,9 +140,9 @@ class LoadedCase:
         built: BuiltCase,
         watching: ContextManager[Any] | None = None,
         backward: Backward = torch.autograd.backward,
-    ) -> dict[str, torch.Tensor]:
+    ) -> dict[TensorId, torch.Tensor]:
         """Run a rebuilt case, for the same names as the first run gave."""
-        guarded = self._guarded(self._held, weights=False) | self._produced
+        guarded = {name for name in self._held if name.kind is not Kind.PARAM} | self._produced
         results = execute(
             built, guarded=guarded, updated=self._produced, watching=watching, backward=backward
         )
@@ -156,13 +153,13 @@ class LoadedCase:
         """An optimizer reads the gradients after the backward pass, and so do DDP and FSDP."""
         if self.case.steps or group.joined() or joining.has_process_group():
             return False
-        return any(n.startswith("grad.") and t.numel() >= LARGE for n, t in self.results.items())
+        return any(n.is_gradient and t.numel() >= LARGE for n, t in self.results.items())
 
     def reproduces(self, run: Run, stream: bool) -> bool:
         """Whether `run` gives each result once, with the first run's bits."""
         seen: list[tuple[str, bool]] = []
 
-        def compare(name: str, tensor: torch.Tensor) -> None:
+        def compare(name: TensorId, tensor: torch.Tensor) -> None:
             seen.append(
                 (name, name in self.results and tensors.equal_bits(tensor, self.results[name]))
             )
@@ -172,7 +169,7 @@ class LoadedCase:
         return sorted(seen) == [(name, True) for name in sorted(self.results)]
 
 
-def _marks(weights: Mapping[str, torch.Tensor]) -> dict[str, tuple[int, int]]:
+def _marks(weights: Mapping[TensorId, torch.Tensor]) -> dict[TensorId, tuple[int, int]]:
     """What a write would change. One through `.data` leaves the version as it was."""
     return {
         name: (0 if tensor.is_inference() else tensor._version, tensors.checksum(tensor))

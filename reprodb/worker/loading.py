@@ -13,11 +13,11 @@ import time
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Callable, Iterator
+from unittest.mock import patch
 
 from reprodb.errors import CaseError, suggest
-from reprodb.schema.records import split_target
+from reprodb.schema.case_names import split_target
 from reprodb.worker import reads, switches
-from reprodb.worker.witness.constants import patched
 
 _OURS = os.path.join(Path(__file__).resolve().parents[1], "")
 
@@ -136,12 +136,12 @@ class Loader:
                 return execute(loader, module)
             before = switches.read(), switches.draws_so_far()
             # One look covers what it imports.
-            with patched(loader_class, "exec_module", execute), reads.noted(None):
+            with patch.object(loader_class, "exec_module", execute), reads.noted(None):
                 execute(loader, module)
             self.tainted |= (switches.read(), switches.draws_so_far()) != before
 
         watcher = exec_module if self.isolated else execute
-        with patched(loader_class, "exec_module", watcher), reads.noted(self.opened):
+        with patch.object(loader_class, "exec_module", watcher), reads.noted(self.opened):
             yield
 
     def _bypass_bytecode(self) -> None:

@@ -14,6 +14,7 @@ from typing import IO, Any
 
 from reprodb.errors import ReprodbError
 from reprodb.schema import wire
+from reprodb.schema.records import Record
 
 
 def serve() -> None:
@@ -36,7 +37,7 @@ def serve() -> None:
             if meeting:
                 joined.enter_context(joining.as_worker(meeting))
         except ReprodbError as error:
-            wire.send(replies, {"error": str(error), "last": True})
+            wire.send(replies, {"error": [str(error), ""], "last": True})
             return
         _answer(root, inbox, replies)
 
@@ -50,17 +51,17 @@ def _answer(root: str, inbox: queue.Queue[Any], replies: IO[bytes]) -> None:
     while True:
         request = inbox.get()
         try:
-            reply = {"result": server.call(request["method"], **request["arguments"])}
-            if group.rank():
-                reply = {"result": None}
+            result = server.dispatch(*request)
+            kind = "record" if isinstance(result, Record) else "result"
+            reply: dict[str, Any] = {"result": None} if group.rank() else {kind: result}
         except ReprodbError as error:
-            stranded = isinstance(error, group.Stranded)
-            reply = {"error": str(error), "details": error.details, "stranded": stranded}
+            reply = {"error": [str(error), error.details, getattr(error, "raised_at", ())]}
+            reply["stranded"] = isinstance(error, group.Stranded)
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(Exception):
                 stream.flush()
         wire.send(replies, {**reply, "spoiled": server.spoiled})
-        del request, reply
+        request = reply = result = {}
 
 
 def _listen(requests: IO[bytes], inbox: queue.Queue[Any]) -> None:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from typing import Collection, Mapping
+from typing import Any, Callable, Collection, Iterable, Mapping
 
 import numpy as np
 import torch
 
 from reprodb.errors import CaseError
 from reprodb.schema import dtypes, sketch
-from reprodb.schema.records import FEW_ELEMENTS, UNMASKED, Fingerprint, Measurement, Record, digest
-from reprodb.worker import memory, size_budget, statistics, tensors
+from reprodb.schema.records import Fingerprint, Measurement, Record, digest
+from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
+from reprodb.verdict import bounds, thresholds
+from reprodb.worker import memory, predictions, size_budget, statistics, tensors
 from reprodb.worker.gradient_hooks import LARGE, Sink
 from reprodb.worker.loaded_case import LoadedCase, Run
 from reprodb.worker.ranks import group
@@ -22,11 +24,8 @@ from reprodb.worker.witness import runs
 from reprodb.worker.witness.call import is_real
 from reprodb.worker.witness.modes import Observer
 
-_JITTER_TRIALS, _SCALAR_JITTER_TRIALS, _SMALL_CASE = 2, 6, 10**6
 # A race may show in one run of several, so a quick case is repeated more often.
 _MAX_REPEATS, _REPEAT_SECONDS = 8, 0.25
-_ROUGH = 0.05  # of its norm: healthy bfloat16 outputs have floors of up to 0.03
-_VALUES_WITHIN = 1024
 
 
 def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> np.ndarray:
@@ -48,32 +47,30 @@ class Measurer:
         self.trace = Trace(traced)
         self._observer: Observer | None = None
         self._streams = False
-        self._observed: Mapping[str, torch.Tensor] = loaded.results
+        self._observed: Mapping[TensorId, torch.Tensor] = loaded.results
         self._masks = {
             name: mask
             for name, tensor in loaded.results.items()
-            if name.startswith("output") and (mask := _mask(tensor)) is not None
+            if name.kind is Kind.OUTPUT and (mask := _mask(tensor)) is not None
         }
         self._native = self._with_unmasked(loaded.results)
-        extra = {name + UNMASKED: self._native[name + UNMASKED] for name in self._masks}
-        record.unmasked = tensors.hashed(extra)
+        record.unmasked = tensors.hashed({n: t for n, t in self._native.items() if n.unmasked})
         self._fingerprints = {**record.tensors, **record.unmasked}
-        self._sketches = {
-            name: describe(fingerprint, self._native[name])
-            for name, fingerprint in self._fingerprints.items()
-        }
-        self._state_sketches: dict[str, np.ndarray] = {}
+        self._sketches = {n: describe(f, self._native[n]) for n, f in self._fingerprints.items()}
+        self._state_sketches: dict[TensorId, np.ndarray] = {}
         floats = [f.dtype for f in record.tensors.values() if dtypes.is_float(f.dtype)]
         wide = [dtypes.real(name) for name in floats if dtypes.mantissa_bits(name) > 3]
-        self.facts.precision = min(wide, key=dtypes.mantissa_bits, default="float64")
-        record.arrays.update(size_budget.decisions(loaded.case, loaded.results))
+        self.facts.precision = dtypes.coarsest("float64", *wide)
+        record.arrays.update(predictions.decisions(loaded.case, loaded.results))
 
-    def _with_unmasked(self, results: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    def _with_unmasked(
+        self, results: Mapping[TensorId, torch.Tensor]
+    ) -> dict[TensorId, torch.Tensor]:
         found = dict(results)
         for name, mask in self._masks.items():
             if name in results and results[name].shape == mask.shape:
                 tensor = results[name]
-                found[name + UNMASKED] = tensor.masked_fill(mask.to(tensor.device), 0)
+                found[name.with_masks(False)] = tensor.masked_fill(mask.to(tensor.device), 0)
         return found
 
     def _reduce(self, run: Run, take: Sink) -> None:
@@ -86,34 +83,22 @@ class Measurer:
 
     def witness(self) -> None:
         """Watch a native run, then follow it in float64: on the device, else on the CPU."""
-        try:
-            observer = self._observe()
-        except group.Stranded:
-            raise
-        except Exception as error:
-            self.facts.witness_problem = f"its operators cannot be watched ({_brief(error)})"
+        if problem := _failure(self._observe):
+            self.facts.witness_problem = f"its operators cannot be watched ({problem})"
+        observer, own = self._observer, self.loaded.device.type
+        if observer is None or observer.precision == "float64":
             return
-        if observer.precision == "float64":
-            return
-        own = self.loaded.device.type
         for device in [None] if own == "cpu" or group.joined() else [None, torch.device("cpu")]:
-            try:
-                if (device or self.loaded.device).type == "cpu" and not group.joined():
-                    _require_memory(self.loaded, self._streams)
-                self._witness_on(observer, device)
-            except group.Stranded:
-                raise
-            except Exception as error:
-                self._forget_witness()
-                self.facts.witness_problem = f"float64 failed on {device or own} ({_brief(error)})"
-            else:
+            if not (problem := _failure(self._witness_on, observer, device)):
                 self.facts.witness = device.type if device else own
                 return
+            self._forget_witness()
+            self.facts.witness_problem = f"float64 failed on {device or own} ({problem})"
 
-    def _observe(self) -> Observer:
+    def _observe(self) -> None:
         observer, results = Observer(), {}
 
-        def watch(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+        def watch(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
             nonlocal observer, results
             observer = Observer()
             with group.together(_as_case_error), self.loaded.rebuild(sink) as built:
@@ -131,8 +116,7 @@ class Measurer:
             self.facts.repeats = True
         else:  # watching can change the bits, as it does under torch.compile
             self._observed = results
-        self._observer = observer
-        observer.precision = min(group.exchange(observer.precision), key=dtypes.mantissa_bits)
+        observer.precision = dtypes.coarsest(*group.exchange(observer.precision))
         self.facts.precision = observer.precision
         float16 = group.anyone(observer.uses_float16)
         self.facts.also_float16 = float16 and observer.precision == "bfloat16"
@@ -140,15 +124,17 @@ class Measurer:
         self.facts.ties_unseen = self.facts.has_kinks and any(
             not tensors.equal_bits(tensor, self._observed.get(name, tensor))
             for name, tensor in self.loaded.results.items()
-            if name.startswith("output")
+            if name.kind is Kind.OUTPUT
         )
         self.facts.draws, self.facts.dropout = observer.draws.digest, observer.draws.dropout
         self.facts.unstable = sorted(self.loaded.unstable)
         if observer.draws.digest:
             self.record.arrays["draws/"] = observer.draws.sketch
-        return observer
+        self._observer = observer
 
     def _witness_on(self, observer: Observer, device: torch.device | None) -> None:
+        if (device or self.loaded.device).type == "cpu" and not group.joined():
+            _require_memory(self.loaded, self._streams)
         # Adopting comes first: if it finds no tie, that run was the free witness too.
         sketches, layout = self._follow(observer, device, adopt=True)
         # Ties explain a missing gradient only if float64 misses it too, once it adopts them.
@@ -164,9 +150,9 @@ class Measurer:
     ) -> tuple[dict[str, np.ndarray], str]:
         """One float64 run: fills in the floors, and returns its results' sketches and layout."""
         sketches: dict[str, np.ndarray] = {}
-        shapes: dict[str, list[int]] = {}
+        shapes: dict[TensorId, list[int]] = {}
 
-        def run(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+        def run(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
             tracer = self.trace.witness()
             results, adopter = runs.witness(
                 self.loaded, observer, adopt=adopt, device=device, tracer=tracer, sink=sink
@@ -176,7 +162,7 @@ class Measurer:
                 self.facts.ties, self.facts.tie_margin = sum(counts), max(margins)
             return results
 
-        def take(name: str, tensor: torch.Tensor) -> None:
+        def take(name: TensorId, tensor: torch.Tensor) -> None:
             shapes[name] = list(tensor.shape)
             if name not in self._fingerprints:
                 return
@@ -188,7 +174,7 @@ class Measurer:
                 sketches[name] = statistics.summarise(tensor).sketch
             else:
                 fingerprint.witness_sha256 = tensors.sha256(tensor)[:16]
-            if name == "loss" and self.record.rules.steps > sketch.SIZE:
+            if name == LOSS and self.record.rules.steps > sketch.SIZE:
                 self.record.arrays["curve/loss"] = tensors.to_numpy(tensor)
 
         self._reduce(run, take)
@@ -208,61 +194,44 @@ class Measurer:
             return
         self._wobble(self._observer)
         baseline = self._with_unmasked(self._observed)
-        sizes = [f.numel for f in self.record.tensors.values() if dtypes.is_float(f.dtype)]
-        small = sum(sizes) + sum(f.numel for f in self.record.state.values()) < _SMALL_CASE
-        scalars = small and min(sizes, default=0) <= FEW_ELEMENTS
 
-        def take(name: str, tensor: torch.Tensor) -> None:
+        def take(name: TensorId, tensor: torch.Tensor) -> None:
             fingerprint = self._fingerprints.get(name)
             if fingerprint and name in baseline and _comparable(baseline[name], tensor):
                 distance = statistics.distance(baseline[name], tensor)
                 fingerprint.jitter = max(fingerprint.jitter or 0.0, distance.norm)
                 fingerprint.jitter_peak = max(fingerprint.jitter_peak, distance.peak)
 
-        for trial in range(_SCALAR_JITTER_TRIALS if scalars else _JITTER_TRIALS):
+        for trial in range(bounds.jitter_runs(self.record)):
             run = functools.partial(runs.jittered, self.loaded, self._observer, trial)
-            if not self._attempt(run, take):
+            if _failure(self._reduce, run, take):  # it may insist on inputs that are symmetric, say
                 return
 
     def _wobble(self, observer: Observer) -> None:
         """Chaos, or an optimizer that follows a zero gradient's sign, unsettles float64 too."""
-        rough = any(
-            (f.floor or 0.0) > _ROUGH * (f.norm or 0.0) and dtypes.is_float(f.dtype)
-            for name, f in self.record.tensors.items()
-            if not name.startswith("grad.")
-        )
+        rough = bounds.is_rough(self.record)
         if not (self.facts.witness and group.anyone(rough or self.record.rules.steps > 1)):
             return
         device = None if self.facts.witness == self.loaded.device.type else torch.device("cpu")
         jitter = runs.jitterer("float64", 0)
 
-        def run(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+        def run(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
             return runs.witness(
                 self.loaded, observer, adopt=False, device=device, sink=sink, jitter=jitter
             )[0]
 
-        def take(name: str, tensor: torch.Tensor) -> None:
+        def take(name: TensorId, tensor: torch.Tensor) -> None:
             before = self.record.array("witness", name)
             after = None if before is None else statistics.summarise(tensor).sketch
             if before is not None and after is not None and before.shape == after.shape:
                 self._fingerprints[name].wobble = min(sketch.norm(after - before), 1e300)
 
-        self._attempt(run, take)
-
-    def _attempt(self, run: Run, take: Sink) -> bool:
-        """A jittered run. The model may insist on its inputs, as symmetric or normalised."""
-        try:
-            self._reduce(run, take)
-        except group.Stranded:
-            raise
-        except Exception:
-            return False
-        return True
+        _failure(self._reduce, run, take)
 
     def repeat(self, slow: bool) -> None:
         """Find out whether the case gives the same bits again. A `slow` one is run only once."""
 
-        def again(sink: Sink | None) -> Mapping[str, torch.Tensor]:
+        def again(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
             with self.loaded.rebuild(sink) as built:
                 return self.loaded.rerun(built)
 
@@ -275,13 +244,15 @@ class Measurer:
             self.facts.repeats = self.loaded.reproduces(again, self._streams)
         self.facts.unstable = sorted(self.loaded.unstable)
 
-    def describe_state(self, names: Collection[str]) -> None:
+    def describe_state(self, names: Iterable[TensorId]) -> None:
         for name in names:
             if name not in self._state_sketches:
                 sketched = describe(self.record.state[name], self.loaded.state[name])
                 self._state_sketches[name] = sketched
 
-    def keep(self, budget: float, also: Collection[str] = ()) -> dict[str, np.ndarray]:
+    def keep(
+        self, budget: float, also: Collection[str], also_state: Collection[str]
+    ) -> dict[str, np.ndarray]:
         """All the record's arrays: values within `budget` bytes, and sketches of the rest."""
         arrays = {**self.record.arrays, **self.trace.arrays(budget)}
         state = {name: self.loaded.state[name] for name in self._state_sketches}
@@ -291,7 +262,7 @@ class Measurer:
         room = budget - sum(a.nbytes for a in arrays.values()) - sketches * sketch.SIZE * 8
         whole_state, whole = size_budget.choose(state, self._native, room)
         for name, tensor in state.items():
-            if name in whole_state or f"state/{name}" in also:
+            if name in whole_state or name in also_state:
                 arrays[f"state/{name}"] = tensors.to_numpy(tensor)
             else:
                 arrays[f"state-sketch/{name}"] = self._state_sketches[name]
@@ -307,8 +278,8 @@ def _as_case_error(error: BaseException) -> CaseError:
     return CaseError(str(error) or type(error).__name__)
 
 
-def _layout(shapes: Mapping[str, list[int]]) -> str:
-    routed = (n for n in shapes if n.startswith(("output", "grad.")) and UNMASKED not in n)
+def _layout(shapes: Mapping[TensorId, list[int]]) -> str:
+    routed = (n for n in shapes if n.of_one_pass and not n.unmasked)
     return digest({name: shapes[name] for name in routed})[:16]
 
 
@@ -336,29 +307,30 @@ def _mask(tensor: torch.Tensor) -> torch.Tensor | None:
     """Where an output holds stand-ins for infinity, which would swamp its norm."""
     if not is_real(tensor) or tensor.numel() == 0:
         return None
-    if tensor.min() > -dtypes.MASK_BEYOND and tensor.max() < dtypes.MASK_BEYOND:
+    if tensor.min() > -thresholds.MASK_BEYOND and tensor.max() < thresholds.MASK_BEYOND:
         return None
-    mask: torch.Tensor = tensor.abs() >= dtypes.MASK_BEYOND
-    rest = tensor[~mask]
-    if not tensor[mask].isfinite().any() or len(rest) == 0 or rest.abs().max() > _VALUES_WITHIN:
-        return None
-    return mask
+    sizes = tensor.abs()
+    mask: torch.Tensor = sizes >= thresholds.MASK_BEYOND
+    largest, rest = sizes.nan_to_num(0.0, 0.0).max().item(), sizes[~mask]
+    return mask if len(rest) and bounds.holds_masks(largest, rest.max().item()) else None
 
 
 def _require_memory(loaded: LoadedCase, streams: bool) -> None:
     """Refuse at once what would end in swapping or the kernel's out-of-memory killer."""
     sizes = {name: t.numel() for name, t in {**loaded.state, **loaded.results}.items()}
-    streamed = [
-        size for n, size in sizes.items() if streams and n.startswith("grad.") and size >= LARGE
-    ]
+    streamed = [size for n, size in sizes.items() if streams and n.is_gradient and size >= LARGE]
     needed = 8 * (sum(sizes.values()) - sum(streamed) + max(streamed, default=0))
     if needed > (free := memory.available()):
         raise MemoryError(f"it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
 
-def _brief(error: Exception) -> str:
-    """Without quoted paths, since this goes into a published file."""
-    words = (str(error).strip().splitlines() or [type(error).__name__])[0].split()
-    return " ".join("..." if word.count("/") + word.count("\\") > 1 else word for word in words)[
-        :160
-    ]
+def _failure(run: Callable[..., None], *arguments: Any) -> str:
+    """Why `run` failed, if it did. Without quoted paths, since this goes into a published file."""
+    try:
+        run(*arguments)
+    except group.Stranded:
+        raise
+    except Exception as error:
+        words = (str(error).strip().splitlines() or [type(error).__name__])[0].split()
+        return " ".join("..." if w.count("/") + w.count("\\") > 1 else w for w in words)[:160]
+    return ""

@@ -3,20 +3,33 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
+import math
 import os
 import sys
 import time
 import traceback
-from typing import Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, Sequence, TypeVar
 
 import numpy as np
 import torch
 
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.schema.records import Environment, Fact, Record, split_target
+from reprodb.schema.calls import Arrangement, Discovered, Step
+from reprodb.schema.case_names import split_target
+from reprodb.schema.records import Environment, Fact, Record
+from reprodb.schema.tensor_ids import TensorId, parse_id
 from reprodb.worker import environment, memory, sources, switches, tensors
-from reprodb.worker.diagnosis import arranging, questions
+from reprodb.worker.diagnosis import (
+    arranging,
+    batching,
+    excerpt,
+    leaks,
+    operators,
+    repeating,
+    source_lines,
+)
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
@@ -30,8 +43,36 @@ _LARGE_CASE = 10**7  # elements of state
 _NO_RANKS = ("process group has not been initialized", "env:// rendezvous", "'LOCAL_RANK'")
 
 
+if TYPE_CHECKING:
+    from typing import Concatenate, ParamSpec
+
+    P = ParamSpec("P")
+    T = TypeVar("T")
+
+
+def _question(
+    answer: Callable[Concatenate[LoadedCase, P], T],
+) -> Callable[Concatenate[Server, P], T]:
+    return lambda server, /, *args, **kwargs: answer(server.loaded, *args, **kwargs)
+
+
 class Server:
-    """Holds one case at a time, from `run` until `close`."""
+    """Holds one case at a time, from `run` until `close`.
+
+    Arguments and answers cross a pipe, so they are JSON values, numpy arrays, or one Record.
+    """
+
+    # What `explain` and `probe` ask about the case that has run.
+    batch_layout = _question(batching.layout)
+    leak = _question(leaks.locate)
+    repeats = _question(repeating.repeats)
+    witness_spread = _question(repeating.witness_spread)
+    rounding_spread = _question(repeating.rounding_spread)
+    jittered_losses = _question(repeating.jittered_losses)
+    operator_log = _question(operators.log)
+    unstable_operator = _question(operators.unstable)
+    take_excerpt = _question(excerpt.take)
+    evaluate = _question(excerpt.evaluate)
 
     def __init__(self, root: str, *, isolated: bool) -> None:
         self.loader = Loader(root, isolated)
@@ -40,16 +81,21 @@ class Server:
         self._clean: switches.Snapshot | None = None
         self._after_large_case = False
         self._measurer: Measurer | None = None
-        self.loaded: LoadedCase | None = None
+        self._loaded: LoadedCase | None = None
 
-    def call(self, method: str, **arguments: Any) -> Any:
+    @property
+    def loaded(self) -> LoadedCase:
+        assert self._loaded is not None
+        return self._loaded
+
+    def dispatch(self, method: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Call a method, turning whatever the user's code raises into a CaseError."""
         self._clean = self._clean or switches.Snapshot()
         if method == "close":  # which must work though the ranks are out of step
             return self.close()
         try:
             with group.together(self._explained):
-                return getattr(self, method)(**arguments)
+                return getattr(self, method)(*args, **kwargs)
         except ReprodbError:
             self.spoiled |= group.size() > 1  # its process group may be in mid-operation
             raise
@@ -72,18 +118,14 @@ class Server:
             lines = traceback.format_tb(error.__traceback__)
         if not group.joined() and any(symptom in text for symptom in _NO_RANKS):
             text = f"{text.rstrip('.')}. To give it ranks, record it under torchrun."
-        return CaseError(f"The case raised {text[:2000]}", "\n".join(lines))
+        raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
+        return CaseError(f"The case raised {text[:2000]}", "\n".join(lines), raised_at)
 
     def environment(self, device: str | None) -> Environment:
         chosen = environment.require_device(device) if device else environment.best_device()
-        return {
-            **environment.platform_facts(chosen),
-            **environment.settings(),
-            **joining.facts(chosen.type),
-        }
+        return environment.facts(chosen, environment.settings())
 
-    def discover(self, target: str) -> list[dict[str, str]]:
-        """Two targets name one case exactly when their "identity" is the same."""
+    def discover(self, target: str) -> list[Discovered]:
         where = split_target(target)[0]
         return [
             {"name": name, "target": f"{where}:{name}", "identity": self._identity(function)}
@@ -97,12 +139,13 @@ class Server:
 
     def run(
         self,
+        *,
         target: str,
         device: str | None,
         dtype: str | None,
         settings: dict[str, Fact],
         case: Any = None,
-        arrangement: dict[str, Any] | None = None,
+        arrangement: Arrangement | None = None,
     ) -> Record:
         """Hashes from one unobserved run of `target` or, in process, of `case`."""
         if self._after_large_case:  # not in `close`, which would slow a lone case down
@@ -111,25 +154,22 @@ class Server:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
         build = (lambda: case) if shared else self.loader.watching_imports()(case)
-        kind = LoadedCase if arrangement is None else arranging.arranged(**arrangement)
-        self.loaded = kind(build, device=device, dtype=dtype, settings=settings, shared=shared)
+        self._loaded = LoadedCase(build, device, dtype, settings, shared)
+        if arrangement is not None:
+            self._loaded.arrange = functools.partial(arranging.arrange, **arrangement)
         self._function = case
         return self._first_run({})
 
     def replay(self, arrays: dict[str, np.ndarray]) -> Record:
         """Run again, starting from recorded values of this state."""
-        assert self.loaded is not None
         before, state = self._record.state, self.loaded.state
-        record = self._first_run({n: tensors.from_numpy(a, state[n]) for n, a in arrays.items()})
-        record.replayed = {
-            name: before[name].sha256
-            for name in arrays
-            if record.state[name].sha256 != before[name].sha256
-        }
+        replay = {n: tensors.from_numpy(arrays[n], state[n]) for n in state if n in arrays}
+        record = self._first_run(replay)
+        other = (name for name in replay if record.state[name].sha256 != before[name].sha256)
+        record.replayed = {name: before[name].sha256 for name in other}
         return record
 
-    def _first_run(self, replay: dict[str, torch.Tensor]) -> Record:
-        assert self.loaded is not None
+    def _first_run(self, replay: dict[TensorId, torch.Tensor]) -> Record:
         started = time.monotonic()
         record = self._record = self.loaded.run(replay)
         self._slow = time.monotonic() - started > _SLOW_SECONDS
@@ -144,18 +184,16 @@ class Server:
             record.provenance.file, record.provenance.line = self.loader.label(file), line
         return record
 
-    def built_state(self, whole: list[str]) -> Record:
+    def built_state(self, whole: Sequence[str]) -> Record:
         """These tensors as the case built them, to tell how they differ from a golden's."""
-        assert self.loaded is not None
         record = Record("", state=self._record.state)
-        for name in whole:
+        for name in map(parse_id, whole):
             describe(record.state[name], self.loaded.state[name])
             record.arrays[f"state/{name}"] = tensors.to_numpy(self.loaded.state[name])
         return record
 
     def drawn_state(self, target: str) -> list[str]:
         """The state that comes from torch's random numbers, and so may differ between releases."""
-        assert self.loaded is not None
         with _Redraw():
             build = None
             if self.loader.isolated:  # module-level tensors are drawn on import
@@ -168,18 +206,17 @@ class Server:
 
     def measure(
         self,
-        steps: list[str],
-        state: list[str],
+        steps: Sequence[Step],
+        state: Sequence[str],
         budget: float | None,
-        whole: list[str],
+        whole: Sequence[str] = (),
+        whole_state: Sequence[str] = (),
         traced: bool = True,
     ) -> Record:
-        """Take these further `steps` ("witness", "jitter", "repeat") and return all so far.
+        """Take these further `steps`, describe this `state`, and return all so far.
 
-        `state` names the state to describe, and `whole` what to send whatever the budget:
-        results by name, state as "state/<name>".
+        The results in `whole`, and the `whole_state`, are sent whatever the budget.
         """
-        assert self.loaded is not None
         measurer = self._measurer = self._measurer or Measurer(self.loaded, self._record, traced)
         if "witness" in steps:
             measurer.witness()
@@ -187,20 +224,19 @@ class Server:
             measurer.jitter()
         if "repeat" in steps:
             measurer.repeat(self._slow)
-        measurer.describe_state(state)
-        arrays = measurer.keep(float("inf") if budget is None else budget, set(whole))
+        measurer.describe_state(map(parse_id, state))
+        arrays = measurer.keep(math.inf if budget is None else budget, set(whole), set(whole_state))
         return Record(**{**vars(self._record), "arrays": arrays})
 
-    def diagnose(self, question: str, **arguments: Any) -> Any:
-        """Answer one of the questions that `explain` and `probe` ask about the present case."""
-        assert self.loaded is not None
-        if question == "trace":
-            return self._measurer.trace.arrays(float("inf")) if self._measurer else {}
-        return questions.answer(question, self.loaded, self.loader, arguments)
+    def trace(self) -> dict[str, np.ndarray]:
+        return self._measurer.trace.arrays(math.inf) if self._measurer else {}
+
+    def lines_of(self, modules: list[str]) -> dict[str, list[Any]]:
+        return source_lines.find(self.loaded, self.loader, modules)
 
     def close(self) -> None:
         """Drop the case, and undo what it did to this process."""
-        self.loaded = self._measurer = self._function = None
+        self._loaded = self._measurer = self._function = None
         self._record = Record("")
         self.loader.opened.clear()
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):

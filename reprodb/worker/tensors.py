@@ -16,7 +16,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 from reprodb.errors import CaseError
 from reprodb.schema import dtypes
 from reprodb.schema.records import Fingerprint
-from reprodb.worker.ranks import sharded
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.worker.ranks.sharded import is_sharded, whole
 
 _MAX_DENSE = 2**26
 _WORTH_A_THREAD = 2**18
@@ -33,7 +34,7 @@ def dtype_name(tensor: torch.Tensor) -> str:
     return str(tensor.dtype)[len("torch.") :]
 
 
-def dense(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def dense(tensors: Mapping[TensorId, torch.Tensor]) -> dict[TensorId, torch.Tensor]:
     """Each tensor as plain strided values, outside any graph."""
     found = {}
     for name, tensor in tensors.items():
@@ -48,13 +49,13 @@ def dense(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
             found[name] = tensor.to_dense()
         else:
             entries = tensor.to_sparse().coalesce()
-            found.update({f"{name}.indices": entries.indices(), name: entries.values()})
+            found.update({name.child("indices"): entries.indices(), name: entries.values()})
     return found
 
 
 def flat(tensor: torch.Tensor) -> torch.Tensor:
     """The elements in row-major order, with a stride of one. A DTensor is gathered."""
-    line = sharded.whole(tensor).resolve_conj().resolve_neg().contiguous().view(-1)
+    line = whole(tensor).resolve_conj().resolve_neg().contiguous().view(-1)
     return line.as_strided(line.shape, (1,))  # one element or none may have any stride
 
 
@@ -86,7 +87,7 @@ def from_numpy(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
 
 def with_strides(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """A private copy laid out as `like` is, since the layout can choose the kernel."""
-    if sharded.is_sharded(like):
+    if is_sharded(like):
         return values.clone()
     if like.layout != torch.strided:
         return values.to_sparse(layout=like.layout)
@@ -108,24 +109,14 @@ def checksum(tensor: torch.Tensor) -> int:
     return int(words.sum(dtype=words.dtype if width >= 4 else torch.int64))
 
 
-def hashed(tensors: Mapping[str, torch.Tensor]) -> dict[str, Fingerprint]:
+def hashed(tensors: Mapping[TensorId, torch.Tensor]) -> dict[TensorId, Fingerprint]:
     """Fingerprints that hold no more than a hash."""
     # Ranks must gather in the same order, so DTensors stay on this thread.
-    large = sorted(
-        (
-            n
-            for n, t in tensors.items()
-            if t.numel() >= _WORTH_A_THREAD and not sharded.is_sharded(t)
-        ),
-        key=lambda name: -tensors[name].numel(),
-    )
+    large = [n for n, t in tensors.items() if t.numel() >= _WORTH_A_THREAD and not is_sharded(t)]
+    large.sort(key=lambda name: -tensors[name].numel())
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        pending = {name: pool.submit(sha256, tensors[name]) for name in large}
-        return {
-            name: Fingerprint(
-                dtype_name(tensor),
-                list(tensor.shape),
-                pending[name].result() if name in pending else sha256(tensor),
-            )
-            for name, tensor in tensors.items()
-        }
+        ready = dict(zip(large, pool.map(sha256, (tensors[name] for name in large))))
+    return {
+        name: Fingerprint(dtype_name(tensor), list(tensor.shape), ready.get(name) or sha256(tensor))
+        for name, tensor in tensors.items()
+    }

@@ -8,21 +8,21 @@ passes from one call's nodes to another's. That holds for in-place operators and
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import threading
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Mapping
 from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
+from unittest.mock import patch
 
 import torch
 
+from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.containers import tensors_in
 from reprodb.worker.execution import Backward
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tensors import unobserved
-from reprodb.worker.witness.constants import patched
 
 MAX_CALLS = 4096
 _MAX_TENSORS = 16  # of one call's arguments, or of its result
@@ -59,19 +59,6 @@ def in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
-def tensors_in(value: Any, depth: int = 0) -> list[torch.Tensor]:
-    """Only plain containers are opened: a cache object would repeat every earlier layer."""
-    if isinstance(value, torch.Tensor):
-        return [value]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    if depth > 3 or not isinstance(value, (tuple, list)):
-        return []
-    return [tensor for item in value[:64] for tensor in tensors_in(item, depth + 1)]
-
-
 class Tracer:
     """Applies `measure` at each point of one run. Of a training case, it sees the first step."""
 
@@ -97,7 +84,7 @@ class Tracer:
         built: BuiltCase,
         watching: ContextManager[Any] | None = None,
         backward: Backward = torch.autograd.backward,
-    ) -> dict[str, torch.Tensor]:
+    ) -> dict[TensorId, torch.Tensor]:
         """`loaded.rerun`, traced."""
         self._names = {id(module): name for name, module in built.contents.modules().items()}
         self._parameters = {id(p): name for name, p in built.contents.parameters().items()}
@@ -127,8 +114,8 @@ class Tracer:
             return self._call(name, type(module).__name__, function, args, kwargs)
 
         try:
-            with patched(torch.nn.Module, "__call__", traced_call):  # noqa: SIM117
-                with patched(built, "forward", traced_forward):
+            with patch.object(torch.nn.Module, "__call__", traced_call):  # noqa: SIM117
+                with patch.object(built, "forward", traced_forward):
                     return loaded.rerun(built, watching, traced_backward)
         finally:
             for handle in self._handles:

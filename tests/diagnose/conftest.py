@@ -8,7 +8,7 @@ import torch
 from reprodb.config import Project
 from reprodb.diagnose import probes
 from reprodb.diagnose.explaining import Explainer
-from reprodb.engine.case_run import Context, Job
+from reprodb.engine.context import Context, Job
 from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
 

@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from reprodb.engine.case_run import CaseRun, Job
+from reprodb.engine.case_run import CaseRun
+from reprodb.engine.context import Job
 from reprodb.errors import StoreError
-from reprodb.verdict import compare, trace
+from reprodb.verdict import trace
 from reprodb.verdict.divergence import locate
+from reprodb.verdict.rule import compare
 
 
 class Block(nn.Module):

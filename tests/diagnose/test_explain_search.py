@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from reprodb.diagnose import restoring
 from reprodb.diagnose.settings_search import SettingsSearch
+from reprodb.schema.settings import at_start
 from reprodb.worker import environment, switches
 
 NAMES = st.sampled_from("abcdefg")
@@ -40,7 +41,7 @@ def test_each_pasted_line_sets_its_switch():
     offered = [*restoring.known(here), *restoring.known({**here, "device": "cuda"})]
     assert len(offered) > 10
     for name, value in offered:
-        if not restoring.at_start(name):
+        if not at_start(name):
             snapshot = switches.Snapshot()
             try:
                 exec("\n".join(restoring.python_lines({name: value})), {"torch": torch})

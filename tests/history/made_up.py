@@ -9,6 +9,7 @@ import numpy as np
 from reprodb.history import analysis
 from reprodb.history.entries import summarise, when
 from reprodb.schema.records import Fingerprint, Measurement, Provenance, Record, digest
+from reprodb.schema.tensor_ids import parse_id
 
 USUAL = {"device": "cpu", "torch": "2.5.1", "threads": 1, "cpu_capability": "AVX2"}
 
@@ -33,8 +34,8 @@ def run(bits=0, *, case="net", code="a", weights=0, repeats=True, far=False, **f
         provenance=Provenance(f"2020-01-01T00:00:00.{tick:09}", digest(code)[:40]),
         sources={"cases.py": digest(code)[:16]} if code else {},
         measurement=Measurement("float32", repeats=repeats),
-        state={"param.weight": _fingerprint(start)},
-        tensors={name: _fingerprint(values) for name, values in results.items()},
+        state={parse_id("param.weight"): _fingerprint(start)},
+        tensors={parse_id(name): _fingerprint(values) for name, values in results.items()},
         arrays={"state/param.weight": start} | {f"values/{n}": v for n, v in results.items()},
     )
 

@@ -3,36 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 from reprodb.config import Project
+from reprodb.diagnose import choosing
 from reprodb.engine import jobs, lineage
-from reprodb.engine.case_run import Context, Job
+from reprodb.engine.checkout import Setup
+from reprodb.engine.context import Context, Job
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.runner import Worker, interpreter
-from reprodb.schema.records import Fact, split_target, split_variant, variant
+from reprodb.schema.case_names import split_target, split_variant, variant
 from reprodb.store import manifest
 from reprodb.store.folder import Store
 
 
 @dataclass
-class Setup:
-    root: Path
-    python: str | None
-    settings: dict[str, Fact] = field(default_factory=dict)
-
-
-@dataclass
 class Candidate:
     label: str
-    prepare: Callable[[], Setup]  # called before each run; a ReprodbError skips the candidate
+    # Entered for each run. A ReprodbError skips the candidate.
+    prepared: Callable[[], AbstractContextManager[Setup]]
     commit: str | None = None
 
 
 def at_interpreter(root: Path, python: str) -> Candidate:
     path = interpreter(python)
-    return Candidate(python, lambda: Setup(root, path))
+    return Candidate(python, lambda: nullcontext(Setup(root, path)))
 
 
 def find_job(project: Project, word: str, dtype: str | None, pythons: Sequence[str]) -> Job:
@@ -52,20 +49,11 @@ def _named(project: Project, word: str, dtype: str | None, pythons: Sequence[str
         for folder in map(store.folder, (variant(name, dtype), name)):
             if job := _recorded(store, folder, name, dtype):
                 return job
-    with Worker(project.root, pythons[-1] if pythons else None, timeout=project.timeout) as worker:
-        plan = jobs.plan(Context(project, worker), [name], dtype, recording=False)
-    names = {job.name: job for job in plan.jobs}
-    if len(names) == 1:
-        job = names.popitem()[1]
-        return Job(job.name, job.target, dtype)
-    if names:
+    with Worker(project.root, pythons[-1] if pythons else None, project.timeout) as worker:
+        found = choosing.planned(Context(project, worker), name, dtype, recording=False)
+    if len(names := {job.name for job in found}) > 1:
         raise ReprodbError(f"{word} means {len(names)} cases. Name one, such as {min(names)}.")
-    if plan.failures:
-        raise ReprodbError(plan.failures[0].comparison.message, plan.failures[0].details)
-    raise ReprodbError(
-        f"{word} was recorded from pytest or Python, so only that code can run it. Give bisect a "
-        "function that builds the case, as in cases.py:classifier."
-    )
+    return Job(found[0].name, found[0].target, dtype)
 
 
 def _recorded(store: Store, folder: Path, name: str, dtype: str | None) -> Job | None:

@@ -14,8 +14,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from reprodb import environments
-from reprodb.diagnose.bisecting.candidates import Candidate, Setup
+from reprodb.diagnose.bisecting.candidates import Candidate
+from reprodb.engine.checkout import Setup
 from reprodb.errors import ReprodbError
 from reprodb.runner import interpreter
 from reprodb.schema.records import digest
@@ -79,7 +82,7 @@ class Recipe:
         """The environment's Python. One that fails or is interrupted leaves nothing behind."""
         if not self.ready:
             cache().mkdir(parents=True, exist_ok=True)
-            with _locked(cache() / f".{self.home.name}.lock"):
+            with FileLock(cache() / f".{self.home.name}.lock"):
                 if not self.ready:
                     say(f"Installing torch {self.release} in {self.home}")
                     self._install()
@@ -114,23 +117,6 @@ def _run(command: list[str]) -> None:
         raise ReprodbError(f"`{shlex.join(command)}` failed.", "\n".join(printed[-6:]))
 
 
-@contextlib.contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    with open(path, "a") as file:
-        if sys.platform == "win32":
-            import msvcrt
-
-            while True:
-                with contextlib.suppress(OSError):  # each attempt waits ten seconds
-                    msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-                    break
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX)
-        yield
-
-
 def notice(recipes: Sequence[Recipe]) -> list[str]:
     """What would be downloaded, or nothing if all is built."""
     missing = [recipe for recipe in recipes if not recipe.ready]
@@ -147,7 +133,8 @@ def notice(recipes: Sequence[Recipe]) -> list[str]:
 
 
 def line_up(root: Path, recipes: Sequence[Recipe], say: Callable[[str], None]) -> list[Candidate]:
-    def prepare(recipe: Recipe) -> Setup:
-        return Setup(root, recipe.build(say))
+    @contextlib.contextmanager
+    def prepared(recipe: Recipe) -> Iterator[Setup]:
+        yield Setup(root, recipe.build(say))
 
-    return [Candidate(f"torch {r.release}", functools.partial(prepare, r)) for r in recipes]
+    return [Candidate(f"torch {r.release}", functools.partial(prepared, r)) for r in recipes]

@@ -13,15 +13,17 @@ from typing import Any
 from reprodb import environments
 from reprodb.config import Project
 from reprodb.diagnose.bisecting.candidates import Candidate
-from reprodb.engine.case_run import Context, Job
 from reprodb.engine.checking import check_case
+from reprodb.engine.checkout import Setup
+from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError
 from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
 from reprodb.schema.records import ERROR, IDENTICAL, Record
 from reprodb.store.folder import Store
-from reprodb.verdict import Comparison, compare
+from reprodb.verdict.results import Comparison
+from reprodb.verdict.rule import compare
 
 FOUND, UNCHANGED, INCONCLUSIVE = "found", "unchanged", "inconclusive"
 
@@ -124,23 +126,21 @@ class Search:
     def _visit(self, position: int) -> Visit:
         candidate, started = self.candidates[position], any(v.ran for v in self._visits.values())
         try:
-            setup = candidate.prepare()
-            project = dataclasses.replace(self.project, root=setup.root, golden=self._store.path)
-            with Worker(
-                setup.root, setup.python, timeout=project.timeout, settings=setup.settings
-            ) as worker:
-                context = Context(project, worker, self.device)
-                if started:
-                    outcome = check_case(
-                        context, self.job, bitwise=self.bitwise, save_to=self._store
-                    )
-                else:
-                    outcome = record_case(context, self.job)
+            with candidate.prepared() as setup:
+                outcome = self._run(setup, started)
         except ReprodbError as error:
             outcome = failure(self.job.label, error)
         visit = Visit(position, candidate, outcome)
         self.visited(visit)
         return visit
+
+    def _run(self, setup: Setup, started: bool) -> Outcome:
+        project = dataclasses.replace(self.project, root=setup.root, golden=self._store.path)
+        with Worker(setup.root, setup.python, project.timeout, setup.settings) as worker:
+            context = Context(project, worker, self.device)
+            if not started:
+                return record_case(context, self.job)
+            return check_case(context, self.job, bitwise=self.bitwise, save_to=self._store)
 
     def _first_that_runs(self, positions: Sequence[int]) -> Visit | None:
         for position in positions:

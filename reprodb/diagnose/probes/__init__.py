@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from reprodb.diagnose.probes import backends, batches, repeats
 from reprodb.diagnose.probes.prober import SKIPPED, Finding, Options, Prober
-from reprodb.engine.case_run import Context, Job
+from reprodb.engine.context import Context, Job
 from reprodb.errors import CaseError
 from reprodb.schema.records import ERROR
 

@@ -7,11 +7,18 @@ from typing import Any
 
 from reprodb.diagnose import restoring
 from reprodb.diagnose.probes import batches
-from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant, lowest_agreement, row
+from reprodb.diagnose.probes.prober import (
+    SKIPPED,
+    Finding,
+    Prober,
+    Variant,
+    agreement,
+    lowest_agreement,
+    row,
+)
 from reprodb.diagnose.restoring import Settings
 from reprodb.errors import Aborted, ReprodbError
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, Environment, worst_of
-from reprodb.verdict import Comparison
 from reprodb.verdict.decisions import decisions
 
 _FUSED_ATTENTION = ("sdp_flash", "sdp_mem_efficient", "sdp_cudnn")
@@ -47,8 +54,7 @@ def _across_sizes(prober: Prober, chosen: Settings, compiled: bool) -> float | N
         prober.measured(Variant({**batches.split(prober, size), "compiled": compiled}, chosen))
         for size in (prober.layout["smallest"], prober.layout["size"])
     )
-    agreement: float | None = row(Comparison("", decisions=decisions(alone, whole)))["agreement"]
-    return agreement
+    return agreement(decisions(alone, whole))
 
 
 def _row(
@@ -80,13 +86,11 @@ def backend(prober: Prober) -> Finding:
     else:
         why = "give --compile to try it"
         rows.append({"backend": "compile", "settings": {}, "verdict": SKIPPED, "message": why})
-    agreement = min(
-        (a for a in (lowest_agreement(rows), rows[0].get("batch_agreement")) if a is not None),
-        default=None,
-    )
-    facts = {"backends": rows, "agreement": agreement}
+    shares = (lowest_agreement(rows), rows[0].get("batch_agreement"))
+    lowest = min((share for share in shares if share is not None), default=None)
+    facts = {"backends": rows, "agreement": lowest}
     finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
-    finding.disagrees = agreement is not None and agreement < least
+    finding.disagrees = lowest is not None and lowest < least
     if finding.verdict == ERROR:
         finding.message = "Not every back end could be compared."
         finding.advice = "Mend what the table names, or leave out --compile."
@@ -103,7 +107,7 @@ def backend(prober: Prober) -> Finding:
         finding.message = "The back ends compute the same function, and round differently."
         finding.advice = "Keep one back end where bits must match."
     if finding.disagrees:
-        finding.message += f" Only {agreement:.1%} of predictions agree."
+        finding.message += f" Only {lowest:.1%} of predictions agree."
         finding.advice = f"{finding.advice} {_steadier(rows, least)}".strip()
     return finding
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant, lowest_agreement, row
 from reprodb.errors import Aborted, CaseError
-from reprodb.schema import dtypes, sketch
+from reprodb.schema.calls import Arrangement
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, Record, worst_of
-from reprodb.verdict import Comparison, difference
-from reprodb.verdict.noise import NoiseModel, fallback_tolerance
-from reprodb.verdict.results import some
+from reprodb.schema.tensor_ids import Kind, TensorId, parse_id
+from reprodb.verdict import bounds, difference
+from reprodb.verdict.noise import NoiseModel
+from reprodb.verdict.results import Comparison, some
 
 _SIZES = (2, 8, 32)
 
@@ -38,13 +39,13 @@ def unsplittable(prober: Prober) -> str:
     return ""
 
 
-def split(prober: Prober, size: int) -> dict[str, Any]:
+def split(prober: Prober, size: int) -> Arrangement:
     return {"size": size, "outputs": prober.layout["outputs"]}
 
 
-def _per_sample(prober: Prober) -> Callable[[str], bool]:
-    inputs = {f"grad.{name}" for name in prober.layout["inputs"]}
-    return lambda name: name.startswith("output") or name in inputs
+def _per_sample(prober: Prober) -> Callable[[TensorId], bool]:
+    gradients = {parse_id(name).as_kind(Kind.INPUT_GRAD) for name in prober.layout["inputs"]}
+    return lambda name: name.kind is Kind.OUTPUT or name in gradients
 
 
 def batch(prober: Prober) -> Finding:
@@ -64,18 +65,15 @@ def batch(prober: Prober) -> Finding:
     if leaks:
         facts["leak"] = _leak(prober, variant, rows)
     if layout["pad"]:
-        shapes = {
-            n: f.shape
-            for n, f in prober.measured(variant).tensors.items()
-            if n.startswith("output")
-        }
+        tensors = prober.measured(variant).tensors
+        shapes = {str(n): f.shape for n, f in tensors.items() if n.kind is Kind.OUTPUT}
         padded = prober.judge(variant, Variant({"pad_to": shapes}), wanted)
         rows.append({"size": total, "padded": True, **row(padded)})
     agreement = facts["agreement"] = lowest_agreement(rows)
     finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
     finding.disagrees = agreement is not None and agreement < prober.options.min_agreement
     finding.message, finding.advice = _batch_words(finding, leaks)
-    shaped = (n for n, f in prober.record.tensors.items() if n.startswith("output") and f.shape)
+    shaped = (n for n, f in prober.record.tensors.items() if n.kind is Kind.OUTPUT and f.shape)
     facts["not_compared"] = [name for name in shaped if name not in layout["outputs"]]
     if facts["not_compared"] and layout["outputs"]:
         names = some(facts["not_compared"])
@@ -87,11 +85,11 @@ def _leak(prober: Prober, whole: Variant, rows: list[dict[str, Any]]) -> dict[st
     layout = prober.layout
     try:
         with prober.run(whole) as run:
-            found = run.ask("leak", size=layout["smallest"], outputs=layout["outputs"])
+            found = run.call.leak(size=layout["smallest"], outputs=layout["outputs"])
             if found is None:  # every module keeps its samples apart, so it is the model's own code
-                forward = any(str(r["tensor"]).startswith("output") for r in rows)
+                forward = any(r["tensor"] and r["tensor"].kind is Kind.OUTPUT for r in rows)
                 found = {"module": "", "phase": "forward" if forward else "backward", "type": None}
-            file, line = run.ask("places", names=[found["module"]]).get(found["module"], [None] * 2)
+            file, line = run.call.lines_of([found["module"]]).get(found["module"], [None] * 2)
     except CaseError:  # there is no float64 run to locate it with
         return None
     return {**found, "file": file, "line": line}
@@ -132,7 +130,7 @@ def accumulate(prober: Prober) -> Finding:
         return Finding(SKIPPED, why)
     layout = prober.layout
     smallest, total = layout["smallest"], layout["size"]
-    if not any(name.startswith("grad.") for name in prober.record.tensors):
+    if not any(name.is_gradient for name in prober.record.tensors):
         return Finding(SKIPPED, "Nothing in the case requires a gradient.")
     if not (layout["loss"] or layout["outputs"]):
         return Finding(SKIPPED, 'No output has a batch dimension. Give the case a "loss".')
@@ -142,7 +140,7 @@ def accumulate(prober: Prober) -> Finding:
             Variant({**split(prober, size), "reduction": reduction}) for size in (total, smallest)
         )
         try:
-            comparison = prober.judge(whole, parts, lambda name: name.startswith("grad."))
+            comparison = prober.judge(whole, parts, lambda name: name.is_gradient)
         except Aborted:
             raise
         except CaseError as error:
@@ -171,9 +169,8 @@ def accumulate(prober: Prober) -> Finding:
             facts,
         )
     message = f"The batch's gradient is the {reduction} of its samples' gradients"
-    if comparison.verdict == CHANGED and (brief["difference"] or 0) > _summing_error(
-        prober, whole, total
-    ):
+    allowed = bounds.summing_error(NoiseModel(prober.measured(whole)).precision, total)
+    if comparison.verdict == CHANGED and (brief["difference"] or 0) > allowed:
         advice = "A kernel is at fault at one batch size. The backend probe may show which."
         return Finding(CHANGED, f"{message} in float64, but far from it as it runs.", advice, facts)
     if comparison.verdict == IDENTICAL:
@@ -189,16 +186,10 @@ def _adds_up(comparison: Comparison) -> bool:
     return comparison.passed or comparison.cause == "precision"
 
 
-def _summing_error(prober: Prober, whole: Variant, samples: int) -> float:
-    """The most that adding the samples one by one can lose."""
-    precision = NoiseModel(prober.measured(whole)).precision
-    return max(fallback_tolerance(precision), samples * dtypes.epsilon(precision))
-
-
 def _float64_difference(whole: Record, parts: Record) -> float | None:
     noise, found = NoiseModel(whole), []
     for name, fingerprint in whole.tensors.items():
-        apart = difference.subtract(whole.array("witness", name), parts.array("witness", name))
-        if name.startswith("grad.") and apart is not None:
-            found.append(min(sketch.norm(apart) / (noise.of(name, fingerprint).scale or 1), 1e300))
+        apart = difference.distance(whole.array("witness", name), parts.array("witness", name))
+        if name.is_gradient and apart is not None:
+            found.append(min(apart / (noise.of(name, fingerprint).scale or 1), 1e300))
     return max(found, default=None)

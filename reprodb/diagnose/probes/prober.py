@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from reprodb.diagnose.reruns import Run, running
+from reprodb.diagnose.reruns import running
 from reprodb.diagnose.restoring import Settings
-from reprodb.engine.case_run import Context, Job
+from reprodb.engine.case_run import CaseRun, settle
+from reprodb.engine.context import Context, Job
+from reprodb.schema.calls import Arrangement, BatchLayout, Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record
-from reprodb.verdict import Comparison, compare
-from reprodb.verdict.decisions import decisions
-from reprodb.verdict.noise import NoiseModel
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.verdict.results import Comparison, Decision
+from reprodb.verdict.rule import same_bits_with_decisions
 
 SKIPPED = "skipped"
 
@@ -54,24 +56,19 @@ class Finding:
 class Variant:
     """One way to run the case."""
 
-    arrangement: dict[str, Any] | None = None
+    arrangement: Arrangement | None = None
     settings: Settings = field(default_factory=dict)
     apart: bool = False  # in a process of its own
     record: Record | None = None
-    steps: tuple[str, ...] | None = None  # that its record has been through
+    steps: Sequence[Step] = ()  # that its record has been through
 
 
-def _only(record: Record, wanted: Callable[[str], bool]) -> Record:
-    return dataclasses.replace(
-        record,
-        tensors={name: value for name, value in record.tensors.items() if wanted(name)},
-        unmasked={name: value for name, value in record.unmasked.items() if wanted(name)},
-        arrays={
-            key: array
-            for key, array in record.arrays.items()
-            if not key.startswith(("argmax/", "signs/")) or wanted(key.partition("/")[2])
-        },
+def _only(record: Record, wanted: Callable[[TensorId], bool]) -> Record:
+    tensors, unmasked = (
+        {name: value for name, value in group.items() if wanted(name)}
+        for group in (record.tensors, record.unmasked)
     )
+    return dataclasses.replace(record, tensors=tensors, unmasked=unmasked)
 
 
 class Prober:
@@ -81,46 +78,40 @@ class Prober:
         self.record = self.measured(self.plain)
         self.memo: dict[str, Any] = {}
 
-    def run(self, variant: Variant, dtype: str | None = None) -> AbstractContextManager[Run]:
-        changes = {"arrangement": variant.arrangement, "dtype": dtype or self.job.dtype}
-        job = dataclasses.replace(self.job, **changes)  # type: ignore[arg-type]
+    def run(self, variant: Variant, dtype: str | None = None) -> AbstractContextManager[CaseRun]:
+        job = dataclasses.replace(self.job, arrangement=variant.arrangement)
+        job.dtype = dtype or job.dtype
         return running(self.context, job, variant.settings, apart=variant.apart)
 
     @functools.cached_property
-    def layout(self) -> dict[str, Any]:
+    def layout(self) -> BatchLayout:
         with self.run(self.plain) as run:
-            return dict(run.ask("layout"))
+            return run.call.batch_layout()
 
-    def measured(self, variant: Variant, *steps: str) -> Record:
-        if variant.record is None or not set(steps) <= set(variant.steps or ()):
+    def measured(self, variant: Variant, *steps: Step) -> Record:
+        if variant.record is None or not set(steps) <= {"values", *variant.steps}:
             with self.run(variant) as run:
-                variant.record, variant.steps = run.case_run.measured(*steps), steps
+                variant.record, variant.steps = run.measured(*steps), steps
         return variant.record
 
     def judge(
-        self, base: Variant, other: Variant, wanted: Callable[[str], bool] = lambda name: True
+        self, base: Variant, other: Variant, wanted: Callable[[TensorId], bool] = lambda name: True
     ) -> Comparison:
         """As `check` would judge `other` against a golden of `base`, on the tensors `wanted`."""
 
-        def after(*steps: str) -> tuple[Record, Record]:
-            return _only(self.measured(base, *steps), wanted), _only(
-                self.measured(other, *steps), wanted
-            )
+        def measure(steps: Sequence[Step]) -> tuple[Record, Record]:
+            old, new = (_only(self.measured(side, *steps), wanted) for side in (base, other))
+            return old, new
 
-        old, new = after()
+        old, new = measure(())
         if old.bits == new.bits:
-            return Comparison(IDENTICAL, decisions=decisions(old, new))
-        tolerances = self.context.project.tolerances(self.job.label)
-        old, new = after("witness")
-        comparison = compare(old, new, tolerances)
-        if comparison.cause == "precision" or any(NoiseModel(r).far_tensors() for r in (old, new)):
-            comparison = compare(*after("witness", "jitter"), tolerances)
-        return comparison
+            return same_bits_with_decisions(old, new)
+        return settle(measure, self.context.project.tolerances(self.job.label))
 
 
 def row(comparison: Comparison) -> dict[str, Any]:
     """A comparison in brief. Differences are fractions of a tensor's scale, for the worst one."""
-    moved = [result for result in comparison.tensors if result.verdict != IDENTICAL]
+    moved = (result for result in comparison.tensors if result.verdict != IDENTICAL)
     first = max(moved, key=lambda r: (r.verdict == CHANGED, r.difference or 0), default=None)
     flips = next((found for found in comparison.decisions if found.kind == "argmax"), None)
     return {
@@ -128,7 +119,7 @@ def row(comparison: Comparison) -> dict[str, Any]:
         "cause": comparison.cause,
         "tensor": first and first.name,
         "difference": first.difference if first else 0.0,
-        "agreement": 1 - flips.flipped / flips.total if flips and flips.total else None,
+        "agreement": agreement(comparison.decisions),
         "predictions": flips and flips.total,
         "flipped": flips and flips.flipped,
         "margin": flips and flips.margin,
@@ -136,5 +127,10 @@ def row(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def lowest_agreement(rows: Iterable[dict[str, Any]], key: str = "agreement") -> float | None:
-    return min((r[key] for r in rows if r.get(key) is not None), default=None)
+def agreement(decisions: Sequence[Decision]) -> float | None:
+    flips = next((found for found in decisions if found.kind == "argmax"), None)
+    return 1 - flips.flipped / flips.total if flips and flips.total else None
+
+
+def lowest_agreement(rows: Iterable[dict[str, Any]]) -> float | None:
+    return min((r["agreement"] for r in rows if r.get("agreement") is not None), default=None)

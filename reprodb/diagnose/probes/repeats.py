@@ -9,15 +9,12 @@ from typing import Any
 
 from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.schema import dtypes
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, STALE
-from reprodb.verdict.tensor_judges import FLOOR_RATIO, WITNESS_FLOORS
+from reprodb.verdict import bounds
 
 _OTHER_PROCESSES = 2
 _WITNESS_RUNS = 3
 _JITTER_RUNS = 4
-_WITNESS_SPREAD = WITNESS_FLOORS * dtypes.epsilon("float32")
-_TINY = 100 * _WITNESS_SPREAD
 _DETERMINISTIC = "torch.use_deterministic_algorithms(True)"
 
 
@@ -26,16 +23,16 @@ def _series(prober: Prober) -> dict[str, Any]:
     if "series" not in prober.memo:
         runs = prober.options.runs
         with prober.run(prober.plain) as run:
-            found = run.ask("repeats", runs=runs)
+            found = run.call.repeats(runs=runs)
             found.update(operator=None, float64_difference=None, by_rounding=None)
             if found["distinct"] > 1:
                 with contextlib.suppress(CaseError):
-                    found["operator"] = run.ask("unstable_operator", runs=_WITNESS_RUNS)
+                    found["operator"] = run.call.unstable_operator(runs=_WITNESS_RUNS)
                 with contextlib.suppress(CaseError):  # a kernel may lack float64
-                    found["float64_difference"] = run.ask("witness_spread", runs=_WITNESS_RUNS)
+                    found["float64_difference"] = run.call.witness_spread(runs=_WITNESS_RUNS)
             if _agree_in_float64(found):
                 with contextlib.suppress(CaseError):
-                    found["by_rounding"] = run.ask("rounding_spread", runs=_JITTER_RUNS)
+                    found["by_rounding"] = run.call.rounding_spread(runs=_JITTER_RUNS)
         found["cures"] = _cures(prober, found) if found["distinct"] > 1 else []
         prober.memo["series"] = found
     return dict(prober.memo["series"])
@@ -43,7 +40,7 @@ def _series(prober: Prober) -> dict[str, Any]:
 
 def _agree_in_float64(series: dict[str, Any]) -> bool:
     wide = series["float64_difference"]
-    return wide is not None and bool(wide <= _WITNESS_SPREAD)
+    return wide is not None and bounds.witnesses_agree(wide)
 
 
 def _cures(prober: Prober, plain: dict[str, Any]) -> list[dict[str, Any]]:
@@ -58,7 +55,7 @@ def _cures(prober: Prober, plain: dict[str, Any]) -> list[dict[str, Any]]:
     ):
         try:
             with prober.run(variant, dtype) as run:
-                again = run.ask("repeats", runs=prober.options.runs, narrow=narrow)
+                again = run.call.repeats(runs=prober.options.runs, narrow=narrow)
         except ReprodbError as error:
             cures.append({"name": name, "cures": None, "message": str(error).splitlines()[0][:200]})
             continue
@@ -85,12 +82,12 @@ def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
         advice = "Compute in float64, and round the results."
     wide = series["float64_difference"]
     agree, reach = _agree_in_float64(series), series["by_rounding"]
-    if agree and (reach is None or series["difference"] <= FLOOR_RATIO * max(reach, _TINY)):
+    if agree and (reach is None or bounds.runs_agree(series["difference"], reach)):
         return ROUNDING, "Float64 runs agree, so this is rounding.", advice
     if "deterministic" in cured and series["operator"]:
         ground = "Deterministic mode stops it, so it starts as rounding, which the case amplifies."
         return ROUNDING, ground, advice
-    if wide is None and series["difference"] <= _TINY:
+    if wide is None and bounds.runs_agree(series["difference"], None):
         return ROUNDING, "There is no float64 run to ask, but the difference is tiny.", advice
     if agree:
         ground = "Float64 runs agree, but these differ by far more than rounding can cause."
@@ -98,14 +95,11 @@ def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
     ground = "Float64 runs differ too, so this is not rounding."
     if wide is None:
         ground = "With no float64 run to ask, amplified rounding cannot be told from a fault."
-    return (
-        CHANGED,
-        ground,
-        (
-            "Look for a generator that torch.manual_seed does not reach, torch.empty, the time, or "
-            "state that outlives a run."
-        ),
+    advice = (
+        "Look for a generator that torch.manual_seed does not reach, torch.empty, the time, or "
+        "state that outlives a run."
     )
+    return CHANGED, ground, advice
 
 
 def repeat(prober: Prober) -> Finding:
@@ -118,7 +112,7 @@ def repeat(prober: Prober) -> Finding:
     bits = [series["bits"]]
     for variant in others:
         with prober.run(variant) as run:
-            bits.append(run.ask("repeats", runs=1)["bits"])
+            bits.append(run.call.repeats(runs=1)["bits"])
     keys = "distinct difference float64_difference signs operator cures".split()
     facts = {
         "runs": runs,
@@ -132,10 +126,8 @@ def repeat(prober: Prober) -> Finding:
         return Finding(verdict, message, advice, facts)
     if len(set(bits)) == 1:
         message = f"{runs} runs, and {len(bits)} processes, gave the same bits."
-        single = (
-            prober.record.environment["device"] == "cpu"
-            and prober.record.environment["threads"] == 1
-        )
+        here = prober.record.environment
+        single = here["device"] == "cpu" and here["threads"] == 1
         return Finding(IDENTICAL, message, "With one thread no race can show." * single, facts)
     other = next(v for v, own in zip(others, bits[1:], strict=True) if own != bits[0])
     comparison = prober.judge(prober.plain, other)
@@ -171,7 +163,7 @@ def train(prober: Prober) -> Finding:
     )
     nudged: list[float] = []
     with contextlib.suppress(CaseError), prober.run(prober.plain) as run:
-        nudged = run.ask("jittered_losses", runs=_JITTER_RUNS)
+        nudged = run.call.jittered_losses(runs=_JITTER_RUNS)
     facts = {
         "runs": runs,
         "steps": steps,

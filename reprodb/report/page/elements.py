@@ -11,15 +11,14 @@ ARROW = "\N{RIGHTWARDS ARROW}"
 # Each verdict has a shape as well as a colour.
 MARKS = {CHANGED: "\u25b2", ROUNDING: "\u2248", STALE: "\u25c6", ERROR: "!"}
 
-_VOID = ("meta", "link", "input")
-
 
 class Html(str):
     """Markup that is safe as it stands."""
 
 
-def _escaped(value: object) -> str:
-    return value if isinstance(value, Html) else html.escape(text.safe(value))
+def joined(*children: object) -> Html:
+    given = (child for child in children if child is not None)
+    return Html("".join(c if isinstance(c, Html) else html.escape(text.safe(c)) for c in given))
 
 
 def tag(element: str, /, *children: object, **attributes: object) -> Html:
@@ -29,8 +28,7 @@ def tag(element: str, /, *children: object, **attributes: object) -> Html:
         for key, value in attributes.items()
         if value is not None
     )
-    inner = "".join(_escaped(child) for child in children if child is not None)
-    return Html(f"<{opening}>" if element in _VOID else f"<{opening}>{inner}</{element}>")
+    return Html(f"<{opening}>{joined(*children)}</{element}>")
 
 
 def badge(verdict: str) -> Html:

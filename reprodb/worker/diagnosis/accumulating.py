@@ -8,9 +8,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from reprodb.errors import CaseError
+from reprodb.worker import batch_dims
 from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.containers import mapped_call
 from reprodb.worker.diagnosis.batching import Batch
-from reprodb.worker.witness.call import mapped
 
 _ARITHMETIC = frozenset("add sub rsub mul div truediv rdiv true_divide pow".split())
 
@@ -36,8 +37,7 @@ class _Targets(TorchFunctionMode):
             whole = dim is None or (features and value.dim() == 1)
             return value if whole else value.narrow(dim, *self._piece)
 
-        kwargs = {key: mapped(piece, value) for key, value in (kwargs or {}).items()}
-        args = mapped(piece, tuple(args))
+        args, kwargs = mapped_call(piece, args, kwargs)
         if arithmetic or name.endswith("_loss"):
             self._require_split(args)
         return func(*args, **kwargs)
@@ -59,8 +59,7 @@ def accumulated(built: BuiltCase, batch: Batch, loss: Any, size: int, mean: bool
     dims = {id(inputs[name]): dim for name, dim in batch.dims.items()}
     usual = next(iter(batch.dims.values()))
     for tensor in built.contents.constants().values():
-        fitting = [d for d in (usual, 0) if -tensor.dim() <= d < tensor.dim()]
-        for dim in (d for d in fitting if tensor.shape[d] == batch.size):
+        if (dim := batch_dims.find([tensor.shape], (usual, 0), [batch.size])) is not None:
             dims.setdefault(id(tensor), dim)
     total: Any = 0
     for start, count in batch.pieces(size):

@@ -5,12 +5,16 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Any
 
 import torch
 
 from reprodb.errors import CaseError, suggest
+from reprodb.schema.calls import BatchLayout
+from reprodb.schema.tensor_ids import Kind, parse_id
+from reprodb.worker import batch_dims
 from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.containers import is_container, mapped
 from reprodb.worker.execution import execute
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tensors import equal_bits, unobserved
@@ -26,15 +30,13 @@ class Batch:
         for name in given if isinstance(given, Mapping) else ():
             if name not in inputs:
                 raise CaseError(f'"batch_dim" names {name!r}. {suggest(str(name), inputs)}')
-        named = given if isinstance(given, Mapping) else dict.fromkeys(inputs, given)
-        real = {id(tensor) for tensor in _tensors((built.args, built.kwargs))}
-        dims = {
-            name: dim
-            for name, dim in named.items()
-            if dim is not None
-            and id(inputs[name]) in real
-            and -inputs[name].dim() <= dim < inputs[name].dim()
-        }
+        real: list[Any] = []  # not the numbers and arrays, which are inputs too
+        mapped(real.append, (built.args, built.kwargs), is_container)
+        dims = {}
+        for name in map(parse_id, given) if isinstance(given, Mapping) else inputs:
+            dim = batch_dims.find([inputs[name].shape], [batch_dims.stated(given, name)])
+            if dim is not None and any(value is inputs[name] for value in real):
+                dims[name] = dim
         self.size = next((inputs[name].shape[dim] for name, dim in dims.items()), 0)
         self.dims = {n: dim for n, dim in dims.items() if inputs[n].shape[dim] == self.size}
         if isinstance(given, Mapping) and len(self.dims) < sum(
@@ -63,13 +65,13 @@ class Batch:
                     setattr(module, name, self._start[key].clone())
 
     def run(self, start: int, count: int) -> Any:
-        def piece(tensor: torch.Tensor) -> torch.Tensor:
+        def piece(tensor: Any) -> Any:
             if id(tensor) not in self._by_id or count == self.size:
                 return tensor
             return tensor.narrow(self._by_id[id(tensor)], start, count).clone()
 
         self._rewind()
-        args, kwargs = _rebuilt((self._built.args, self._built.kwargs), piece)
+        args, kwargs = mapped(piece, (self._built.args, self._built.kwargs), is_container)
         return self._built.case.model(*args, **kwargs)
 
     def pieces(self, size: int) -> list[tuple[int, int]]:
@@ -86,33 +88,11 @@ def _updated(now: Any, before: torch.Tensor) -> bool:
     return alike and not equal_bits(now.detach(), before)
 
 
-def _rebuilt(value: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> Any:
-    if isinstance(value, torch.Tensor):
-        return change(value)
-    if isinstance(value, Mapping):
-        return {key: _rebuilt(item, change) for key, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        items = [_rebuilt(item, change) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    return value
-
-
-def _tensors(value: Any) -> list[torch.Tensor]:
-    found: list[torch.Tensor] = []
-
-    def note(tensor: torch.Tensor) -> torch.Tensor:
-        found.append(tensor)
-        return tensor
-
-    _rebuilt(value, note)
-    return found
-
-
-def layout(loaded: LoadedCase) -> dict[str, Any]:
+def layout(loaded: LoadedCase) -> BatchLayout:
     """Where the samples are. An output's batch dimension is the one that follows the input's."""
     with loaded.rebuild() as built:
         batch, case = Batch(built), built.case
-        found: dict[str, Any] = {
+        found: BatchLayout = {
             "size": batch.size,
             "inputs": list(batch.dims),
             "loss": case.loss is not None,
@@ -120,6 +100,7 @@ def layout(loaded: LoadedCase) -> dict[str, Any]:
             "smallest": 0,
             "outputs": {},
             "problem": "",
+            "random": False,
         }
     # Batch norm in training mode refuses a lone sample, and is just what is being looked for.
     for size in (size for size in (1, 2) if size < batch.size):
@@ -134,7 +115,7 @@ def layout(loaded: LoadedCase) -> dict[str, Any]:
                 continue
         for name, part in results.items():
             whole = loaded.results.get(name)
-            if name.startswith("output") and whole is not None:
+            if name.kind is Kind.OUTPUT and whole is not None:
                 if size == 1 and part.dim() < whole.dim():  # squeezed
                     part = part.reshape(1, *part.shape) if whole.shape[1:] == part.shape else part
                 sizes = list(zip(part.shape, whole.shape))

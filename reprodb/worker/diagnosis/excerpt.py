@@ -15,9 +15,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from reprodb.worker import tensors
+from reprodb.worker.containers import tensors_in
 from reprodb.worker.diagnosis import standalone
 from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.tracing import Tracer, in_backward, tensors_in, unseen
+from reprodb.worker.tracing import Tracer, in_backward, unseen
 from reprodb.worker.witness.modes import eagerly
 
 _MAX_BYTES = 2**26

@@ -14,14 +14,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from reprodb.worker.diagnosis.arranging import arranged
+from reprodb.verdict import bounds
+from reprodb.worker.diagnosis.arranging import arrange
 from reprodb.worker.diagnosis.batching import Batch
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Point, Tracer
 from reprodb.worker.witness import runs
-from reprodb.worker.witness.modes import Observer
 
-_APART = 1e-9
 _MAX_CALLS = 2**17
 
 
@@ -37,11 +36,8 @@ def _shares(tensor: torch.Tensor, count: int) -> tuple[int, list[np.ndarray]]:
 
 
 def _traced(loaded: LoadedCase, count: int) -> Tracer:
-    observer = Observer()
-    with loaded.rebuild() as built:
-        loaded.rerun(built, observer.watching())
     tracer = Tracer(functools.partial(_shares, count=count), _MAX_CALLS)
-    runs.witness(loaded, observer, adopt=False, device=None, tracer=tracer)
+    runs.witness(loaded, runs.observed(loaded), adopt=False, device=None, tracer=tracer)
     return tracer
 
 
@@ -61,7 +57,7 @@ def locate(loaded: LoadedCase, size: int, outputs: dict[str, list[int]]) -> dict
         total = Batch(built).size
     count = total // size
     split = copy.copy(loaded)
-    split.__class__ = arranged(size=size, outputs=outputs)
+    split.arrange = functools.partial(arrange, size=size, outputs=outputs)
     whole, pieces = _traced(loaded, 1 if total % size else count), _traced(split, 1)
     ours, theirs = _grouped(whole), _grouped(pieces)
     twins = {
@@ -86,6 +82,6 @@ def _leaks(parts: list[Any], alone: list[list[Any]]) -> bool:
             continue  # the same for every sample, as a table of positions is
         expected = np.array([share[1][0][0] for share in shares])
         expected = expected if len(cuts[0]) > 1 else expected.sum(keepdims=True)
-        if not any(np.abs(cut - expected).max() <= _APART * expected.max() + 1e-24 for cut in cuts):
+        if bounds.leaks((np.abs(cut - expected).max() for cut in cuts), expected.max()):
             return True
     return False

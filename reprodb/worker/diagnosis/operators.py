@@ -8,10 +8,11 @@ from typing import Any
 import torch
 
 from reprodb.worker import tensors, trace_arrays
+from reprodb.worker.containers import mapped_call, tensors_in
 from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.tracing import Tracer, tensors_in
+from reprodb.worker.tracing import Tracer
 from reprodb.worker.witness import draws
-from reprodb.worker.witness.call import Call, mapped
+from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.modes import OperatorMode, eagerly
 
 _MAX_LOGGED = 2000
@@ -19,11 +20,8 @@ _TRIES = 4
 
 
 class _Watcher(OperatorMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.tracer = Tracer(lambda tensor: None)
-
     def watch(self, loaded: LoadedCase) -> None:
+        self.tracer = Tracer(lambda tensor: None)
         with loaded.rebuild() as built:
             self.tracer.run(loaded, built, eagerly(self))
 
@@ -102,8 +100,7 @@ class _Repeater(_Watcher):
 
         # Batch norm writes to its statistics without saying so in its schema.
         if call.func._schema.is_mutable or "batch_norm" in call.name:
-            kwargs = {key: mapped(copied, value) for key, value in call.kwargs.items()}
-            call = Call(call.func, mapped(copied, call.args), kwargs)
+            call = Call(call.func, *mapped_call(copied, call.args, call.kwargs))
         found = _values(call.run())
         return found[:1] if "attention" in call.name and "backward" not in call.name else found
 

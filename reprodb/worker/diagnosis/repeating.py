@@ -10,26 +10,28 @@ from typing import Any, Mapping
 import torch
 
 from reprodb.schema import dtypes
-from reprodb.schema.records import digest
+from reprodb.schema.records import Fingerprint, digest
+from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
+from reprodb.verdict import bounds
 from reprodb.worker import statistics as measures
 from reprodb.worker import tensors
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.witness import runs as witnessing
 from reprodb.worker.witness.call import is_real
-from reprodb.worker.witness.modes import Observer
 
 
-def _spread(first: Mapping[str, torch.Tensor], other: Mapping[str, torch.Tensor]) -> float:
+def _spread(
+    first: Mapping[TensorId, torch.Tensor], other: Mapping[TensorId, torch.Tensor]
+) -> float:
     """The largest difference of any tensor, as a fraction of its norm."""
     if {n: t.shape for n, t in first.items()} != {n: t.shape for n, t in other.items()}:
         return 1.0
-    norms = {name: measures.summarise(tensor).norm for name, tensor in first.items()}
-    sizes = [n / first[name].numel() ** 0.5 for name, n in norms.items() if n and "grad." in name]
-    worst = 0.0
+    sizes = {
+        n: Fingerprint("", [t.numel()], "", measures.summarise(t).norm) for n, t in first.items()
+    }
+    typical, worst = bounds.typical_gradient(sizes), 0.0
     for name, tensor in first.items():
-        # A gradient that is truly zero is all rounding, so it borrows its neighbours' scale.
-        typical = statistics.median(sizes) if sizes and name.startswith("grad.") else 0.0
-        scale = max(norms[name], typical * tensor.numel() ** 0.5) or 1.0
+        scale = bounds.scale(name, sizes[name], typical) or 1.0
         apart = measures.distance(tensor, other[name])
         worst = max(worst, 1.0 if apart.unmatched else min(apart.norm / scale, 1e300))
     return worst
@@ -38,12 +40,12 @@ def _spread(first: Mapping[str, torch.Tensor], other: Mapping[str, torch.Tensor]
 class _Signs:
     """The elements of the input gradients whose sign is not the same in every run."""
 
-    def __init__(self, first: Mapping[str, torch.Tensor]) -> None:
-        self._first = {n: t for n, t in first.items() if n.startswith("grad.input.") and is_real(t)}
+    def __init__(self, first: Mapping[TensorId, torch.Tensor]) -> None:
+        self._first = {n: t for n, t in first.items() if n.kind is Kind.INPUT_GRAD and is_real(t)}
         self._flipped = {n: torch.zeros_like(t, dtype=torch.bool) for n, t in self._first.items()}
         self._largest = 0.0
 
-    def add(self, results: Mapping[str, torch.Tensor]) -> None:
+    def add(self, results: Mapping[TensorId, torch.Tensor]) -> None:
         for name, first in self._first.items():
             other = results.get(name)
             if other is not None and other.shape == first.shape:
@@ -66,7 +68,9 @@ class _Signs:
         }
 
 
-def repeats(loaded: LoadedCase, runs: int, narrow: dict[str, str] | None = None) -> dict[str, Any]:
+def repeats(
+    loaded: LoadedCase, runs: int, narrow: Mapping[Any, str] | None = None
+) -> dict[str, Any]:
     """Results are rounded to the dtypes `narrow` first, to see whether a wider run settles them."""
     bits, seconds, losses, spread, finite = [], [], [], 0.0, False
     for index in range(runs):
@@ -76,9 +80,9 @@ def repeats(loaded: LoadedCase, runs: int, narrow: dict[str, str] | None = None)
             if loaded.device.type != "cpu":
                 getattr(torch, loaded.device.type).synchronize()
             seconds.append(time.perf_counter() - started)
-        for name, dtype in (narrow or {}).items():
-            if name in results and dtypes.is_float(dtype):
-                results[name] = results[name].to(getattr(torch, dtype))
+        for name in results:
+            if narrow and dtypes.is_float(narrow.get(name, "")):
+                results[name] = results[name].to(getattr(torch, narrow[name]))
         bits.append(digest({name: tensors.sha256(tensor) for name, tensor in results.items()}))
         finite = finite or not any(t.isnan().any() for t in results.values() if is_real(t))
         if index == 0:
@@ -87,7 +91,7 @@ def repeats(loaded: LoadedCase, runs: int, narrow: dict[str, str] | None = None)
             spread = max(spread, _spread(first, results))
             signs.add(results)
         if loaded.case.steps:
-            losses.append(results["loss"].double().tolist())
+            losses.append(results[LOSS].double().tolist())
     return {
         "bits": bits[0],
         "distinct": len(set(bits)),
@@ -99,18 +103,13 @@ def repeats(loaded: LoadedCase, runs: int, narrow: dict[str, str] | None = None)
     }
 
 
-def _observed(loaded: LoadedCase) -> Observer:
-    observer = Observer()
-    with loaded.rebuild() as built:
-        loaded.rerun(built, observer.watching())
-    return observer
-
-
 def witness_spread(loaded: LoadedCase, runs: int) -> float:
     """How far float64 runs are from each other, each following its own native run's draws."""
     first, spread = None, 0.0
     for _ in range(runs):
-        results, _ = witnessing.witness(loaded, _observed(loaded), adopt=False, device=None)
+        results, _ = witnessing.witness(
+            loaded, witnessing.observed(loaded), adopt=False, device=None
+        )
         if first is None:
             first = results
         else:
@@ -123,7 +122,7 @@ def rounding_spread(loaded: LoadedCase, runs: int) -> float:
 
     Taken in float64: in native runs, a fault that strikes at random would excuse itself.
     """
-    observer = _observed(loaded)
+    observer = witnessing.observed(loaded)
     run = functools.partial(witnessing.witness, loaded, observer, adopt=False, device=None)
     plain, _ = run()
     jitters = (witnessing.jitterer(observer.precision, trial) for trial in range(runs))
@@ -132,5 +131,5 @@ def rounding_spread(loaded: LoadedCase, runs: int) -> float:
 
 def jittered_losses(loaded: LoadedCase, runs: int) -> list[float]:
     """The final loss after last-bit changes to the start, such as another machine would make."""
-    observer = _observed(loaded)
-    return [witnessing.jittered(loaded, observer, n)["loss"][-1].item() for n in range(runs)]
+    observer = witnessing.observed(loaded)
+    return [witnessing.jittered(loaded, observer, n)[LOSS][-1].item() for n in range(runs)]

@@ -6,12 +6,12 @@ import inspect
 import sys
 from types import FrameType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
-from reprodb.worker.witness.constants import patched
 
 
 def find(loaded: LoadedCase, loader: Loader, names: list[str]) -> dict[str, list[Any]]:
@@ -28,7 +28,7 @@ def find(loaded: LoadedCase, loader: Loader, names: list[str]) -> dict[str, list
         initialise(module, *args, **kwargs)
 
     found = {}
-    with patched(torch.nn.Module, "__init__", noting), loaded.build() as built:
+    with patch.object(torch.nn.Module, "__init__", noting), loaded.build() as built:
         case = built.case
         known: dict[str, Any] = {"": case.model, "loss": case.loss, **built.contents.modules()}
         for name in names:

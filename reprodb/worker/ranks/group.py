@@ -83,7 +83,8 @@ def exchange(value: Any, seconds: float = 86400) -> list[Any]:
 
 def _exchange(value: Any, failure: ReprodbError | None, seconds: float) -> list[Any]:
     assert _channel is not None
-    note = failure and (f"On rank {_channel.rank}: {failure}", failure.details)
+    raised_at = getattr(failure, "raised_at", ())
+    note = failure and (f"On rank {_channel.rank}: {failure}", failure.details, raised_at)
     try:
         if _channel.broken:
             raise RuntimeError

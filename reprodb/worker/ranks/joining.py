@@ -7,13 +7,13 @@ import functools
 import itertools
 import os
 from typing import Any, Iterator
+from unittest.mock import patch
 
 import torch
 
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import Environment
 from reprodb.worker.ranks import group
-from reprodb.worker.witness.constants import patched
 
 ARRIVAL_SECONDS = 120
 dist: Any = torch.distributed
@@ -47,9 +47,8 @@ class _DefaultGroup:
     @contextlib.contextmanager
     def standing_in(self) -> Iterator[None]:
         self.init(self.usual)
-        with patched(dist, "init_process_group", self.init):  # noqa: SIM117
-            with patched(dist, "destroy_process_group", self.destroy):
-                yield
+        with patch.multiple(dist, init_process_group=self.init, destroy_process_group=self.destroy):
+            yield
 
 
 @contextlib.contextmanager

@@ -7,13 +7,12 @@ from typing import Any, Callable, Mapping, NamedTuple
 import numpy as np
 import torch
 
-from reprodb.schema.records import OF_RANK
-from reprodb.worker import tensors
+from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
+from reprodb.worker import batch_dims, tensors
 from reprodb.worker.ranks import group, sharded
 
-Tensors = Mapping[str, torch.Tensor]
-_INPUT_GRADIENT = "grad.input."
-_PER_SAMPLE = ("input", "output", "constant.")
+Tensors = Mapping[TensorId, torch.Tensor]
+_PER_SAMPLE = (Kind.INPUT, Kind.OUTPUT, Kind.CONSTANT)
 
 
 class _Piece(NamedTuple):
@@ -24,7 +23,7 @@ class _Piece(NamedTuple):
     sha256: str
 
 
-def _pieces(local: Tensors) -> dict[str, list[_Piece | None]]:
+def _pieces(local: Tensors) -> dict[TensorId, list[_Piece | None]]:
     own = {
         name: _Piece(t.dtype, tuple(t.shape), "" if sharded.is_sharded(t) else tensors.sha256(t))
         for name, t in local.items()
@@ -33,10 +32,10 @@ def _pieces(local: Tensors) -> dict[str, list[_Piece | None]]:
     return {name: [table.get(name) for table in tables] for each in tables for name in each}
 
 
-def _settled(name: str, tensor: torch.Tensor) -> torch.Tensor:
+def _settled(name: TensorId, tensor: torch.Tensor) -> torch.Tensor:
     """Weights and their gradients stay sharded, to be gathered one at a time as they are read."""
     spans_all = sharded.is_sharded(tensor) and tensor.device_mesh.size() == group.size()  # type: ignore[attr-defined]
-    if spans_all and not name.startswith(("input", "output", "loss", _INPUT_GRADIENT)):
+    if spans_all and name.kind not in (Kind.INPUT, Kind.OUTPUT, Kind.LOSS, Kind.INPUT_GRAD):
         return tensor
     return sharded.whole(tensor)
 
@@ -56,7 +55,7 @@ class Layout:
 
     def __init__(self, inputs: Tensors, batch_dim: Any) -> None:
         self._batch_dim = batch_dim
-        self._joined: dict[str, int | None] = {}  # decided once, so that every run agrees
+        self._joined: dict[TensorId, int | None] = {}  # decided once, so that every run agrees
         self._part_of = [0] * group.size()  # the first rank with the same inputs
         self._samples: list[int] = []
         if group.size() == 1 or batch_dim is None:
@@ -73,44 +72,36 @@ class Layout:
     def _parts(self) -> list[int]:
         return sorted(set(self._part_of))
 
-    def _dim(self, name: str, pieces: list[_Piece | None]) -> int | None:
+    def _dim(self, name: TensorId, pieces: list[_Piece | None]) -> int | None:
         """The batch dimension, if the pieces can be joined along it."""
-        dim = self._batch_dim
-        if isinstance(dim, Mapping):
-            usual = next((each for each in dim.values() if each is not None), None)
-            dim = dim.get(name, None if name.startswith("input") else usual)
-        shapes = [piece.shape for piece in pieces if piece]
+        dim, shapes = batch_dims.stated(self._batch_dim, name), [p.shape for p in pieces if p]
         if dim is None or len(shapes) < len(pieces) or len(set(map(len, shapes))) > 1:
             return None
-        rank = len(shapes[0])
-        stated = [dim % rank] if -rank <= dim < rank else []
         # A recurrent layer's state, for one, has its samples elsewhere than its input does.
-        fitting = [d for d in (*stated, *range(rank)) if [s[d] for s in shapes] == self._samples]
-        for dim in (fitting or stated)[:1]:
-            if len({(p.dtype, *np.delete(p.shape, dim)) for p in pieces if p}) == 1:
-                return int(dim)
-        return None
+        fitting = batch_dims.find(shapes, [dim, *range(len(shapes[0]))], self._samples)
+        dim = batch_dims.find(shapes, [fitting, dim])
+        alike = dim is not None and len({(p.dtype, *np.delete(p.shape, dim)) for p in pieces if p})
+        return dim if alike == 1 else None
 
-    def _along(self, name: str, pieces: list[_Piece | None]) -> int | None:
-        if name.startswith(_INPUT_GRADIENT):
-            name = name[len("grad.") :]
-        if len(self._parts) == 1 or not name.startswith(_PER_SAMPLE):
+    def _along(self, name: TensorId, pieces: list[_Piece | None]) -> int | None:
+        name = name.as_kind(Kind.INPUT) if name.kind is Kind.INPUT_GRAD else name
+        if len(self._parts) == 1 or name.kind not in _PER_SAMPLE:
             return None
         dim = self._dim(name, pieces)
         if dim is not None and name not in self._joined:
             # A mask of ones is the same in every part, and is still a part of the batch.
             batch_sized = [p.shape[dim] for p in pieces if p] == self._samples
-            batch_sized &= not name.startswith("constant.")
+            batch_sized &= name.kind is not Kind.CONSTANT
             differs = len({pieces[part] for part in self._parts}) > 1
             self._joined[name] = dim if differs or batch_sized else None
         return None if dim is None else self._joined[name]
 
-    def logical(self, local: Tensors) -> dict[str, torch.Tensor]:
+    def logical(self, local: Tensors) -> dict[TensorId, torch.Tensor]:
         """The same tensors on every rank."""
         local = {name: _settled(name, tensor) for name, tensor in local.items()}
         if group.size() == 1:
             return local
-        found: dict[str, torch.Tensor] = {}
+        found: dict[TensorId, torch.Tensor] = {}
         for name, pieces in _pieces(local).items():
             merge = self._merger(name, pieces)
             if merge is None and len(set(pieces)) == 1:
@@ -122,15 +113,15 @@ class Layout:
                 found[name] = merge([each[part] for part in self._parts]) if merge else each[0]
             for rank, piece in enumerate(pieces):
                 if piece and (None in pieces or piece != pieces[like[rank]]):
-                    found[_of_rank(name, rank)] = each[rank]
+                    found[name.on_rank(rank)] = each[rank]
         return found
 
     def _merger(
-        self, name: str, pieces: list[_Piece | None]
+        self, name: TensorId, pieces: list[_Piece | None]
     ) -> Callable[[list[torch.Tensor]], torch.Tensor] | None:
         """The whole batch's loss is the mean of the parts' losses, as DDP and FSDP take it."""
         dim, count = self._along(name, pieces), len(self._parts)
-        gradient = name.startswith(_INPUT_GRADIENT)
+        gradient = name.kind is Kind.INPUT_GRAD
         if dim is not None:
             return lambda parts: (
                 torch.cat(parts, dim) / count if gradient else torch.cat(parts, dim)
@@ -138,18 +129,18 @@ class Layout:
         forms = {piece and piece[:2] for piece in pieces}
         if count == 1 or len(forms) > 1 or pieces[0] is None:
             return None
-        scalar = name.startswith("output") and not pieces[0].shape
-        if not (name == "loss" or scalar or gradient):
+        scalar = name.kind is Kind.OUTPUT and not pieces[0].shape
+        if not (name == LOSS or scalar or gradient):
             return None
         if pieces[0].dtype.is_floating_point or pieces[0].dtype.is_complex:
             return lambda parts: torch.stack(parts).mean(0)
         return torch.stack if len(set(pieces)) > 1 else None
 
-    def own(self, logical: Tensors, whole: Tensors, local: Tensors) -> dict[str, torch.Tensor]:
+    def own(self, logical: Tensors, whole: Tensors, local: Tensors) -> dict[TensorId, torch.Tensor]:
         """This rank's share of some `logical` state. `whole` and `local` are all of it."""
         found = {}
         for name, tensor in local.items():
-            mine = _of_rank(name, group.rank())
+            mine = name.on_rank(group.rank())
             values = logical.get(mine if mine in whole else name)
             dim = self._joined.get(name)
             if dim is not None and name in logical:
@@ -189,7 +180,3 @@ class Layout:
                 seed = seed.narrow(dim, start, root.shape[dim]) * len(self._parts)
             seeds.append(sharded.split_like(seed, root))
         return seeds
-
-
-def _of_rank(name: str, rank: int) -> str:
-    return f"{name}{OF_RANK}{rank}]"

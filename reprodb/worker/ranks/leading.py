@@ -15,9 +15,9 @@ class Leader:
     def __init__(self, call: Callable[..., Any]) -> None:
         self._call = call
 
-    def call(self, method: str, arguments: dict[str, Any]) -> Any:
-        _announce("call", method, {k: v for k, v in arguments.items() if k != "case"})
-        return self._call(method, **arguments)
+    def call(self, method: str, args: Any, kwargs: dict[str, Any]) -> Any:
+        _announce("call", method, (args, {k: v for k, v in kwargs.items() if k != "case"}))
+        return self._call(method, args, kwargs)
 
     def lead(self, work: Callable[[], T], case: Any) -> T:
         with joining.in_job():
@@ -41,9 +41,9 @@ class Leader:
                     raise ReprodbError(first, second)
                 own = {"case": case} if first == "run" and case is not None else {}
                 with contextlib.suppress(group.Failed):  # rank 0 has heard of it too
-                    self._call(first, **second, **own)
+                    self._call(first, second[0], {**second[1], **own})
         except group.Stranded:
-            self._call("close")
+            self._call("close", (), {})
             raise
 
 

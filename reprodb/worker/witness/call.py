@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -44,9 +44,3 @@ def is_real(value: Any) -> bool:
         and value.layout == torch.strided
         and not (value.is_nested or value.is_meta)
     )
-
-
-def mapped(change: Callable[[Any], Any], value: Any) -> Any:
-    if type(value) in (tuple, list):
-        return type(value)(mapped(change, item) for item in value)
-    return change(value)

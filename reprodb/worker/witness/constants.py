@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
+from unittest.mock import patch
 
 import torch
 
@@ -13,16 +14,6 @@ from reprodb.worker import tensors
 from reprodb.worker.witness.tape import Tape
 
 _NativeDtype = Callable[[Any, torch.dtype], torch.dtype]
-
-
-@contextlib.contextmanager
-def patched(owner: Any, name: str, value: Any) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 def recording(tape: Tape) -> contextlib.ExitStack:
@@ -37,7 +28,7 @@ def replaying(tape: Tape) -> contextlib.ExitStack:
     stack = _asking(lambda key, dtype: tape.take(key) or dtype)
     # nn.TransformerEncoder leaves its fast path under any function mode, and then fills the
     # padded rows that the native run left as zeros.
-    stack.enter_context(patched(torch.overrides, "has_torch_function", lambda tensors: False))
+    stack.enter_context(patch.object(torch.overrides, "has_torch_function", lambda tensors: False))
     return stack
 
 
@@ -57,9 +48,9 @@ def _asking(native: _NativeDtype) -> contextlib.ExitStack:
         return real_rms_norm(input, normalized_shape, weight, eps)
 
     stack = contextlib.ExitStack()
-    stack.enter_context(patched(torch, "finfo", finfo))
+    stack.enter_context(patch.object(torch, "finfo", finfo))
     if real_rms_norm is not None:
-        stack.enter_context(patched(torch, "rms_norm", rms_norm))
+        stack.enter_context(patch.object(torch, "rms_norm", rms_norm))
     return stack
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import sys
 from typing import Any, ContextManager, Iterator, Sequence
+from unittest.mock import patch
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from reprodb.schema import dtypes
+from reprodb.verdict import bounds
 from reprodb.worker import tensors
 from reprodb.worker.ranks import sharded
 from reprodb.worker.witness import constants, draws, promotion, standins, ties
@@ -72,28 +74,18 @@ def _is_composite(func: Any) -> bool:
 
 
 @contextlib.contextmanager
-def eager() -> Iterator[None]:
+def eagerly(*modes: ContextManager[Any]) -> Iterator[None]:
     """Set torch.compile aside: its kernels hide their operators, and may be what is at fault."""
-    if hasattr(torch.compiler, "set_stance"):
-        if "torch._dynamo" in sys.modules:
-            with torch.compiler.set_stance("force_eager"):
-                yield
-            return
-    elif "torch._dynamo" in sys.modules:
-        dynamo = sys.modules["torch._dynamo"]
-        dynamo.reset()
-        try:
-            with constants.patched(dynamo.config, "disable", True):
-                yield
-        finally:
-            dynamo.reset()  # or the frames that it skipped stay skipped
-        return
-    yield
-
-
-@contextlib.contextmanager
-def eagerly(mode: ContextManager[Any]) -> Iterator[None]:
-    with eager(), mode:
+    with contextlib.ExitStack() as stack:
+        dynamo = sys.modules.get("torch._dynamo")
+        if dynamo and hasattr(torch.compiler, "set_stance"):
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        elif dynamo:
+            dynamo.reset()
+            stack.callback(dynamo.reset)  # or the frames that it skipped stay skipped
+            stack.enter_context(patch.object(dynamo.config, "disable", True))
+        for mode in modes:
+            stack.enter_context(mode)
         yield
 
 
@@ -114,7 +106,7 @@ class Observer(OperatorMode):
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with eager(), constants.recording(self.tape), self:
+        with eagerly(), constants.recording(self.tape), self:
             yield
 
     def handle(self, call: Call) -> Any:
@@ -131,7 +123,7 @@ class Observer(OperatorMode):
         # Views are left out: the default loss weights start as a view of float32 values.
         if getattr(first, "dtype", None) in promotion.WIDER and not call.func.is_view:
             name = dtypes.real(tensors.dtype_name(first))
-            self.precision = min(self.precision, name, key=dtypes.mantissa_bits)
+            self.precision = dtypes.coarsest(self.precision, name)
             self.uses_float16 |= name == "float16"
         return result
 
@@ -146,16 +138,14 @@ class Follower(OperatorMode):
         self._observer = observer
         self._promote = promote
         self._device = device
-        # Healthy activations drift by some tens of roundings, more where a layer amplifies them.
-        closeness = max(1e-3, min(0.25, 32 * dtypes.epsilon(observer.precision)))
-        self.adopter = ties.Adopter(observer.tape, closeness)
+        self.adopter = ties.Adopter(observer.tape, bounds.tie_closeness(observer.precision))
         self._decide = self.adopter.decide if adopt else ties.decide_freely
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         self._observer.tape.rewind()
         self._observer.draws.tape.rewind()
-        with eager(), constants.replaying(self._observer.tape), self:
+        with eagerly(), constants.replaying(self._observer.tape), self:
             yield
 
     def handle(self, call: Call) -> Any:

@@ -8,8 +8,9 @@ from typing import Any, Callable, Sequence
 import torch
 from torch.overrides import TorchFunctionMode
 
+from reprodb.worker.containers import mapped, mapped_call
 from reprodb.worker.ranks import sharded
-from reprodb.worker.witness.call import Call, mapped
+from reprodb.worker.witness.call import Call
 
 # float8 is left alone: a model casts to it in order to quantise.
 WIDER = {
@@ -54,11 +55,8 @@ class Promoter(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         change = self._tensor if getattr(func, "__name__", "") in _CASTS else self._anything
-        kwargs = {key: mapped(change, value) for key, value in (kwargs or {}).items()}
-        return func(*mapped(change, tuple(args)), **kwargs)
-
-    def _widened(self, tensor: torch.Tensor) -> torch.Tensor:
-        return widened(tensor, self._device)
+        args, kwargs = mapped_call(change, args, kwargs)
+        return func(*args, **kwargs)
 
     def _anything(self, value: Any) -> Any:
         return _option(self._tensor(value), self._device)
@@ -70,7 +68,12 @@ class Promoter(TorchFunctionMode):
             return value
         if value.is_leaf:
             try:
-                self._swap(value, sharded.changed(value.detach(), self._widened))
+                self._swap(
+                    value,
+                    sharded.changed(
+                        value.detach(), functools.partial(widened, device=self._device)
+                    ),
+                )
                 return value
             except RuntimeError:  # wrapped by vmap, for one
                 pass
@@ -88,13 +91,11 @@ def promoted(call: Call, device: torch.device | None) -> Call:
     """The same at the level of ATen, which also sees casts, TorchScript and backward formulas."""
     aliased = _aliased(call.func)
 
+    def wide(value: Any) -> Any:
+        return widened(value, device) if isinstance(value, torch.Tensor) else _option(value, device)
+
     def change(key: Any, value: Any) -> Any:
-        if key in aliased:
-            return value
-        return mapped(
-            lambda v: widened(v, device) if isinstance(v, torch.Tensor) else _option(v, device),
-            value,
-        )
+        return value if key in aliased else mapped(wide, value)
 
     args = tuple(change(index, value) for index, value in enumerate(call.args))
     return Call(call.func, args, {key: change(key, value) for key, value in call.kwargs.items()})

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from reprodb.schema import dtypes, sketch
+from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.gradient_hooks import Sink
@@ -36,6 +37,14 @@ def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None
         torch.set_default_dtype(default)
 
 
+def observed(loaded: LoadedCase) -> Observer:
+    """A native run, watched so that others can follow it."""
+    observer = Observer()
+    with loaded.rebuild() as built:
+        loaded.rerun(built, observer.watching())
+    return observer
+
+
 def witness(
     loaded: LoadedCase,
     observer: Observer,
@@ -45,7 +54,7 @@ def witness(
     tracer: Tracer | None = None,
     sink: Sink | None = None,
     jitter: Callable[[torch.Tensor], torch.Tensor] | None = None,
-) -> tuple[dict[str, torch.Tensor], Adopter]:
+) -> tuple[dict[TensorId, torch.Tensor], Adopter]:
     """The results in float64, on `device` if that is not the case's own."""
     follower = Follower(observer, adopt=adopt, promote=True, device=device)
     with loaded.rebuild(sink) as built:
@@ -60,7 +69,7 @@ def witness(
 
 def jittered(
     loaded: LoadedCase, observer: Observer, trial: int, sink: Sink | None = None
-) -> dict[str, torch.Tensor]:
+) -> dict[TensorId, torch.Tensor]:
     """The native results after flipping the last bit of half the weights and inputs.
 
     How far they move is what rounding can do to them, measured without trusting a witness.

@@ -11,7 +11,7 @@ from typing import Any, Callable, Sequence
 
 import torch
 
-from reprodb.schema import dtypes
+from reprodb.verdict import bounds, thresholds
 from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.tape import Tape
 
@@ -93,10 +93,9 @@ def record(tape: Tape, call: Call) -> Any:
 def decide_freely(call: Call) -> Any:
     """Run, breaking exact ties by position, where releases and devices each have their way."""
     if call.name in _ROUNDINGS and call.args[0].dtype == torch.float64:
-        # x / x.max() * 127 lands on either side of 127 in float64 too.
         values = call.args[0]
         nearest = (2 * values).round() / 2
-        snapped = torch.where((values - nearest).abs() < 1e-11 * values.abs(), nearest, values)
+        snapped = torch.where(bounds.snaps((values - nearest).abs(), values.abs()), nearest, values)
         return call.replacing(0, values.copy_(snapped) if call.in_place else snapped).run()
     if call.name not in _ORDERINGS:
         return call.run()
@@ -129,7 +128,7 @@ class Adopter:
     def _close(self, ours: torch.Tensor, theirs: torch.Tensor, among: torch.Tensor) -> torch.Tensor:
         # A median, because masks of -1e9 would swamp a mean.
         sample = among.reshape(-1)[:: among.numel() // 4096 | 1].abs()
-        sample = sample[(sample > 0) & (sample < dtypes.MASK_BEYOND)]
+        sample = sample[(sample > 0) & (sample < thresholds.MASK_BEYOND)]
         typical = sample.median().item() if len(sample) else 0.0
         reach = self._closeness * ours.abs().clamp(min=typical)
         close: torch.Tensor = (ours == theirs) | ((ours - theirs).abs() <= reach) & ours.isfinite()

@@ -1,0 +1,35 @@
+"""The shapes of what passes between parent and worker, beyond records and plain values."""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+# What can be measured after a case's first run. Any step brings the "values" and sketches along.
+Step = Literal["values", "witness", "jitter", "repeat"]
+
+
+class Discovered(TypedDict):
+    name: str
+    target: str
+    identity: str  # the same for two targets exactly when they name one function
+
+
+class Arrangement(TypedDict, total=False):
+    """How a probe splits, pads or compiles a case: the arguments of `arranging.arrange`."""
+
+    size: int
+    outputs: dict[str, list[int]]
+    reduction: str
+    pad_to: dict[str, list[int]]
+    compiled: bool
+
+
+class BatchLayout(TypedDict):
+    size: int
+    inputs: list[str]  # those that hold samples
+    outputs: dict[str, list[int]]  # the batch dimension of each, and its number of dimensions
+    smallest: int  # the fewest samples that the model runs on; 0 if it needs them all
+    problem: str  # what it raised on fewer
+    loss: bool
+    pad: bool
+    random: bool

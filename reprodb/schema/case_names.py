@@ -1,0 +1,52 @@
+"""The names of cases and targets, and which cases a word on the command line means."""
+
+from __future__ import annotations
+
+import fnmatch
+from typing import Collection, Sequence
+
+from reprodb.errors import ReprodbError, suggest
+
+FLOAT_VARIANTS = ("float16", "bfloat16", "float32", "float64")  # what --dtype may name
+
+
+def variant(name: str, dtype: str | None) -> str:
+    return f"{name}@{dtype}" if dtype else name
+
+
+def split_variant(case: str) -> tuple[str, str | None]:
+    name, _, dtype = case.rpartition("@")
+    return (name, dtype) if name and dtype in FLOAT_VARIANTS else (case, None)
+
+
+def split_target(target: str) -> tuple[str, str]:
+    """The file or module, and the function if one is named. A drive letter names none."""
+    where, _, name = target.rpartition(":")
+    return (where, name) if where and name.isidentifier() else (target, "")
+
+
+def named(word: str, cases: Collection[str]) -> list[str]:
+    """The case of exactly this name, with its dtype variants."""
+    return [case for case in cases if word in (case, split_variant(case)[0])]
+
+
+def matching(word: str, cases: Collection[str]) -> list[str]:
+    """The `named` cases or, failing that, those that fit a pattern in any letter case."""
+    return named(word, cases) or [
+        case
+        for case in cases
+        if any(fnmatch.fnmatchcase(n.lower(), word.lower()) for n in (case, split_variant(case)[0]))
+    ]
+
+
+def select(words: Sequence[str], cases: Collection[str], where: object) -> set[str]:
+    """All that `words` match, or every case if there are no words."""
+    for word in words:
+        if not matching(word, cases):
+            raise unknown(word, cases, where)
+    return {case for word in words for case in matching(word, cases)} if words else set(cases)
+
+
+def unknown(word: str, cases: Collection[str], where: object) -> ReprodbError:
+    advice = f"{suggest(word, cases)} `reprodb list --all` shows what is recorded."
+    return ReprodbError(f"There is no case {word!r} in {where}. {advice}")

@@ -1,0 +1,88 @@
+"""Which tensor of a case is meant: its kind, and its path among the tensors of that kind."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+from typing import Any
+
+_TEXT = re.compile(r"(.*?)(?:\[rank (0|[1-9][0-9]{0,5})\])?(\[unmasked\])?", re.DOTALL)
+
+
+class Kind(enum.Enum):
+    """Each value starts the stored name, and so is part of the format."""
+
+    INPUT = "input"
+    PARAM = "param"
+    BUFFER = "buffer"
+    CONSTANT = "constant"  # any other tensor that the model holds
+    OUTPUT = "output"
+    LOSS = "loss"
+    INPUT_GRAD = "grad.input"
+    UNNAMED_GRAD = "grad.unnamed"  # of a parameter that only the autograd graph revealed
+    PARAM_GRAD = "grad"
+    UNKNOWN = ""  # a kind that a later release added
+
+
+class TensorId(str):
+    """It equals its stored name, such as "grad.head.weight", so it serves as a JSON key."""
+
+    kind: Kind
+    keys: tuple[str, ...]
+    rank: int | None  # of one rank's copy, where the copies differ
+    unmasked: bool  # an output taken without its mask values
+
+    def __new__(
+        cls, kind: Kind, *keys: str, rank: int | None = None, unmasked: bool = False
+    ) -> TensorId:
+        text = ".".join([kind.value, *keys] if kind.value else keys)
+        text += "" if rank is None else f"[rank {rank}]"
+        self = super().__new__(cls, text + "[unmasked]" * unmasked)
+        self.kind, self.keys, self.rank, self.unmasked = kind, keys, rank, unmasked
+        return self
+
+    def __getnewargs_ex__(self) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        return (self.kind, *self.keys), {"rank": self.rank, "unmasked": self.unmasked}
+
+    @property
+    def path(self) -> str:
+        """A parameter's name in `named_parameters()`, or an output's keys."""
+        return ".".join(self.keys)
+
+    @property
+    def is_gradient(self) -> bool:
+        return self.kind in (Kind.PARAM_GRAD, Kind.INPUT_GRAD, Kind.UNNAMED_GRAD)
+
+    @property
+    def of_one_pass(self) -> bool:
+        """Whether it comes from a single forward and backward pass, even in a training case."""
+        return self.kind is Kind.OUTPUT or self.is_gradient
+
+    def child(self, key: object) -> TensorId:
+        return TensorId(self.kind, *self.keys, f"{key}")
+
+    def as_kind(self, kind: Kind) -> TensorId:
+        return TensorId(kind, *self.keys, rank=self.rank)
+
+    def on_rank(self, rank: int | None) -> TensorId:
+        return TensorId(self.kind, *self.keys, rank=rank)
+
+    def with_masks(self, masks: bool) -> TensorId:
+        return TensorId(self.kind, *self.keys, rank=self.rank, unmasked=not masks)
+
+
+OUTPUT, LOSS = TensorId(Kind.OUTPUT), TensorId(Kind.LOSS)
+
+
+@functools.lru_cache(maxsize=2**16)
+def parse_id(text: str) -> TensorId:
+    """A name from a manifest, from the other process or from the user."""
+    found = _TEXT.fullmatch(text)
+    assert found is not None
+    name, rank = found[1], int(found[2]) if found[2] else None
+    kind = next(k for k in Kind if f"{name}.".startswith(f"{k.value}.") or k is Kind.UNKNOWN)
+    if name in (Kind.INPUT_GRAD.value, Kind.UNNAMED_GRAD.value):  # a parameter of that very name
+        kind = Kind.PARAM_GRAD
+    keys = name.split(".")[len(kind.value.split(".")) if kind.value else 0 :]
+    return TensorId(kind, *keys, rank=rank, unmasked=bool(found[3]))

@@ -1,0 +1,78 @@
+"""The thresholds as the worker and the probes apply them. Runs on Python 3.8."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from typing import Any, Iterable, Mapping
+
+from reprodb.schema import dtypes
+from reprodb.schema.records import Fingerprint, Record
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.verdict import thresholds
+
+
+def tolerance(dtype: str) -> float:
+    return thresholds.TOLERANCES.get(dtypes.real(dtype), thresholds.TOLERANCES["float8"])
+
+
+def typical_gradient(tensors: Mapping[TensorId, Fingerprint]) -> float:
+    """One that is truly zero is all rounding, so it borrows the median gradient's element size."""
+    sizes = [f.norm / math.sqrt(f.numel) for n, f in tensors.items() if n.is_gradient and f.norm]
+    return statistics.median(sizes) if sizes else 0.0
+
+
+def scale(name: TensorId, fingerprint: Fingerprint, typical: float) -> float:
+    """The norm that a tensor's errors are a fraction of."""
+    return max(fingerprint.norm or 0.0, name.is_gradient * typical * math.sqrt(fingerprint.numel))
+
+
+def tie_closeness(precision: str) -> float:
+    drift = thresholds.TIE_EPSILONS * dtypes.epsilon(precision)
+    return max(thresholds.TIE_LEAST, min(thresholds.TIE_MOST, drift))
+
+
+def jitter_runs(record: Record) -> int:
+    sizes = [f.numel for f in record.tensors.values() if dtypes.is_float(f.dtype)]
+    small = sum(sizes) + sum(f.numel for f in record.state.values()) < thresholds.SMALL_CASE
+    scalars = small and min(sizes, default=0) <= thresholds.FEW_ELEMENTS
+    return thresholds.SCALAR_JITTER_RUNS if scalars else thresholds.JITTER_RUNS
+
+
+def is_rough(record: Record) -> bool:
+    """Whether a result is so far from its witness that float64 itself may not have settled."""
+    return any(
+        (f.floor or 0.0) > thresholds.ROUGH * (f.norm or 0.0) and dtypes.is_float(f.dtype)
+        for name, f in record.tensors.items()
+        if not name.is_gradient
+    )
+
+
+def holds_masks(largest: float, largest_other: float) -> bool:
+    """From an output's largest finite size, and the largest that is below a mask value's."""
+    return largest >= thresholds.MASK_BEYOND and not largest_other > thresholds.UNMASKED_WITHIN
+
+
+def snaps(gap: Any, size: Any) -> Any:
+    """Which float64 values lie on a rounding boundary. For numbers or tensors."""
+    return gap < thresholds.SNAP * size
+
+
+def leaks(gaps: Iterable[float], largest: float) -> bool:
+    """`gaps` has the worst sample's for each way in which the batch may lie in a tensor."""
+    return not any(gap <= thresholds.LEAK * largest + thresholds.LEAK_LEAST for gap in gaps)
+
+
+def witnesses_agree(spread: float) -> bool:
+    return spread <= thresholds.WITNESS_FLOORS * dtypes.epsilon("float32")
+
+
+def runs_agree(spread: float, by_jitter: float | None) -> bool:
+    """Whether runs of one case differ by no more than rounding can cause."""
+    tiny = thresholds.TINY_SPREAD * thresholds.WITNESS_FLOORS * dtypes.epsilon("float32")
+    return spread <= (tiny if by_jitter is None else thresholds.FLOOR_RATIO * max(by_jitter, tiny))
+
+
+def summing_error(precision: str, samples: int) -> float:
+    """The most that adding samples one by one can lose."""
+    return max(tolerance(precision), samples * dtypes.epsilon(precision))

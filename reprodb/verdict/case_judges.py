@@ -1,0 +1,194 @@
+"""The rule for a whole case. Each judge answers, names the evidence that it lacks, or passes on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from reprodb import environments
+from reprodb.errors import CaseError
+from reprodb.schema.calls import Step
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, same_sources
+from reprodb.verdict import causes, thresholds
+from reprodb.verdict.evidence import Evidence
+from reprodb.verdict.results import WITNESS_DIED, some
+from reprodb.verdict.start_state import differing
+
+_PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
+
+
+class Answer(NamedTuple):
+    verdict: str
+    cause: str | None = None
+    message: str = ""
+    stale: Sequence[str] = ()
+    first_step: int | None = None
+
+
+def needs_values(evidence: Evidence) -> Step | None:
+    """Other weights or inputs may settle the case, and spare it the float64 run."""
+    at_stake = evidence.same_bits or differing(*evidence.sides.records)
+    return "values" if at_stake and "values" in evidence.obtainable else None
+
+
+def edited_state(evidence: Evidence) -> Answer | None:
+    names, sides = evidence.state.edited, evidence.sides
+    if not names or evidence.restructured:
+        return None
+    message = f"The case no longer starts from the recorded values: {some(names)} changed."
+    moved = environments.changes(sides.golden.environment, sides.actual.environment)
+    if set(names) & set(sides.old.facts.unstable):
+        message += " They differ on every build: seed them, and avoid torch.empty."
+    elif sides.actual.origin == "pytest" and not moved:
+        message += " If you did not edit them, seed the fixture that makes them."
+    elif "torch" in moved and same_sources(*sides.records):
+        message += (
+            " They were not replayed: they are too large to keep, are not random draws of the "
+            f"same distribution, or another package changed along with torch. {_PORTABLE}"
+        )
+    elif "torch" in moved:
+        message += f" Torch and the source both changed, so either may be the cause. {_PORTABLE}"
+    return Answer(STALE, None, message, names)
+
+
+def rounded_state_in_16_bits(evidence: Evidence) -> Answer | None:
+    if not evidence.state.coarse or evidence.restructured or evidence.same_bits:
+        return None
+    why = "and in 16 bits that moves results as much as a bug does"
+    return _undecided(evidence.state.coarse, why)
+
+
+def needs_witness(evidence: Evidence) -> Step | None:
+    return "witness" if "witness" in evidence.obtainable and not evidence.same_bits else None
+
+
+def same_results(evidence: Evidence) -> Answer | None:
+    same = all(result.verdict == IDENTICAL for result in evidence.results)
+    return Answer(IDENTICAL) if same and not evidence.state.retyped else None
+
+
+def needs_jitter(evidence: Evidence) -> Step | None:
+    """Before blaming precision or distrusting a witness, make sure that a floor was not luck."""
+    if "jitter" not in evidence.obtainable or evidence.same_bits:
+        return None
+    answer = retyped_state(evidence) or changed_tensors(evidence) or stray_float16(evidence)
+    far = evidence.sides.old.far_tensors() or evidence.sides.new.far_tensors()
+    return "jitter" if far or (answer and answer.cause == "precision") else None
+
+
+def rounded_state_at_a_tie(evidence: Evidence) -> Answer | None:
+    """Other last bits can tip a tie in float64 too, which moves gradients a little."""
+    slight = all(
+        pair.name.is_gradient
+        and ruling.rule == "witness"
+        and (result.error or 0) < thresholds.TIE_EFFECT
+        for pair, ruling, result in evidence.changed
+    )
+    if (
+        evidence.changed
+        and slight
+        and evidence.state.rounded
+        and evidence.sides.old.facts.has_kinks
+    ):
+        return _undecided(evidence.state.rounded, "which may have tipped a ReLU or pooling tie")
+    return None
+
+
+def retyped_state(evidence: Evidence) -> Answer | None:
+    if not evidence.state.retyped:
+        return None
+    name = evidence.state.retyped[0]
+    old, new = (f"{r.state[name].dtype}{r.state[name].shape}" for r in evidence.sides.records)
+    message = (
+        f"The model or its inputs have other dtypes or shapes: {name} went from {old} to {new}. "
+        "To keep a second dtype beside the first, record it with --dtype."
+    )
+    return Answer(CHANGED, "structure", message, first_step=causes.first_step(evidence.sides))
+
+
+def changed_tensors(evidence: Evidence) -> Answer | None:
+    if not evidence.changed:
+        return None
+    return Answer(CHANGED, *causes.cause_of(evidence), first_step=causes.first_step(evidence.sides))
+
+
+def stray_float16(evidence: Evidence) -> Answer | None:
+    """In a bfloat16 model that costs range, not digits, and so never shows in a floor."""
+    old, new = evidence.sides.old.facts, evidence.sides.new.facts
+    appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
+    ours = any(r.verdict == ROUNDING and r.rule != "tolerance" for r in evidence.results)
+    message = (
+        "Values now pass through float16 in a bfloat16 model. These inputs lose little by it, but "
+        "float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
+    )
+    return Answer(CHANGED, "precision", message) if appeared and ours and old.witness else None
+
+
+def forbidden_flips(evidence: Evidence) -> Answer | None:
+    """The case's own `fail_on`."""
+    forbidden = set(evidence.sides.actual.rules.fail_on)
+    if flipped := [d.kind for d in evidence.decisions if d.flipped and d.kind in forbidden]:
+        message = (
+            f"The difference is only rounding, but the case fails on any {flipped[0]} flip. "
+            "Choose inputs further from a tie, or pin the environment."
+        )
+        return Answer(CHANGED, "structure", message)
+    if uncounted := forbidden - {decision.kind for decision in evidence.decisions}:
+        message = (
+            f"The case fails on {min(uncounted)} flips, but the golden holds nothing to count them "
+            "by. Check that the case has such outputs or gradients, and record it again."
+        )
+        return Answer(ERROR, None, message)
+    return None
+
+
+def lost_witness(evidence: Evidence) -> Answer | None:
+    """The golden had one, and without it a small bug would pass."""
+    sides = evidence.sides
+    if not (evidence.command and sides.old.facts.witness) or sides.new.facts.witness:
+        return None
+    if sides.new.facts.witness_problem == WITNESS_DIED:
+        raise CaseError(
+            f"The bits differ, and {WITNESS_DIED}. Without it a small bug would pass. Free some "
+            "memory, lower --jobs, or make the case smaller."
+        )
+    # `check` may fall back on per-dtype tolerances, but a golden would make that permanent.
+    fell_back = any(result.rule == "dtype" for result in evidence.results)
+    moved = environments.changes(sides.golden.environment, sides.actual.environment)
+    if evidence.command != "record" or not fell_back or moved or same_sources(*sides.records):
+        return None
+    message = (
+        "The edit moved the bits and left the case without its float64 witness, so a small bug "
+        "would go unseen, now and against the new golden. Let the case run in float64 again, or "
+        "accept this."
+    )
+    return Answer(CHANGED, "precision", message)
+
+
+def rounding(evidence: Evidence) -> Answer:
+    return Answer(ROUNDING)
+
+
+JUDGES: list[Callable[[Evidence], Answer | Step | None]] = [
+    needs_values,
+    edited_state,
+    rounded_state_in_16_bits,
+    needs_witness,
+    same_results,
+    needs_jitter,
+    rounded_state_at_a_tie,
+    retyped_state,
+    changed_tensors,
+    stray_float16,
+    forbidden_flips,
+    lost_witness,
+    rounding,
+]
+
+
+def _undecided(names: Sequence[str], why: str) -> Answer:
+    message = (
+        f"Undecided: {some(names)} came out with other last bits here and could not be replayed, "
+        f"{why}. {_PORTABLE}"
+    )
+    return Answer(STALE, None, message, names)

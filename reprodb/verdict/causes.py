@@ -1,0 +1,80 @@
+"""Why a case changed: one cause, a sentence, and the first training step that shows it."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from reprodb.schema import sketch
+from reprodb.schema.records import same_sources
+from reprodb.schema.tensor_ids import LOSS
+from reprodb.verdict import difference, thresholds
+from reprodb.verdict.evidence import Evidence
+from reprodb.verdict.pairing import Sides
+
+_MESSAGES = {
+    "structure": "The results have other names, shapes, dtypes or integer values. Look for a "
+    "changed architecture, a detach or a cast.",
+    "nonfinite": "NaNs or infinities appeared, vanished or moved. Look for an overflow, a division "
+    "by zero or a fully masked row.",
+    "random": "The same seed now draws other random numbers. Call .eval(), or pass the randomness "
+    "in as an input; if the draws matter to you, accept them.",
+    "math": "The function itself changed: its float64 result moved too, so this is not rounding. "
+    "Look at what changed in the code or its libraries.",
+    "precision": "The function is the same, but is now computed markedly {}. Look for a cast, "
+    "autocast, TF32 or another kernel.",
+}
+_UNWITNESSED = (
+    "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
+    "cannot be told from lost precision."
+)
+_UNSETTLED = (
+    "Undecided: the results moved, but this case amplifies even float64's rounding, so a changed "
+    "function cannot be told from a harmless one. Take fewer steps, or return an earlier result."
+)
+
+
+def cause_of(evidence: Evidence) -> tuple[str, str]:
+    """For a case with a changed tensor."""
+    sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
+    # Integer outputs that flip are a symptom when the floats beside them moved too.
+    causes = {each.ruling.cause for each in evidence.changed if not each.pair.is_integer}
+    if not causes & {"structure", "nonfinite"} and _draws_changed(sides):
+        return "random", _MESSAGES["random"]
+    cause = next((c for c in _MESSAGES if c in causes), "structure")
+    deciding = [each for each in evidence.changed if each.ruling.cause == cause]
+    if cause == "precision":
+        pair = max(deciding, key=lambda each: each.result.severity).pair
+        better = (pair.new.floor or 0) < (pair.old.floor or 0)
+        recast = f" Its narrowest dtype went from {old.precision} to {new.precision}."
+        message = _MESSAGES[cause].format("better" if better else "worse")
+        return cause, message + recast * sides.recast
+    if cause == "math" and {each.pair.name for each in deciding} <= set(sides.old.unsettled):
+        return cause, _UNSETTLED
+    if cause == "math" and not (old.witness and new.witness):
+        return cause, _UNWITNESSED
+    return cause, _MESSAGES[cause]
+
+
+def _draws_changed(sides: Sides) -> bool:
+    old, new = sides.old.facts.draws, sides.new.facts.draws
+    if not (old and new):
+        return False
+    if old != new:  # other operators or arguments: torch's doing only if the code stood still
+        return sides.differ_in("torch") and same_sources(*sides.records)
+    before, after = (record.array("draws") for record in sides.records)
+    apart = difference.distance(before, after) or 0.0
+    return before is not None and apart > thresholds.OTHER_DRAWS * sketch.norm(before)
+
+
+def first_step(sides: Sides) -> int | None:
+    """The first training step at which the float64 loss curves part."""
+    steps = sides.golden.rules.steps
+    old, new = (r.array("curve" if steps > sketch.SIZE else "witness", LOSS) for r in sides.records)
+    apart = difference.subtract(old, new)
+    if not steps or apart is None or old is None:
+        return None
+    typical = sketch.norm(old) / math.sqrt(steps)
+    parted = np.flatnonzero(np.abs(apart) > thresholds.CURVES_PART * typical)
+    return int(parted[0]) + 1 if parted.size else None

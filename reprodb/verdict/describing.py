@@ -1,0 +1,79 @@
+"""A judged pair as a row of the report. Nothing here bears on the verdict."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+import numpy as np
+
+from reprodb.schema.records import CHANGED, ROUNDING
+from reprodb.verdict import difference
+from reprodb.verdict.pairing import ABSENT, Pair
+from reprodb.verdict.results import Ruling, TensorResult
+
+
+def describe(pair: Pair, ruling: Ruling) -> TensorResult:
+    old, new = pair.old, pair.new
+    if ruling.rule is None:  # the actual side may hold no more than its hash
+        return TensorResult(pair.name, nan=[old.nan] * 2, inf=[old.inf] * 2)
+    result = TensorResult(pair.name, CHANGED if ruling.cause else ROUNDING, ruling.cause)
+    result.rule, result.nan, result.inf = ruling.rule, [old.nan, new.nan], [old.inf, new.inf]
+    if pair.one_sided:
+        result.detail = "appeared" if old is ABSENT else "vanished"
+    elif old.dtype != new.dtype:
+        result.detail = f"dtype {old.dtype} -> {new.dtype}"
+    elif old.shape != new.shape:
+        result.detail = f"shape {old.shape} -> {new.shape}"
+    elif pair.is_integer:
+        _integers(result, pair)
+    else:
+        _floats(result, pair, ruling)
+    return result
+
+
+def _integers(result: TensorResult, pair: Pair) -> None:
+    old, new = (record.array("values", pair.name) for record in pair.sides.records)
+    result.detail = "integer values differ"
+    if old is not None and new is not None:
+        where = np.flatnonzero(old != new)
+        result.detail = f"{len(where):,} of {pair.old.numel:,} {result.detail}"
+        result.worst_index = difference.index(pair.old, int(where[0]))
+    if result.rule == "tie":
+        margin = max(pair.sides.old.facts.tie_margin, pair.sides.new.facts.tie_margin)
+        result.detail += f" at a near-tie (margin at most {margin:.1e})"
+
+
+def _floats(result: TensorResult, pair: Pair, ruling: Ruling) -> None:
+    old, new, scale = pair.old, pair.new, pair.before.scale or pair.after.scale or 1.0
+    if pair.apart is None:
+        result.detail = "no values or sketch to compare"
+    else:
+        result.difference = _fraction(pair.apart.norm, scale)
+        _, result.estimated, worst_at, result.worst_values = pair.apart
+        result.worst_index = None if worst_at is None else difference.index(old, worst_at)
+        result.ulps = _ulps(pair, pair.apart, scale)
+    if ruling.error is not None:
+        result.error, result.error_estimated = _fraction(ruling.error, scale), ruling.estimated
+        result.allowance = _fraction(ruling.allowance, scale)
+    if ruling.cause == "nonfinite":
+        result.detail = f"NaN {old.nan} -> {new.nan}, Inf {old.inf} -> {new.inf}"
+        result.detail += ", in other places" * ((old.nan, old.inf) == (new.nan, new.inf))
+    elif ruling.cause == "precision" and result.estimated:
+        worse = max(old, new, key=lambda fingerprint: fingerprint.peak)
+        result.worst_index = difference.index(worse, worse.peak_at) if worse.peak else None
+
+
+def _ulps(pair: Pair, apart: difference.Difference, scale: float) -> float:
+    """Of the worst element. From sketches: of a typical element, or of the few that moved."""
+    if apart.worst_values:
+        before, after = apart.worst_values
+        moved, size = abs(after - before), max(abs(before), abs(after))
+    else:
+        root = math.sqrt(pair.old.numel)
+        moved, size = apart.norm / (root if apart.worst_at is None else 1), scale / root
+    return _fraction(moved, difference.ulp(pair.old.dtype, size))
+
+
+def _fraction(value: float, scale: float) -> float:
+    return min(value / scale, sys.float_info.max)

@@ -1,0 +1,61 @@
+"""All that the judges of a whole case may ask about."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from reprodb.schema.calls import Step
+from reprodb.verdict import tensor_judges
+from reprodb.verdict.decisions import decisions
+from reprodb.verdict.describing import describe
+from reprodb.verdict.pairing import Pair, Sides
+from reprodb.verdict.results import Decision, Ruling, TensorResult
+from reprodb.verdict.start_state import StateChanges, state_changes
+
+
+class Judged(NamedTuple):
+    pair: Pair
+    ruling: Ruling
+    result: TensorResult
+
+
+@dataclass
+class Evidence:
+    sides: Sides
+    command: str  # "check" or "record" if the actual side is that command's own run
+    obtainable: Collection[Step]  # what has not been measured yet, and could be
+
+    @functools.cached_property
+    def same_bits(self) -> bool:
+        return self.sides.golden.bits == self.sides.actual.bits
+
+    @functools.cached_property
+    def state(self) -> StateChanges:
+        return state_changes(*self.sides.records)
+
+    @property
+    def restructured(self) -> bool:
+        """Whether the model itself has other parts, which says more than that values differ."""
+        renamed = self.sides.golden.tensors.keys() != self.sides.actual.tensors.keys()
+        return bool(self.state.retyped or (self.state.one_sided and renamed))
+
+    @functools.cached_property
+    def judged(self) -> list[Judged]:
+        rulings = ((pair, tensor_judges.judge(pair)) for pair in self.sides.pairs())
+        return [Judged(pair, ruling, describe(pair, ruling)) for pair, ruling in rulings]
+
+    @functools.cached_property
+    def changed(self) -> list[Judged]:
+        return [each for each in self.judged if each.ruling.cause]
+
+    @functools.cached_property
+    def results(self) -> list[TensorResult]:
+        """An output's second pairing, without its mask values, is listed only if it fails."""
+        return [j.result for j in self.judged if j.ruling.cause or not j.pair.name.unmasked]
+
+    @functools.cached_property
+    def decisions(self) -> list[Decision]:
+        return decisions(*self.sides.records)

@@ -1,0 +1,108 @@
+"""The two records side by side, and each tensor of the golden with its partner."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reprodb import environments
+from reprodb.schema import dtypes, sketch
+from reprodb.schema.records import Fingerprint, Record, Tolerance
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.verdict import difference, thresholds
+from reprodb.verdict.noise import FLOAT32, Noise, NoiseModel, to_float32
+from reprodb.verdict.results import Ruling, measured
+
+ABSENT = Fingerprint("", [], "")  # the partner of a tensor that only one side has
+
+
+class Sides:
+    """What holds for every pair of tensors."""
+
+    def __init__(self, golden: Record, actual: Record, tolerances: Sequence[Tolerance]) -> None:
+        self.golden, self.actual = self.records = golden, actual
+        self.old, self.new = NoiseModel(golden), NoiseModel(actual)
+        self.tolerances = [*actual.rules.tolerances, *tolerances]
+        self.tied = bool(self.old.facts.ties or self.new.facts.ties)
+        self.recast = self.old.facts.precision != self.new.facts.precision
+        tf32 = any(environments.may_use_tf32(record.environment) for record in self.records)
+        self.across_tf32 = tf32 and self.differ_in("device")
+
+    def differ_in(self, fact: str) -> bool:
+        return self.golden.environment.get(fact) != self.actual.environment.get(fact)
+
+    def pairs(self) -> list[Pair]:
+        """By name. An output that holds mask values is paired a second time without them."""
+        old, new = self.golden.tensors, self.actual.tensors
+        found = [Pair(self, n, old.get(n, ABSENT), new.get(n, ABSENT)) for n in {**old, **new}]
+        old, new = self.golden.unmasked, self.actual.unmasked
+        alike = (name for name in old if name in new and old[name].shape == new[name].shape)
+        return found + [Pair(self, name, old[name], new[name]) for name in alike]
+
+
+@dataclass
+class Pair:
+    """Everything beyond the fingerprints is worked out when a judge first asks."""
+
+    sides: Sides
+    name: TensorId
+    old: Fingerprint
+    new: Fingerprint
+
+    @property
+    def one_sided(self) -> bool:
+        return self.old is ABSENT or self.new is ABSENT
+
+    @property
+    def same_layout(self) -> bool:
+        return self.old.layout == self.new.layout
+
+    @property
+    def is_integer(self) -> bool:
+        return self.same_layout and not dtypes.is_float(self.old.dtype)
+
+    @functools.cached_property
+    def before(self) -> Noise:
+        return self.sides.old.of(self.name, self.old)
+
+    @functools.cached_property
+    def after(self) -> Noise:
+        return self.sides.new.of(self.name, self.new)
+
+    @functools.cached_property
+    def apart(self) -> difference.Difference | None:
+        """The distance between the native results."""
+        return difference.between(*(difference.result(r, self.name) for r in self.sides.records))
+
+    @functools.cached_property
+    def witness(self) -> Ruling | None:
+        """Did the function change? Rounding barely moves a float64 result."""
+        free = [record.array("witness", self.name) for record in self.sides.records]
+        if (apart := difference.subtract(*free)) is None:
+            return None
+        if self.sides.tied:  # an exact tie can fall either way in float64 too
+            both = zip(self.sides.records, free, strict=True)
+            tied = (record.arrays.get(f"tied/{self.name}", own) for record, own in both)
+            if (other := difference.subtract(*tied)) is not None:
+                apart = min(apart, other, key=sketch.norm)
+        old, noise = self.old, self.before
+        share = to_float32(self.sides.old.precision, old.dtype)
+        floor = max(noise.measured * share, FLOAT32 * (old.norm or 0.0))
+        allowance = max(
+            min(thresholds.WITNESS_FLOORS * floor, thresholds.WITNESS_CAP * noise.scale),
+            thresholds.WITNESS_LEAST * (noise.scale or math.sqrt(old.numel)),
+        )
+        if sketch.is_sparse(apart, old.numel):
+            peak = max(noise.peak * share, FLOAT32 * old.absmax)
+            allowance = min(allowance, thresholds.SPARSE_PEAKS * peak)
+        if self.name in self.sides.old.adrift:
+            allowance = max(allowance, thresholds.WOBBLES * old.wobble)
+        return measured("witness", "math", sketch.norm(apart), allowance, old.numel > sketch.SIZE)
+
+    def within(self, rule: str, allowance: float) -> Ruling:
+        """The native results against an allowance, with the witness to say what is to blame."""
+        same_function = not self.witness.cause if self.witness else self.sides.recast
+        moved, estimated = self.apart[:2] if self.apart else (math.inf, True)
+        return measured(rule, "precision" if same_function else "math", moved, allowance, estimated)

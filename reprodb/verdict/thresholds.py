@@ -1,0 +1,102 @@
+"""Every tuned number of the rule, with its reason. docs/verdicts.md defines the words.
+
+tests/verdict/test_thresholds.py holds a case on each side of each one. The worker reads this file
+too, so it imports nothing.
+"""
+
+# Did the function change? How far the witness may move.
+
+# In floors scaled to float32. A constant rounded to float32 moves it by up to one.
+WITNESS_FLOORS = 4
+# At most this share of the scale, or an ill-conditioned layer's large floor would excuse a bug.
+WITNESS_CAP = 4e-4
+# At least this share: where the native result is exactly zero, float64 may still leave a trace.
+WITNESS_LEAST = 1e-12
+# In errors of the worst element, when only a few moved. A large tensor's norm would hide them.
+SPARSE_PEAKS = 32
+# In wobbles, for a trained value that rounding steers. One wobble is a single sample of that.
+WOBBLES = 10
+# The share of its allowance above which a passing witness gets a note. Float64 rounding is 1e-9.
+NOTICEABLE = 1e-3
+
+# Is the same function computed markedly worse, or better?
+
+# How many times the floor may grow or shrink. A cast from float32 to float16 makes it 8,000.
+FLOOR_RATIO = 10
+# The same for the worst element's error, which varies more by luck than a norm does.
+PEAK_RATIO = 12
+# The same for a loss curve, along which rounding compounds.
+CURVE_RATIO = 1000
+# Kernels for another layout can be tens of times less accurate, as channels-last batch norm is.
+# That passes while the error stays under this share of the scale, which is 4 good digits...
+HARMLESS_ERROR = 1e-4
+# ...and under this many floors.
+HARMLESS_RATIO = 200
+# A tensor newly far from its witness has a faulty kernel if it moved by this many floors...
+NEWLY_FAR_FLOORS = 3
+# ...and by this share of its dtype's tolerance. If not, it is the witness that lost its way.
+NEWLY_FAR_SHARE = 0.1
+# The share of the scale that a tensor with no witness may move, by the narrowest dtype in use.
+TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "float8": 0.1}
+
+# How much rounding does a tensor carry?
+
+# Flipping the last bit of half the numbers is about three times the error of rounding them.
+JITTER_PER_ROUNDING = 3
+# Up to this many numbers can all be lucky at once, so their jitter counts in full.
+FEW_ELEMENTS = 4
+# A gap to the witness this many times the jitter's effect is not rounding.
+FAR_JITTERS = 10
+# Runs with jitter. A case with a tensor of few elements gets more, if it is small enough to afford.
+JITTER_RUNS, SCALAR_JITTER_RUNS, SMALL_CASE = 2, 6, 10**6
+# A floor above this share of the norm may be chaos. Healthy bfloat16 outputs reach 0.03.
+ROUGH = 0.05
+# A value this large may stand in for infinity, as -1e4 often does...
+MASK_BEYOND = 8192
+# ...if every other value of the output is within this.
+UNMASKED_WITHIN = 1024
+
+# Ties.
+
+# A decision is close within this many epsilons. Healthy activations drift by some tens...
+TIE_EPSILONS = 32
+# ...and in float32 a layer can amplify that to 1e-3. Beyond a quarter, nothing is close.
+TIE_LEAST, TIE_MOST = 1e-3, 0.25
+# x / x.max() * 127 lands on either side of 127 in float64 too, by this share of itself at most.
+SNAP = 1e-11
+# The most that a ReLU or pooling tie was seen to move a gradient, as a share of its scale.
+TIE_EFFECT = 5e-2
+# In 16 bits ties add up, so unseen ones may do this many times what the seen ones did.
+UNSEEN_TIES = 2
+
+# Were the weights and inputs built alike? Seeded randn differs between instruction sets by 1.5
+# epsilons overall, and by 28 at worst.
+
+BUILD_EPSILONS, BUILD_EPSILONS_AT_WORST = 4, 64
+# Casting to 16 bits turns a rare float32 difference into a whole step: in one element of this many,
+STEP_RARITY = 100
+# or, where only sketches are kept, by this share of an epsilon overall.
+STEP_SHARE = 1 / 16
+# A typical element counts as no larger than this, so that mask values cannot inflate the scale.
+TYPICAL_AT_MOST = 8
+# A table such as sin(position * frequency) multiplies one rounding by its length.
+TABLE_SLACK = 256
+# Two draws of one distribution have moments within this many standard errors. The estimate of the
+# error is itself unreliable in a small sample, so it is doubled at the second number of elements.
+# Below the third, moments say nothing.
+DRAW_ERRORS, DRAW_SMALL, DRAW_LEAST = 6, 16, 8
+
+# Naming the cause.
+
+# Draws this far apart are other numbers. Another instruction set moves randn by 2e-7.
+OTHER_DRAWS = 1e-5
+# Float64 loss curves have parted at this share: a change shows there long before it matters.
+CURVES_PART = 1e-9
+# A fault can start inside tolerance and cross it a few modules on. `explain` names the first point
+# that moved by this share of an allowance: far above what rounding does to a witness, or about
+# three floors.
+ONSET = {"math": 0.1, "precision": 0.3}
+# Runs of one case may differ by this many witness allowances with no more evidence than that.
+TINY_SPREAD = 100
+# A sample has reached another if its float64 sum of squares moves by this share, and this much.
+LEAK, LEAK_LEAST = 1e-9, 1e-24
