@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from packaging.version import Version
 
 from reprodb.schema.records import Fact
-from reprodb.schema.settings import ADDED, INSTRUCTION_SETS, SETTINGS
+from reprodb.schema.settings import INSTRUCTION_SETS, SETTINGS, is_added
 
 Changes = dict[str, tuple[Fact, Fact]]
 
@@ -33,7 +33,7 @@ def identity(facts: Mapping[str, Fact]) -> dict[str, Fact]:
     return {
         key: value
         for key, value in facts.items()
-        if value is not None and not (key in ADDED and value in _defaults(key))
+        if value is not None and not (is_added(key) and value in _defaults(key))
     }
 
 

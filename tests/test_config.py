@@ -20,9 +20,8 @@ rtol = 1e-3
     [
         TABLE.encode(),
         TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
-        TABLE.encode("utf-16"),
         TABLE.replace("budget_mb", "Budget-MB").replace("tool.reprodb", "tool.ReproDB").encode(),
-        ("# caf\xe9\n" + TABLE).encode("latin-1"),
+        ("# caf\xe9\n" + TABLE).encode(),
     ],
 )
 def test_it_is_found_from_a_subfolder_and_read_however_it_was_saved(project, saved):
@@ -35,6 +34,15 @@ def test_it_is_found_from_a_subfolder_and_read_however_it_was_saved(project, sav
         Tolerance("grad.*", atol=1e-6),
         Tolerance("*", rtol=1e-3),
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
+@pytest.mark.parametrize("command", ["list", "init"])
+def test_a_file_that_is_not_utf8_is_named_and_left_alone(project, encoding, command):
+    (project.path / "pyproject.toml").write_bytes(("# caf\xe9\n" + TABLE).encode(encoding))
+    before = project.files()
+    assert "pyproject.toml is not UTF-8" in project.run(command, code=2).stderr
+    assert project.files() == before
 
 
 @pytest.mark.parametrize(

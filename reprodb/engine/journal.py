@@ -16,7 +16,7 @@ from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Record, digest
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
-from reprodb.verdict.rule import compare, identical
+from reprodb.verdict.rule import identical
 
 
 class Journal:
@@ -50,10 +50,9 @@ class Journal:
                 case_run.align(golden, known.goldens)
             if not identical(run, case_run.record) or run.sources != case_run.record.sources:
                 return None
-            sides = [r if identical(golden, run) else self._store.load(r) for r in (golden, run)]
+            comparison = lineage.compare_stored(self._project, self._store, golden, run)
         except (ReprodbError, OSError, StopIteration):
             return None
-        comparison = compare(sides[0], sides[1], self._project.tolerances(job.label))
         outcome = Outcome(job.label, comparison, job.target, golden, why, run, saved=run)
         outcome.remarks = [*replay_notes(run), "Saved before this command was interrupted."]
         return outcome

@@ -14,9 +14,10 @@ from reprodb import environments
 from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Fact, Record, digest
-from reprodb.schema.settings import ADDED
+from reprodb.schema.settings import is_added
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
+from reprodb.verdict.results import Comparison
 
 # Hosted runners change these from day to day, which must not void a difference accepted --here.
 _INCIDENTAL = frozenset(["cpu", "driver", "libc", "numpy", "python"])
@@ -48,13 +49,7 @@ class Lineage:
         """The golden for an environment, and why. Results have no say in it."""
         if exact := self.exact(environment):
             return exact, "same environment"
-        general = [
-            golden
-            for golden in self.goldens
-            if golden.role != "exception"
-            or environments.changes(golden.environment, environment).keys()
-            <= _INCIDENTAL | (ADDED - golden.environment.keys())  # which it cannot know
-        ]
+        general = [g for g in self.goldens if g.role != "exception" or _holds_in(g, environment)]
         nearest = min(
             general or self.baselines,
             key=lambda g: (environments.distance(environment, g.environment), g.id),
@@ -64,12 +59,19 @@ class Lineage:
         return nearest, f"the nearest of {len(general)} by device, torch version and hardware"
 
 
-def agree(project: Project, store: Store, one: Record, other: Record) -> bool:
-    from reprodb.verdict.rule import compare, identical
+def _holds_in(exception: Record, environment: Mapping[str, Fact]) -> bool:
+    """A switch that a golden is too old to know of counts as unknown, not as changed."""
+    moved = environments.changes(exception.environment, environment).keys() - _INCIDENTAL
+    return all(is_added(key) and key not in exception.environment for key in moved)
 
-    if identical(one, other):
-        return True
-    return compare(store.load(one), store.load(other), project.tolerances(one.case)).passed
+
+def compare_stored(project: Project, store: Store, golden: Record, actual: Record) -> Comparison:
+    """Arrays are read only if the hashes differ, and a record that has them keeps them."""
+    from reprodb.verdict.rule import compare, identical  # numpy, which `list` does without
+
+    if not identical(golden, actual):
+        golden, actual = store.load(golden), store.load(actual)
+    return compare(golden, actual, project.tolerances(actual.case))
 
 
 def read(project: Project, case: str, *, brief: bool = False) -> Lineage:
@@ -80,7 +82,7 @@ def read(project: Project, case: str, *, brief: bool = False) -> Lineage:
 
     def agreeing(*pair: Record) -> bool:
         whole = (manifest.read(paths[record.id]) if brief else record for record in pair)
-        return agree(project, store, *whole)
+        return compare_stored(project, store, *whole).passed
 
     for path in store.manifests(store.folder(case)):
         try:

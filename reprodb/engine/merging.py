@@ -26,18 +26,12 @@ class _Case:
 
 
 @dataclass
-class _Left:
-    name: str
-    to: str
-
-
-@dataclass
 class _Document:
     """What merging reads of the JSON of `check`."""
 
     shard: Shard
     cases: list[_Case]
-    left: list[_Left]
+    left: list[dict[str, str]]
 
 
 def _read(path: Path) -> tuple[_Document, list[dict[str, Any]]]:
@@ -72,12 +66,12 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     distinct = {json.dumps(case, sort_keys=True): case for each in entries for case in each}
     cases = sorted(distinct.values(), key=lambda case: case["name"])
     counts = {verdict: sum(case["verdict"] == verdict for case in cases) for verdict in VERDICTS}
-    left = {each.name: each.to for document in documents for each in document.left}
+    left = {json.dumps(each): each for document in documents for each in document.left}
     return {
         "verdict": worst_of(case["verdict"] for case in cases) if cases else None,
         "exit_code": 2 if counts["error"] else int(not all(case["passed"] for case in cases)),
         "counts": counts,
         "cases": cases,
-        "left": [{"name": name, "to": origin} for name, origin in left.items()],
+        "left": list(left.values()),
         "shard": None,
     }

@@ -58,9 +58,7 @@ class Outcome:
 
     @property
     def source_changes(self) -> list[str]:
-        if self.golden is None or self.actual is None:
-            return []
-        return edited_sources(self.golden, self.actual)
+        return edited_sources(self.golden, self.actual) if self.golden and self.actual else []
 
     @property
     def exit_code(self) -> int:
@@ -126,13 +124,9 @@ class Report:
     def counts(self) -> dict[str, int]:
         return {v: sum(outcome.verdict == v for outcome in self.outcomes) for v in VERDICTS}
 
-    @property
-    def verdict(self) -> str:
-        return worst_of(outcome.verdict for outcome in self.outcomes)
-
     def to_json(self) -> dict[str, Any]:
         return {
-            "verdict": self.verdict if self.outcomes else None,
+            "verdict": worst_of(o.verdict for o in self.outcomes) if self.outcomes else None,
             "exit_code": self.exit_code,
             "counts": self.counts,
             "cases": [outcome.to_json() for outcome in self.outcomes],

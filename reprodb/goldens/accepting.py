@@ -22,7 +22,7 @@ from reprodb.schema.records import Record, digest, source_hash
 from reprodb.store import files
 from reprodb.store.folder import Store
 from reprodb.verdict.results import Comparison, some
-from reprodb.verdict.rule import compare, identical, without_golden
+from reprodb.verdict.rule import without_golden
 
 
 def accept(
@@ -70,9 +70,9 @@ def _require_agreement(
         return run.sources, run.provenance.commit, run.provenance.edits
 
     for store, run in earlier:
-        if code(run) != code(latest) or identical(run, latest):
+        if code(run) != code(latest):
             continue
-        comparison = compare(store.load(run), latest, project.tolerances(run.case))
+        comparison = lineage.compare_stored(project, store, run, latest)
         if not comparison.passed:
             raise ReprodbError(
                 f"The runs of {run.case} disagree with each other ({comparison.verdict}), though "
@@ -106,7 +106,7 @@ def _against(
 ) -> Comparison:
     if golden is None:
         return without_golden(bool(known.damaged))
-    return compare(known.store.load(golden), run, project.tolerances(run.case))
+    return lineage.compare_stored(project, known.store, known.store.load(golden), run)
 
 
 def _admitted(project: Project, known: lineage.Lineage, run: Record) -> bool:

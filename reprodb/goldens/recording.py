@@ -113,7 +113,7 @@ def install(project: Project, known: Lineage, record: Record, role: str, outcome
             golden.id
             for golden in known.goldens
             if golden.id not in supersedes | known.damaged.keys()
-            and lineage.agree(project, store, record, golden)
+            and lineage.compare_stored(project, store, record, golden).passed
         )
         supersedes.update({old.id for old in known.records} - set(record.keeps), known.damaged)
         for old in known.records:

@@ -30,10 +30,6 @@ def _signature(step: Step) -> Hashable:
     return tuple(step.changes.items())
 
 
-def _bits(step: Step) -> tuple[str, str]:
-    return step.old.entry.bits, step.new.entry.bits
-
-
 def _moved(step: Step) -> bool:
     return step.old.entry.bits != step.new.entry.bits
 
@@ -103,7 +99,7 @@ class _Analysis:
 
     def _breaks(self, broken: list[Step]) -> list[Json]:
         judged = []
-        for same_bits in grouped(broken, _bits):
+        for same_bits in grouped(broken, lambda step: (step.old.entry.bits, step.new.entry.bits)):
             alike = grouped(same_bits, _signature)
             for group in alike:
                 if any(_explains(other[0], group[0]) for other in alike):

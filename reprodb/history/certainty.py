@@ -26,7 +26,7 @@ def doubt(step: Step, beyond_tolerance: bool = False) -> str | None:
     if not all(side.entry.code for side in sides):
         return "no source file was hashed, so the code may differ too"
     if beyond_tolerance and "code" not in step.changes and not in_common(step.old, step.new):
-        what = "uncommitted edits" if _one_commit(step) else "commits"
+        what = "uncommitted edits" if step.old.entry.commit == step.new.entry.commit else "commits"
         return f"the {what} differ too, and a file that is not Python may have changed"
     return None
 
@@ -36,10 +36,6 @@ def in_common(one: RunGroup, other: RunGroup) -> set[str]:
     return {entry.checkout for entry in one.entries} & {entry.checkout for entry in other.entries}
 
 
-def _one_commit(step: Step) -> bool:
-    return step.old.entry.commit == step.new.entry.commit
-
-
 def next_run(step: Step) -> dict[str, Any]:
     """The run to make: like the record `like`, but `with` these changes."""
     if len(step.changes) == 1:
@@ -47,18 +43,18 @@ def next_run(step: Step) -> dict[str, Any]:
         if unproven is None and step.old.entry.code and step.new.entry.code:
             files = f"commit {(step.new.entry.commit or 'unknown')[:8]}"
             files += " and its uncommitted edits" * step.new.entry.dirty
-            run = _run(step.old, {}, f"Run {files} with {_where(step.old)}")
+            run = _run(step.old, {}, f"Run {files} with {environments.label(step.old.facts)}")
             return run | _by_target(step.new.entry)
         if unproven is None:
             return _run(step.new, {}, "Define the case in a file, and save a run on each side")
-        return _run(unproven, {}, f"Save another run with {_where(unproven)}")
+        return _run(unproven, {}, f"Save another run with {environments.label(unproven.facts)}")
     keys = list(step.changes)
     # Of two suspects, trying either decides, so take the easier. Of more, take the likeliest.
     easy = [key for key in keys if _forceable(key) or key == "code"]
     key = easy[0] if easy and len(keys) == 2 else keys[0]
     value = step.changes[key][1]
     if key in CONTENT:
-        what = f"Run the newer {key} ({value}) with {_where(step.old)}"
+        what = f"Run the newer {key} ({value}) with {environments.label(step.old.facts)}"
     else:
         rest = [f"{k} {_word(old)}" for k, (old, _) in step.changes.items() if k != key]
         what = f"Run {key} {_word(value)} with {', '.join(rest)}"
@@ -80,10 +76,6 @@ def _by_target(entry: Entry) -> dict[str, str]:
 
 def _forceable(key: str) -> bool:
     return key in SETTINGS or key == "world_size"
-
-
-def _where(runs: RunGroup) -> str:
-    return environments.label(runs.facts)
 
 
 def _word(value: Fact) -> str:

@@ -108,7 +108,7 @@ def _flushes_denormals(torch: Any, denormal: float = 5e-324) -> bool:
 
 
 def cpu_capability(torch: Any) -> str:
-    return str(torch.backends.cpu.getcpu_capability()).replace("NO AVX", "DEFAULT")
+    return str(torch.backends.cpu.get_cpu_capability()).replace("NO AVX", "DEFAULT")
 
 
 _ROWS = [
@@ -191,8 +191,11 @@ _ROWS = [
 ]
 SETTINGS = {row.name: row for row in _ROWS}
 SWITCHES = {row.name: row for row in _ROWS if row.write}  # which a running process can set
-ADDED = {row.name for row in _ROWS if row.added}
 VARIABLES = [row.name for row in _ROWS if row.read is None]
+
+
+def is_added(name: str) -> bool:
+    return name in SETTINGS and SETTINGS[name].added
 
 
 def at_start(name: str) -> bool:

@@ -63,8 +63,8 @@ def leaks(gaps: Iterable[float], largest: float) -> bool:
     return not any(gap <= thresholds.LEAK * largest + thresholds.LEAK_LEAST for gap in gaps)
 
 
-def witnesses_agree(spread: float) -> bool:
-    return spread <= thresholds.WITNESS_FLOORS * dtypes.epsilon("float32")
+def witnesses_agree(spread: float | None) -> bool:
+    return spread is not None and spread <= thresholds.WITNESS_FLOORS * dtypes.epsilon("float32")
 
 
 def runs_agree(spread: float, by_jitter: float | None) -> bool:

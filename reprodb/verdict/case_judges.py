@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 from reprodb import environments
 from reprodb.errors import CaseError
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, same_sources
+from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import causes, thresholds
 from reprodb.verdict.evidence import Evidence
-from reprodb.verdict.results import WITNESS_DIED, some
+from reprodb.verdict.results import WITNESS_DIED, Comparison, some
 from reprodb.verdict.start_state import differing
 
 _PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
-
-
-class Answer(NamedTuple):
-    verdict: str
-    cause: str | None = None
-    message: str = ""
-    stale: Sequence[str] = ()
-    first_step: int | None = None
 
 
 def needs_values(evidence: Evidence) -> Step | None:
@@ -31,7 +23,7 @@ def needs_values(evidence: Evidence) -> Step | None:
     return "values" if at_stake and "values" in evidence.obtainable else None
 
 
-def edited_state(evidence: Evidence) -> Answer | None:
+def edited_state(evidence: Evidence) -> Comparison | None:
     names, sides = evidence.state.edited, evidence.sides
     if not names or evidence.restructured:
         return None
@@ -48,10 +40,10 @@ def edited_state(evidence: Evidence) -> Answer | None:
         )
     elif "torch" in moved:
         message += f" Torch and the source both changed, so either may be the cause. {_PORTABLE}"
-    return Answer(STALE, None, message, names)
+    return Comparison(STALE, None, message, stale=names)
 
 
-def rounded_state_in_16_bits(evidence: Evidence) -> Answer | None:
+def rounded_state_in_16_bits(evidence: Evidence) -> Comparison | None:
     if not evidence.state.coarse or evidence.restructured or evidence.same_bits:
         return None
     why = "and in 16 bits that moves results as much as a bug does"
@@ -62,9 +54,9 @@ def needs_witness(evidence: Evidence) -> Step | None:
     return "witness" if "witness" in evidence.obtainable and not evidence.same_bits else None
 
 
-def same_results(evidence: Evidence) -> Answer | None:
+def same_results(evidence: Evidence) -> Comparison | None:
     same = all(result.verdict == IDENTICAL for result in evidence.results)
-    return Answer(IDENTICAL) if same and not evidence.state.retyped else None
+    return Comparison(IDENTICAL) if same and not evidence.state.retyped else None
 
 
 def needs_jitter(evidence: Evidence) -> Step | None:
@@ -76,7 +68,7 @@ def needs_jitter(evidence: Evidence) -> Step | None:
     return "jitter" if far or (answer and answer.cause == "precision") else None
 
 
-def rounded_state_at_a_tie(evidence: Evidence) -> Answer | None:
+def rounded_state_at_a_tie(evidence: Evidence) -> Comparison | None:
     """Other last bits can tip a tie in float64 too, which moves gradients a little."""
     slight = all(
         pair.name.is_gradient
@@ -94,7 +86,7 @@ def rounded_state_at_a_tie(evidence: Evidence) -> Answer | None:
     return None
 
 
-def retyped_state(evidence: Evidence) -> Answer | None:
+def retyped_state(evidence: Evidence) -> Comparison | None:
     if not evidence.state.retyped:
         return None
     name = evidence.state.retyped[0]
@@ -103,16 +95,18 @@ def retyped_state(evidence: Evidence) -> Answer | None:
         f"The model or its inputs have other dtypes or shapes: {name} went from {old} to {new}. "
         "To keep a second dtype beside the first, record it with --dtype."
     )
-    return Answer(CHANGED, "structure", message, first_step=causes.first_step(evidence.sides))
+    return Comparison(CHANGED, "structure", message, first_step=causes.first_step(evidence.sides))
 
 
-def changed_tensors(evidence: Evidence) -> Answer | None:
+def changed_tensors(evidence: Evidence) -> Comparison | None:
     if not evidence.changed:
         return None
-    return Answer(CHANGED, *causes.cause_of(evidence), first_step=causes.first_step(evidence.sides))
+    return Comparison(
+        CHANGED, *causes.cause_of(evidence), first_step=causes.first_step(evidence.sides)
+    )
 
 
-def stray_float16(evidence: Evidence) -> Answer | None:
+def stray_float16(evidence: Evidence) -> Comparison | None:
     """In a bfloat16 model that costs range, not digits, and so never shows in a floor."""
     old, new = evidence.sides.old.facts, evidence.sides.new.facts
     appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
@@ -121,10 +115,10 @@ def stray_float16(evidence: Evidence) -> Answer | None:
         "Values now pass through float16 in a bfloat16 model. These inputs lose little by it, but "
         "float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
     )
-    return Answer(CHANGED, "precision", message) if appeared and ours and old.witness else None
+    return Comparison(CHANGED, "precision", message) if appeared and ours and old.witness else None
 
 
-def forbidden_flips(evidence: Evidence) -> Answer | None:
+def forbidden_flips(evidence: Evidence) -> Comparison | None:
     """The case's own `fail_on`."""
     forbidden = set(evidence.sides.actual.rules.fail_on)
     if flipped := [d.kind for d in evidence.decisions if d.flipped and d.kind in forbidden]:
@@ -132,17 +126,17 @@ def forbidden_flips(evidence: Evidence) -> Answer | None:
             f"The difference is only rounding, but the case fails on any {flipped[0]} flip. "
             "Choose inputs further from a tie, or pin the environment."
         )
-        return Answer(CHANGED, "structure", message)
+        return Comparison(CHANGED, "structure", message)
     if uncounted := forbidden - {decision.kind for decision in evidence.decisions}:
         message = (
             f"The case fails on {min(uncounted)} flips, but the golden holds nothing to count them "
             "by. Check that the case has such outputs or gradients, and record it again."
         )
-        return Answer(ERROR, None, message)
+        return Comparison(ERROR, None, message)
     return None
 
 
-def lost_witness(evidence: Evidence) -> Answer | None:
+def lost_witness(evidence: Evidence) -> Comparison | None:
     """The golden had one, and without it a small bug would pass."""
     sides = evidence.sides
     if not (evidence.command and sides.old.facts.witness) or sides.new.facts.witness:
@@ -162,14 +156,14 @@ def lost_witness(evidence: Evidence) -> Answer | None:
         "would go unseen, now and against the new golden. Let the case run in float64 again, or "
         "accept this."
     )
-    return Answer(CHANGED, "precision", message)
+    return Comparison(CHANGED, "precision", message)
 
 
-def rounding(evidence: Evidence) -> Answer:
-    return Answer(ROUNDING)
+def rounding(evidence: Evidence) -> Comparison:
+    return Comparison(ROUNDING)
 
 
-JUDGES: list[Callable[[Evidence], Answer | Step | None]] = [
+JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
     needs_values,
     edited_state,
     rounded_state_in_16_bits,
@@ -186,9 +180,9 @@ JUDGES: list[Callable[[Evidence], Answer | Step | None]] = [
 ]
 
 
-def _undecided(names: Sequence[str], why: str) -> Answer:
+def _undecided(names: list[TensorId], why: str) -> Comparison:
     message = (
         f"Undecided: {some(names)} came out with other last bits here and could not be replayed, "
         f"{why}. {_PORTABLE}"
     )
-    return Answer(STALE, None, message, names)
+    return Comparison(STALE, None, message, stale=names)

@@ -77,14 +77,14 @@ class Decision:
 
 @dataclass(frozen=True)
 class Comparison:
-    """Only rule.py makes one, and nothing amends it."""
+    """Only this package makes one, and nothing amends it."""
 
     verdict: str
     cause: str | None = None
     message: str = ""
     tensors: list[TensorResult] = field(default_factory=list)
     decisions: list[Decision] = field(default_factory=list)
-    stale: list[str] = field(default_factory=list)
+    stale: list[TensorId] = field(default_factory=list)
     first_step: int | None = None  # of a training case, counted from 1
     notes: list[str] = field(default_factory=list)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from reprodb.schema.calls import Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Record, Tolerance
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Tolerance
 from reprodb.schema.tensor_ids import Kind
 from reprodb.verdict import notes
-from reprodb.verdict.case_judges import JUDGES, Answer
+from reprodb.verdict.case_judges import JUDGES
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.pairing import Sides
@@ -37,20 +38,15 @@ def judge(
     """
     evidence = Evidence(Sides(golden, actual, tolerances), command, obtainable)
     answer = next(found for each in JUDGES if (found := each(evidence)))
-    if not isinstance(answer, Answer):
+    if not isinstance(answer, Comparison):
         return answer
-    compared, moved = answer.verdict != STALE, answer.verdict not in (STALE, IDENTICAL)
-    remarks = notes.on_results(evidence, answer.verdict, answer.cause) if moved else []
-    if answer.verdict not in (IDENTICAL, ROUNDING):
-        remarks += notes.on_ranks(evidence.sides)
-    return Comparison(
-        *answer[:3],
-        tensors=evidence.results if compared else [],
-        decisions=evidence.decisions if moved else [],
-        stale=list(answer.stale),
-        first_step=answer.first_step,
-        notes=remarks,
-    )
+    ranks = [] if answer.passed else notes.on_ranks(evidence.sides)
+    if answer.verdict == STALE:
+        return replace(answer, notes=ranks)
+    if answer.verdict == IDENTICAL:
+        return replace(answer, tensors=evidence.results)
+    remarks = notes.on_results(evidence, answer.verdict, answer.cause) + ranks
+    return replace(answer, tensors=evidence.results, decisions=evidence.decisions, notes=remarks)
 
 
 def compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance] = ()) -> Comparison:

@@ -96,10 +96,8 @@ def no_witness(pair: Pair) -> Ruling | None:
 
 def newly_far(pair: Pair) -> Ruling | None:
     """A faulty kernel, or a witness that lost its way: the native results tell which."""
-    if not pair.after.far:
-        return None
-    least = thresholds.NEWLY_FAR_SHARE * bounds.tolerance(pair.old.dtype) * pair.before.scale
-    return pair.within("floor", max(thresholds.NEWLY_FAR_FLOORS * pair.before.floor, least))
+    allowance = thresholds.NEWLY_FAR_FLOORS * pair.before.floor
+    return pair.within("floor", allowance) if pair.after.far else None
 
 
 def witness_moved(pair: Pair) -> Ruling | None:

@@ -32,10 +32,9 @@ CURVE_RATIO = 1000
 HARMLESS_ERROR = 1e-4
 # ...and under this many floors.
 HARMLESS_RATIO = 200
-# A tensor newly far from its witness has a faulty kernel if it moved by this many floors...
+# A tensor newly far from its witness has a faulty kernel if it moved by this many floors. If
+# not, it is the witness that lost its way.
 NEWLY_FAR_FLOORS = 3
-# ...and by this share of its dtype's tolerance. If not, it is the witness that lost its way.
-NEWLY_FAR_SHARE = 0.1
 # The share of the scale that a tensor with no witness may move, by the narrowest dtype in use.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "float8": 0.1}
 

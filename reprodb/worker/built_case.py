@@ -37,8 +37,7 @@ class BuiltCase(contextlib.ExitStack):
         self.case = case
         self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
         self._borrowed = borrowed
-        self._rewired: list[torch.nn.Module] = []
-        self.callback(self._rewire)  # last of all, when the parameters are back
+        self._last = self.enter_context(contextlib.ExitStack())  # when the parameters are back
         self.contents = ModelContents(case.model, case.loss)
         self.args, self.kwargs = arguments(case.inputs, _as_leaf)
         self.layout = layout or Layout(tensors.dense(self.inputs()), case.batch_dim)
@@ -49,10 +48,6 @@ class BuiltCase(contextlib.ExitStack):
         self.set_aside_gradients(self.state().values())
         if isinstance(case.optimizer, torch.optim.Optimizer):
             self.enter_context(_optimizer_kept(case.optimizer))
-
-    def _rewire(self) -> None:
-        for ddp in self._rewired:
-            wrappers.rebuild_reducer(ddp)
 
     def inputs(self) -> dict[TensorId, torch.Tensor]:
         return flatten(TensorId(Kind.INPUT), self.kwargs or self.args)
@@ -117,7 +112,7 @@ class BuiltCase(contextlib.ExitStack):
                 module.flatten_parameters()
             if recast and isinstance(module, torch.nn.parallel.DistributedDataParallel):
                 if not self.private.issuperset(map(id, module.parameters())):
-                    self._rewired.append(module)
+                    self._last.callback(wrappers.rebuild_reducer, module)
                 wrappers.rebuild_reducer(module)
 
     def start_from(self, values: Mapping[TensorId, torch.Tensor]) -> list[TensorId]:

@@ -181,7 +181,7 @@ class Measurer:
         return sketches, _layout(shapes)
 
     def _forget_witness(self) -> None:
-        self.trace.forget_witness()
+        self.trace.witnesses.clear()
         self.facts.witness_layout = ""
         self.record.arrays.pop("curve/loss", None)
         for name, fingerprint in self._fingerprints.items():

@@ -55,7 +55,10 @@ def used_by(
                     else:
                         names.append(name)
             continue
-        path, top = getattr(sys.modules.get(item), "__dict__", {}).get("__file__"), _top(item)
+        path, top = (
+            getattr(sys.modules.get(item), "__dict__", {}).get("__file__"),
+            item.partition(".")[0],
+        )
         if loader.owns(path):
             files.append(str(path))
         elif top != item:
@@ -83,10 +86,6 @@ def _data_files(loader: Loader) -> dict[str, str]:
             if os.path.isfile(file) and status.st_size <= _MAX_DATA_BYTES and not made_here:
                 found[label] = source_hash(Path(file).read_bytes())
     return found
-
-
-def _top(name: str) -> str:
-    return name.partition(".")[0]
 
 
 def _relative(file: str, level: int, name: str) -> list[str]:

@@ -13,6 +13,7 @@ import torch
 from reprodb.schema import dtypes, sketch
 from reprodb.worker import tensors
 
+_LARGEST = sys.float_info.max
 _BLOCK_ROWS = 128  # a megabyte of float64, which stays in cache
 
 
@@ -63,10 +64,6 @@ def _norm(block: torch.Tensor, absmax: float) -> float:
     return absmax * _norm(block / absmax, 1.0)
 
 
-def _finite(number: float) -> float:
-    return min(number, sys.float_info.max)
-
-
 def summarise(tensor: torch.Tensor) -> Summary:
     line = reals(tensor)
     rows, columns = sketch.matrix_shape(line.numel())
@@ -96,7 +93,7 @@ def summarise(tensor: torch.Tensor) -> Summary:
     if not whole:
         result = result.cpu() @ torch.from_numpy(sketch.signs("columns", columns)) / sketch.SIDE
     digest = pattern.hexdigest()[:16] if nan or inf else ""
-    return Summary(result.cpu().numpy().ravel(), _finite(norm), absmax, nan, inf, digest)
+    return Summary(result.cpu().numpy().ravel(), min(norm, _LARGEST), absmax, nan, inf, digest)
 
 
 def distance(one: torch.Tensor, other: torch.Tensor) -> Distance:
@@ -116,4 +113,4 @@ def distance(one: torch.Tensor, other: torch.Tensor) -> Distance:
         norm = math.hypot(norm, _norm(difference, largest))
         if largest > peak:
             peak, peak_at = largest, start + int(difference.abs_().argmax())
-    return Distance(_finite(norm), peak, peak_at, unmatched)
+    return Distance(min(norm, _LARGEST), peak, peak_at, unmatched)

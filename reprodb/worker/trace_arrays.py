@@ -76,7 +76,7 @@ class Trace:
     def __init__(self, wanted: bool) -> None:
         self._wanted = wanted and not group.joined()
         self._native: Tracer | None = None
-        self._witnesses: list[Tracer] = []  # with ties adopted, then free if any were
+        self.witnesses: list[Tracer] = []  # with ties adopted, then free if any were
 
     def native(self) -> Tracer | None:
         self._native = Tracer(read) if self._wanted else None
@@ -85,19 +85,16 @@ class Trace:
     def witness(self) -> Tracer | None:
         if self._native is None:
             return None
-        self._witnesses.append(Tracer(functools.partial(read, hashed=False)))
-        return self._witnesses[-1]
-
-    def forget_witness(self) -> None:
-        self._witnesses = []
+        self.witnesses.append(Tracer(functools.partial(read, hashed=False)))
+        return self.witnesses[-1]
 
     def arrays(self, budget: float) -> dict[str, np.ndarray]:
         """As much of the run, from its start, as fits in a quarter of `budget` bytes."""
         native = self._native
         if native is None:
             return {}
-        kinds = ["native", *["tied", "witness"][2 - len(self._witnesses) :]]
-        others = [{_key(w, p): parts for p, parts in w.points.items()} for w in self._witnesses]
+        kinds = ["native", *["tied", "witness"][2 - len(self.witnesses) :]]
+        others = [{_key(w, p): parts for p, parts in w.points.items()} for w in self.witnesses]
         room = budget * _BUDGET_SHARE - 8 * _TEXT_BYTES
         rows: dict[int, int] = {}
         table: dict[str, Any] = {"complete": native.complete, "tensors": [], "points": []}

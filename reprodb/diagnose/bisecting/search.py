@@ -16,6 +16,7 @@ from reprodb.diagnose.bisecting.candidates import Candidate
 from reprodb.engine.checking import check_case
 from reprodb.engine.checkout import Setup
 from reprodb.engine.context import Context, Job
+from reprodb.engine.lineage import compare_stored
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError
 from reprodb.goldens.recording import record_case
@@ -23,7 +24,6 @@ from reprodb.runner import Worker
 from reprodb.schema.records import ERROR, IDENTICAL, Record
 from reprodb.store.folder import Store
 from reprodb.verdict.results import Comparison
-from reprodb.verdict.rule import compare
 
 FOUND, UNCHANGED, INCONCLUSIVE = "found", "unchanged", "inconclusive"
 
@@ -222,8 +222,7 @@ class Search:
         return self.bitwise or not self._compare(visit, again).passed
 
     def _compare(self, old: Visit, new: Visit) -> Comparison:
-        records = [self._store.load(visit.record) for visit in (old, new)]
-        return compare(records[0], records[1], self.project.tolerances(self.job.label))
+        return compare_stored(self.project, self._store, old.record, new.record)
 
     def _boundaries(self, line: Sequence[Visit]) -> list[dict[str, Any]]:
         """Each candidate against the one before it, and not against the first."""

@@ -30,17 +30,12 @@ def _series(prober: Prober) -> dict[str, Any]:
                     found["operator"] = run.call.unstable_operator(runs=_WITNESS_RUNS)
                 with contextlib.suppress(CaseError):  # a kernel may lack float64
                     found["float64_difference"] = run.call.witness_spread(runs=_WITNESS_RUNS)
-            if _agree_in_float64(found):
+            if bounds.witnesses_agree(found["float64_difference"]):
                 with contextlib.suppress(CaseError):
                     found["by_rounding"] = run.call.rounding_spread(runs=_JITTER_RUNS)
         found["cures"] = _cures(prober, found) if found["distinct"] > 1 else []
         prober.memo["series"] = found
     return dict(prober.memo["series"])
-
-
-def _agree_in_float64(series: dict[str, Any]) -> bool:
-    wide = series["float64_difference"]
-    return wide is not None and bounds.witnesses_agree(wide)
 
 
 def _cures(prober: Prober, plain: dict[str, Any]) -> list[dict[str, Any]]:
@@ -81,7 +76,7 @@ def _judged(series: dict[str, Any]) -> tuple[str, str, str]:
     elif cured:
         advice = "Compute in float64, and round the results."
     wide = series["float64_difference"]
-    agree, reach = _agree_in_float64(series), series["by_rounding"]
+    agree, reach = bounds.witnesses_agree(wide), series["by_rounding"]
     if agree and (reach is None or bounds.runs_agree(series["difference"], reach)):
         return ROUNDING, "Float64 runs agree, so this is rounding.", advice
     if "deterministic" in cured and series["operator"]:

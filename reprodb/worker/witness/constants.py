@@ -17,11 +17,7 @@ _NativeDtype = Callable[[Any, torch.dtype], torch.dtype]
 
 
 def recording(tape: Tape) -> contextlib.ExitStack:
-    def note(key: Any, dtype: torch.dtype) -> torch.dtype:
-        tape.put(key, dtype)
-        return dtype
-
-    return _asking(note)
+    return _asking(tape.put)
 
 
 def replaying(tape: Tape) -> contextlib.ExitStack:

@@ -13,8 +13,9 @@ class Tape:
         self._entries: dict[Hashable, list[Any]] = defaultdict(list)
         self._taken: Counter[Hashable] = Counter()
 
-    def put(self, key: Hashable, entry: Any) -> None:
+    def put(self, key: Hashable, entry: Any) -> Any:
         self._entries[key].append(entry)
+        return entry
 
     def take(self, key: Hashable) -> Any:
         """The next entry, or None when this run has gone another way."""

@@ -33,11 +33,11 @@ def hook_reads_a_gradient():
 
 
 @pytest.mark.parametrize("case", [plain, accumulated_twice, hook_reads_a_gradient])
-def test_the_record_is_the_same_without_draining(project, monkeypatch, case):
-    assert reprodb.record(case, golden="drained").to_json()["warnings"] == []
+def test_the_record_is_the_same_without_streaming(project, monkeypatch, case):
+    assert reprodb.record(case, golden="streamed").to_json()["warnings"] == []
     monkeypatch.setattr(LoadedCase, "can_stream", False)
     assert reprodb.record(case, golden="kept")
-    one, other = (find_record(config.load(name), case.__name__) for name in ("drained", "kept"))
+    one, other = (find_record(config.load(name), case.__name__) for name in ("streamed", "kept"))
     assert one.measurement.repeats and one.measurement.witness
     assert dataclasses.asdict(one.measurement) == dataclasses.asdict(other.measurement)
     assert one.tensors == other.tensors

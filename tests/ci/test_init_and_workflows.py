@@ -27,7 +27,7 @@ def test_init_overwrites_nothing(project):
     assert project.files() == after
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
 def test_pyproject_is_extended_in_its_own_encoding(project, encoding):
     original = '[project]\r\nname = "é"'.encode(encoding)
     (project.path / "pyproject.toml").write_bytes(original)

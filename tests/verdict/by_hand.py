@@ -1,0 +1,50 @@
+"""Records made from a few numbers, so that the rule can be tested without torch."""
+
+import itertools
+import math
+
+import numpy as np
+
+from reprodb.schema import dtypes, sketch
+from reprodb.schema.records import Fingerprint, Measurement, Record, Rules
+from reprodb.schema.tensor_ids import parse_id
+from reprodb.verdict.difference import Stored
+
+_hashes = map(str, itertools.count())
+
+
+def record(
+    name="output", dtype="float32", *, moved=0.0, witness=0.0, size=100, steps=0, facts=(), **known
+):
+    """One tensor of norm 1, `moved` from the usual values. `witness` is how far that has moved."""
+    unit = np.full(min(size, sketch.SIZE), 1 / math.sqrt(min(size, sketch.SIZE)))
+    known = {"norm": 1.0, "absmax": size**-0.5, "floor": 1e-6, **known}
+    arrays = {f"sketch/{name}": unit * (known["norm"] + moved)}
+    if witness is None:
+        known["floor"] = None
+    else:
+        arrays[f"witness/{name}"] = unit * (known["norm"] + witness)
+    return Record(
+        "case",
+        environment={"device": "cpu"},
+        rules=Rules(steps=steps),
+        measurement=Measurement(dtype, witness="" if witness is None else "cpu", **dict(facts)),
+        tensors={parse_id(name): Fingerprint(dtype, [size], next(_hashes), **known)},
+        arrays=arrays,
+    )
+
+
+def values(numbers, dtype="float32"):
+    array = np.asarray(numbers, dtypes.storage(dtype))
+    return Stored(Fingerprint(dtype, [array.size], next(_hashes)), array, None)
+
+
+def built(stored, **environment):
+    """A record that holds one weight, and no results."""
+    return Record(
+        "case",
+        environment=environment,
+        sources={"cases.py": "same"},
+        state={parse_id("param.w"): stored.fingerprint},
+        arrays={"state/param.w": stored.values},
+    )

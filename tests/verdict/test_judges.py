@@ -1,0 +1,77 @@
+"""The judges of a case ask for evidence, and their answer is final."""
+
+import dataclasses
+
+import pytest
+from by_hand import built, record, values
+
+from reprodb.errors import CaseError
+from reprodb.schema.records import Tolerance
+from reprodb.verdict.results import WITNESS_DIED
+from reprodb.verdict.rule import compare, judge
+
+
+def test_other_bits_call_for_the_witness():
+    assert judge(record(), record(witness=None), [], ["witness", "jitter"]) == "witness"
+
+
+@pytest.mark.parametrize("actual", [{"floor": 9e-5, "peak": 1.0}, {"floor": 1.0}])
+def test_lost_precision_or_a_far_witness_calls_for_jitter(actual):
+    assert judge(record(), record(**actual), [], ["jitter"]) == "jitter"
+
+
+@pytest.mark.parametrize(("witness", "verdict"), [(0, "rounding"), (1, "changed")])
+def test_a_clear_case_calls_for_nothing_more(witness, verdict):
+    assert judge(record(), record(witness=witness), [], ["jitter"]).verdict == verdict
+
+
+def test_a_check_whose_witness_died_does_not_pass():
+    actual = record(witness=None, facts={"witness_problem": WITNESS_DIED})
+    with pytest.raises(CaseError, match="Free some memory"):
+        judge(record(), actual, [], [], "check")
+
+
+def test_tf32_is_allowed_for_between_devices_only():
+    golden, actual = record(), record(floor=1e-3, peak=1e-4)
+    actual.environment = {"device": "cuda", "cudnn_tf32": True, "matmul_precision": "highest"}
+    found = compare(golden, actual)
+    assert found.verdict == "rounding" and any("TF32" in note for note in found.notes)
+    golden.environment = {**actual.environment, "cudnn_tf32": False}
+    assert compare(golden, actual).cause == "precision"
+
+
+def test_a_verdict_cannot_be_amended():
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        compare(record(), record(witness=1)).verdict = "rounding"
+
+
+def with_weight(made, stored):
+    start = built(stored)
+    made.state, made.arrays = start.state, made.arrays | start.arrays
+    return made
+
+
+@pytest.mark.parametrize(("moved", "verdict"), [(0.04, "stale"), (0.06, "changed")])
+def test_other_last_bits_may_have_tipped_a_tie(moved, verdict):
+    golden = with_weight(record("grad.w", facts={"has_kinks": True}), values([1.0]))
+    actual = with_weight(record("grad.w", witness=moved), values([1 + 2.0**-23]))
+    assert compare(golden, actual).verdict == verdict
+
+
+def test_a_weight_of_another_dtype_is_structure_whatever_the_results():
+    golden, actual = (with_weight(record(), values([1], d)) for d in ("float32", "float64"))
+    assert compare(golden, actual).cause == "structure"
+
+
+@pytest.mark.parametrize(("pattern", "verdict"), [("output", "rounding"), ("*", "changed")])
+def test_a_tolerance_excuses_integers_by_exact_name_only(pattern, verdict):
+    golden, actual = record(), record(moved=0.1)
+    for side in (golden, actual):
+        side.tensors["output"].dtype = "int64"
+    assert compare(golden, actual, [Tolerance(pattern, rtol=0.2)]).verdict == verdict
+
+
+@pytest.mark.parametrize(("steps", "verdict"), [(50, "rounding"), (1, "changed")])
+def test_rounding_may_compound_in_a_trained_weight(steps, verdict):
+    golden, actual = (record("param.w", steps=steps, floor=x, moved=x) for x in (1e-6, 1e-2))
+    assert compare(golden, actual).verdict == verdict

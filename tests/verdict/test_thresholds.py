@@ -1,0 +1,176 @@
+"""A case just inside and just outside every threshold."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from by_hand import built, record, values
+
+from reprodb.schema import sketch
+from reprodb.schema.records import Fingerprint
+from reprodb.schema.tensor_ids import parse_id
+from reprodb.verdict import bounds, divergence, thresholds
+from reprodb.verdict.difference import Stored
+from reprodb.verdict.noise import NoiseModel
+from reprodb.verdict.replay import replayable
+from reprodb.verdict.rule import compare
+from reprodb.verdict.start_state import within_rounding
+
+EPSILON = 2.0**-23
+
+
+def passes(both=(), **actual):
+    """`both` describes the golden and the actual record; the rest, the actual alone."""
+    both = dict(both)
+    return compare(record(**both), record(**both | actual)).passed
+
+
+def one_element_moved(by):
+    golden, actual = (record(size=2**18, floor=5e-5, peak=1e-6) for _ in range(2))
+    lone = np.zeros(2**18)
+    lone[7] = by
+    actual.arrays["witness/output"] = golden.arrays["witness/output"] + sketch.of(lone)
+    return compare(golden, actual).passed
+
+
+def unseen_ties(floor, seen=0.0):
+    golden = record("grad.w")
+    actual = record("grad.w", floor=floor, moved=floor, facts={"ties_unseen": True})
+    actual.arrays["tied/grad.w"] = actual.arrays["witness/grad.w"] * (1 + seen)
+    return compare(golden, actual).passed
+
+
+def same_draws(apart):
+    golden, actual = (record(witness=w, facts={"draws": "same"}) for w in (0, 1))
+    golden.arrays["draws/"], actual.arrays["draws/"] = np.ones(4), np.ones(4) + apart
+    return compare(golden, actual).cause == "math"
+
+
+def first_steps_agree(apart):
+    golden, actual = (record("loss", size=4, steps=4, witness=w) for w in (0, 1))
+    actual.arrays["witness/loss"][0] = golden.arrays["witness/loss"][0] * (1 + apart)
+    return compare(golden, actual).first_step == 2
+
+
+def before_the_onset(cause):
+    def is_passed_over(excess):
+        steps = [divergence._Step(n, True, {cause: e}) for n, e in (("a", excess), ("b", 2))]
+        return divergence._first_beyond(steps, cause) == "b"
+
+    return is_passed_over
+
+
+def ones(count=10_000, moved=None, by=0.0, dtype="float32"):
+    numbers = np.ones(count)
+    numbers[:moved] += by
+    return values(np.ones(count), dtype), values(numbers, dtype)
+
+
+def sketched(dtype, norm, apart):
+    fingerprint = Fingerprint(dtype, [100], "", norm)
+    sides = (Stored(fingerprint, None, np.full(100, by / 10)) for by in (0, apart))
+    return within_rounding(*sides)
+
+
+def replays(old, new, **changed):
+    here = {"torch": "2.5.1", "cpu": "one"}
+    names = replayable(built(old, **here), built(new, **here | changed), [], lambda: ["param.w"])
+    return names == ["param.w"]
+
+
+def redrawn(count, shift):
+    signs = np.resize([1.0, -1.0], count)
+    return replays(values(signs), values(signs + shift), torch="2.6.0")
+
+
+def with_state(elements):
+    scalar = record(size=1)
+    scalar.state[parse_id("param.w")] = Fingerprint("float32", [elements], "")
+    return bounds.jitter_runs(scalar) == 6
+
+
+def no_witness(dtype):
+    return lambda moved: passes({"dtype": dtype, "witness": None}, moved=moved)
+
+
+BFLOAT16 = {"dtype": "bfloat16", "floor": 1e-2, "peak": 1e-2}
+TRAINED = {"name": "param.w", "steps": 5, "wobble": 1e-3}
+# The threshold, a question, a number for which it holds, and one for which it does not.
+SIDES = [
+    ("WITNESS_FLOORS", lambda x: passes(witness=x), 3.9e-6, 4.1e-6),
+    ("WITNESS_CAP", lambda x: passes({"floor": 1e-2, "jitter": 1e-2}, witness=x), 3.9e-4, 4.1e-4),
+    ("WITNESS_LEAST", lambda x: passes({"norm": 0.0, "floor": 0.0}, witness=x), 9e-12, 1.1e-11),
+    ("SPARSE_PEAKS", one_element_moved, 3.1e-5, 3.3e-5),
+    ("WOBBLES", lambda x: passes(TRAINED, witness=x), 9e-3, 1.1e-2),
+    ("NOTICEABLE", lambda x: not compare(record(), record(witness=x)).notes, 3.9e-9, 4.1e-9),
+    ("FLOOR_RATIO", lambda x: passes(BFLOAT16, floor=x, jitter=0.02), 0.099, 0.101),
+    ("PEAK_RATIO", lambda x: passes(BFLOAT16, peak=x), 0.119, 0.121),
+    ("CURVE_RATIO", lambda x: passes({"name": "loss", "steps": 5}, floor=x), 9e-4, 1.1e-3),
+    ("HARMLESS_ERROR", lambda x: passes(floor=x, jitter=2e-5), 9e-5, 1.1e-4),
+    ("HARMLESS_RATIO", lambda x: passes({"floor": 1e-7}, floor=x), 1.9e-5, 2.1e-5),
+    ("NEWLY_FAR_FLOORS", lambda x: passes({"floor": 1e-5}, floor=1, moved=x), 2.9e-5, 3.1e-5),
+    ("TOLERANCES", no_witness("float64"), 9e-11, 1.1e-10),
+    ("TOLERANCES", no_witness("float32"), 9e-5, 1.1e-4),
+    ("TOLERANCES", no_witness("float16"), 9e-3, 1.1e-2),
+    ("TOLERANCES", no_witness("bfloat16"), 0.049, 0.051),
+    ("TOLERANCES", no_witness("float8_e5m2"), 0.09, 0.11),
+    ("JITTER_PER_ROUNDING", lambda x: passes({"jitter": 3e-5}, witness=x), 3.9e-5, 4.1e-5),
+    ("FEW_ELEMENTS", lambda n: passes({"jitter": 3e-5, "size": n}, witness=1e-4), 4, 5),
+    (
+        "FAR_JITTERS",
+        lambda x: not NoiseModel(record(floor=x, jitter=1e-3)).far_tensors(),
+        9e-3,
+        0.011,
+    ),
+    ("JITTER_RUNS", lambda n: bounds.jitter_runs(record()) >= n, 2, 3),
+    ("SCALAR_JITTER_RUNS", lambda n: bounds.jitter_runs(record(size=1)) >= n, 6, 7),
+    ("SMALL_CASE", with_state, 999_998, 999_999),
+    ("ROUGH", lambda x: not bounds.is_rough(record(floor=x)), 0.049, 0.051),
+    ("MASK_BEYOND", lambda x: not bounds.holds_masks(x, 1), 8191, 8192),
+    ("UNMASKED_WITHIN", lambda x: bounds.holds_masks(1e9, x), 1024, 1025),
+    ("TIE_EPSILONS", lambda x: x <= bounds.tie_closeness("float16"), 0.031, 0.032),
+    ("TIE_LEAST", lambda x: x <= bounds.tie_closeness("float32"), 9e-4, 1.1e-3),
+    ("TIE_MOST", lambda x: x <= bounds.tie_closeness("float8_e5m2"), 0.24, 0.26),
+    ("SNAP", lambda x: bounds.snaps(127 * x, 127), 9e-12, 1.1e-11),
+    ("TIE_EFFECT", unseen_ties, 0.049, 0.051),
+    ("UNSEEN_TIES", lambda x: unseen_ties(x, seen=0.1), 0.19, 0.21),
+    ("BUILD_EPSILONS", lambda n: within_rounding(*ones(by=n * EPSILON)), 3, 5),
+    ("BUILD_EPSILONS_AT_WORST", lambda n: within_rounding(*ones(moved=1, by=n * EPSILON)), 63, 65),
+    ("STEP_RARITY", lambda n: within_rounding(*ones(1000, n, 2.0**-10, "float16")), 11, 12),
+    ("STEP_SHARE", lambda x: sketched("bfloat16", 1, x), 4.8e-4, 5e-4),
+    ("TYPICAL_AT_MOST", lambda x: sketched("float32", 1e9, x), 3.7e-5, 3.9e-5),
+    ("TABLE_SLACK", lambda n: replays(*ones(by=n * EPSILON), cpu="other"), 1000, 1050),
+    ("DRAW_ERRORS", lambda x: redrawn(10_000, x), 0.08, 0.09),
+    ("DRAW_SMALL", lambda x: redrawn(16, x), 4.1, 4.4),
+    ("DRAW_LEAST", lambda n: redrawn(n, 100), 7, 8),
+    ("OTHER_DRAWS", same_draws, 9e-6, 1.1e-5),
+    ("CURVES_PART", first_steps_agree, 9e-10, 1.1e-9),
+    ("ONSET", before_the_onset("math"), 0.09, 0.11),
+    ("ONSET", before_the_onset("precision"), 0.29, 0.31),
+    ("TINY_SPREAD", lambda x: bounds.runs_agree(x, None), 4.7e-5, 4.8e-5),
+    ("LEAK", lambda x: not bounds.leaks([x, 1], 1), 9e-10, 1.1e-9),
+    ("LEAK_LEAST", lambda x: not bounds.leaks([x], 0), 9e-25, 1.1e-24),
+]
+
+
+@pytest.mark.parametrize(("name", "holds", "inside", "outside"), SIDES, ids=[s[0] for s in SIDES])
+def test_each_side_of_a_threshold(monkeypatch, name, holds, inside, outside):
+    assert holds(inside) and not holds(outside)
+    usual = getattr(thresholds, name)
+    for factor in (0.5, 2):  # it is this threshold that draws the line, and no other
+        scaled = (
+            {k: v * factor for k, v in usual.items()} if type(usual) is dict else usual * factor
+        )
+        monkeypatch.setattr(thresholds, name, scaled)
+        assert not holds(inside) or holds(outside)
+
+
+def test_every_threshold_is_listed():
+    assert {side[0] for side in SIDES} == set(filter(str.isupper, vars(thresholds)))
+
+
+def test_none_of_this_needs_torch():
+    code = "import sys, test_thresholds; assert 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
