@@ -22,7 +22,7 @@ class Setting(NamedTuple):
     write: str | Callable[[Fact], str] = ""  # a statement, with {} for the value
     variable: str = ""  # the environment variable that sets it as torch starts
     tried_on: Sequence[str] = ()  # where `explain` tries other values, in the order of the rows
-    values: Sequence[Fact] = ()  # which those are, unless it is on or off
+    values: Sequence[Fact] = ()  # those, and one for the tests, unless it is just on or off
     # Of a switch that some releases lack (None) or start otherwise: every default seen.
     defaults: Sequence[Fact] = ()
     added: bool = False  # whether records exist that were made before this row
@@ -131,7 +131,12 @@ _ROWS = [
     attribute("cudnn_enabled", "backends.cudnn.enabled", tried_on=GPU),
     attribute("cudnn_deterministic", "backends.cudnn.deterministic", tried_on=GPU),
     attribute("cudnn_benchmark", "backends.cudnn.benchmark", tried_on=GPU),
-    attribute("cudnn_depthwise_kernel", "backends.cudnn.depthwise_kernel", defaults=(None, "auto")),
+    attribute(
+        "cudnn_depthwise_kernel",
+        "backends.cudnn.depthwise_kernel",
+        values=["native"],
+        defaults=(None, "auto"),
+    ),
     _attention("mem_efficient", tried_on=GPU),
     _attention("cudnn", tried_on=GPU, defaults=(None, False, True)),
     *_reduction("fp16"),
@@ -151,6 +156,7 @@ _ROWS = [
         "onednn_precision",
         lambda torch: _conv_and_rnn(torch, "mkldnn"),
         "torch.backends.mkldnn.conv.fp32_precision = torch.backends.mkldnn.rnn.fp32_precision = {}",
+        values=["bf16"],
         defaults=(None, "ieee"),
     ),
     _attention("flash", tried_on=BOTH),
@@ -177,6 +183,7 @@ _ROWS = [
         "default_dtype",
         lambda torch: str(torch.get_default_dtype())[len("torch.") :],
         "torch.set_default_dtype(getattr(torch, {}))",
+        values=["float64"],
     ),
     Setting("cpu_capability", cpu_capability, variable="ATEN_CPU_CAPABILITY"),
     variable("CUBLAS_WORKSPACE_CONFIG"),

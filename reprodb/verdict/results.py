@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING
 from reprodb.schema.tensor_ids import TensorId
 
 WITNESS_DIED = "the float64 run ended the process, perhaps for lack of memory"
+Cause = Literal["structure", "nonfinite", "random", "math", "precision"]
 
 
 class Ruling(NamedTuple):
     """A judge's answer for one tensor. It has changed if there is a `cause`."""
 
     rule: str | None  # None for the same bits
-    cause: str | None = None
+    cause: Cause | None = None
     error: float | None = None
     allowance: float = 0.0
     estimated: bool = False
@@ -24,7 +25,7 @@ class Ruling(NamedTuple):
 
 
 def measured(
-    rule: str, cause: str, error: float, allowance: float, estimated: bool = False
+    rule: str, cause: Cause, error: float, allowance: float, estimated: bool = False
 ) -> Ruling:
     return Ruling(rule, None if error <= allowance else cause, error, allowance, estimated)
 

@@ -22,7 +22,7 @@ class Browser:
     """The few WebDriver calls that these tests need."""
 
     def __init__(self, port, profile):
-        self._http, self._url = requests.Server(), f"http://127.0.0.1:{port}/session"
+        self._http, self._url = requests.Session(), f"http://127.0.0.1:{port}/session"
         self._http.trust_env = False
         as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
         flags = [*FLAGS, *as_root, f"--user-data-dir={profile}"]

@@ -11,6 +11,7 @@ from torch import nn
 
 import reprodb
 from reprodb import environments
+from reprodb.schema.settings import SWITCHES
 from reprodb.worker import environment, switches, warming
 
 
@@ -82,9 +83,9 @@ def test_only_listed_variables_are_read(monkeypatch):
 
 def test_every_switch_can_be_set_read_and_restored():
     before, snapshot = switches.read(), switches.Snapshot()
-    other = {"threads": before["threads"] + 1, "default_dtype": "float64"}
-    other.update(matmul_precision="high", onednn_precision="bf16", cudnn_depthwise_kernel="native")
-    other.update({name: not value for name, value in before.items() if isinstance(value, bool)})
+    other = {name: not value for name, value in before.items() if isinstance(value, bool)}
+    other.update((name, row.values[-1]) for name, row in SWITCHES.items() if row.values)
+    other.update(threads=before["threads"] + 1)
     assert set(before) - set(other) == {"blas_library"}  # which needs a CUDA build
     for name, value in other.items():
         if name.endswith("split_k"):
