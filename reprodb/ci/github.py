@@ -44,9 +44,12 @@ class _Retry(Retry):
     def is_retry(self, method: str, status_code: int, has_retry_after: bool = False) -> bool:
         return status_code in (403, 429) or (status_code >= 500 and method != "POST")
 
-    def increment(self, *args: Any, **kwargs: Any) -> Any:
+    def increment(self, method: str | None = None, *args: Any, **kwargs: Any) -> Any:
         """Waits as GitHub asks. Its reason is in the body, which is gone by the time of `sleep`."""
-        following, response = super().increment(*args, **kwargs), kwargs.get("response")
+        response = kwargs.get("response")
+        if method == "POST" and not response:  # urllib3 would repeat it after an error of TLS
+            return Retry(0).increment(method, *args, **kwargs)
+        following = super().increment(method, *args, **kwargs)
         delay, headers = 2.0 ** len(self.history), response.headers if response else {}
         error: GitHubError = Unconfirmed("No answer came.")
         if response:
@@ -54,11 +57,12 @@ class _Retry(Retry):
         if error.status in (403, 429):
             reset = headers.get("x-ratelimit-reset", "")
             spent = headers.get("x-ratelimit-remaining") == "0"
+            limited = spent or error.status == 429 or "retry-after" in headers
             if headers.get("retry-after", "").isdecimal():
                 delay = float(headers["retry-after"])
             elif spent and reset.isdecimal():
                 delay = max(float(reset) - time.time(), 0) + 1
-            elif spent or error.status == 429 or "rate limit" in str(error).lower():
+            elif limited or "rate limit" in str(error).lower():
                 delay *= 60
             else:
                 raise error

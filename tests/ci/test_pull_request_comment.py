@@ -3,13 +3,14 @@
 import time
 
 import pytest
+import urllib3
 from fake_github import BOT, TOKEN, Fault, Hub, serving
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from reprodb.ci import comment
 from reprodb.ci.event import Event
-from reprodb.ci.github import Client, GitHubError
+from reprodb.ci.github import Client, GitHubError, Unconfirmed
 
 MARKER = "<!-- reprodb key -->"
 
@@ -75,6 +76,25 @@ def test_rate_limits_are_waited_out_as_github_asks(hub):
         Fault("POST", 403, spent),
     ]
     assert post(hub, "text") == [60, 7, 1] and len(hub.ours()) == 1
+
+
+def test_a_rate_limit_that_gives_a_date_is_waited_out_too(hub):
+    hub.faults = [Fault("POST", 403, {"Retry-After": "Fri, 01 Jan 2027 00:00:00 GMT"})]
+    assert post(hub, "text") == [60] and len(hub.ours()) == 1
+
+
+def test_a_post_whose_answer_is_lost_to_a_tls_error_is_not_repeated(hub, monkeypatch):
+    send = urllib3.HTTPConnectionPool._make_request
+
+    def lose_the_answer(*args, **kwargs):
+        send(*args, **kwargs)
+        raise urllib3.exceptions.SSLError("bad record")
+
+    monkeypatch.setattr(urllib3.HTTPConnectionPool, "_make_request", lose_the_answer)
+    client = Client(hub.api, TOKEN, lambda seconds: None)
+    with pytest.raises(Unconfirmed):
+        client.json("POST", "/repos/o/r/issues/7/comments", {"body": "text"})
+    assert hub.ours() == ["text"]
 
 
 @pytest.mark.parametrize(
