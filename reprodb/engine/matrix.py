@@ -72,18 +72,20 @@ class Matrix:
         self._project, self._request, self._combinations = project, request, todo
         command = [asdict(request), [(combo.python, combo.settings) for combo in todo]]
         self._journal = Journal(project, command) if request.save else None
-        self._workers = contextlib.ExitStack()
 
     def run(self, at_once: int, finished: Callable[[Combination], None]) -> None:
         """Fill in every report, calling `finished` in this thread as each one ends."""
-        parallel.run(self._check, self._combinations, at_once, finished, self._workers)
+        root, timeout, workers = self._project.root, self._project.timeout, contextlib.ExitStack()
+        todo = [  # made here, since one made in a thread could miss being closed on Ctrl-C
+            (combo, workers.push(Worker(root, combo.python, timeout, combo.settings)))
+            for combo in self._combinations
+        ]
+        parallel.run(lambda pair: self._check(*pair), todo, at_once, finished, workers)
         if self._journal:
             self._journal.close()
 
-    def _check(self, combo: Combination) -> Combination:
+    def _check(self, combo: Combination, worker: Worker) -> Combination:
         project, request = self._project, self._request
-        worker = Worker(project.root, combo.python, project.timeout, combo.settings)
-        self._workers.push(worker)
         try:
             with worker:
                 with worker.case():
