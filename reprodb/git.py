@@ -62,7 +62,8 @@ def _content(path: Path) -> str:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         while block := file.read(2**20):
             content.update(block)
-    return content.hexdigest()
+        return content.hexdigest()
+    return ""
 
 
 def toplevel(folder: Path) -> Path | None:
