@@ -19,6 +19,7 @@ from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError
+from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
@@ -206,6 +207,8 @@ class Explainer:
                     usable = identical(golden, run.record) or (
                         not outcome.comparison.passed and run.against(golden).passed
                     )
+                except GitError:  # as when a shallow clone lacks the commit
+                    continue
                 except ReprodbError as error:
                     usable, problem = False, str(error).rstrip(".")
                 if usable:
@@ -240,13 +243,9 @@ class Explainer:
                     found.script_problem = "no module was found to differ"
                     return
                 if golden and location.calls[0] and location.calls[1]:
-                    logs = [
-                        run.call.operator_log(
-                            module=key[0], occurrence=key[1], phase=location.phase
-                        )
-                        for run, key in ((golden, location.calls[0]), (actual, location.calls[1]))
-                    ]
-                    found.operator = first_operator.first_difference(logs[0], logs[1], changed)
+                    before = golden.call.operator_log(*location.calls[0], location.phase)
+                    after = actual.call.operator_log(*location.calls[1], location.phase)
+                    found.operator = first_operator.first_difference(before, after, changed)
                 if script:
                     self._write(location, actual, golden, changed)
 
