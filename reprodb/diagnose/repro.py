@@ -104,14 +104,13 @@ def extract(
     if key is None:
         raise ReprodbError("the difference lies in no single call of a module, as with an update")
     taken = actual.call.take_excerpt(module=key[0], occurrence=key[1])
-    best: Program | None = None
+    best, widest = None, 0.0
     for step in taken["steps"][:_MAX_CANDIDATES] if golden else ():
         program = _program([step], step["outputs"])
-        if not _evaluated(program, actual, golden) and (program.gap or 0) > (
-            (best and best.gap) or 0
-        ):
-            best = program
-            if not changed or (program.gap or 0) > bounds.tolerance("float32"):
+        _evaluated(program, actual, golden)
+        if program.gap and program.gap > widest:
+            best, widest = program, program.gap
+            if not changed or widest > bounds.tolerance("float32"):
                 break
     if best is not None:
         return best, []

@@ -15,7 +15,6 @@ from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Record, digest
 from reprodb.store import files, manifest
-from reprodb.store.folder import Store
 from reprodb.verdict.rule import identical
 
 
@@ -23,7 +22,6 @@ class Journal:
     """One small file per saved run, holding its id. Verdicts are worked out afresh."""
 
     def __init__(self, project: Project, command: object) -> None:
-        self._project, self._store = project, Store(project.golden)
         self._folder = project.golden / ".cache" / f"matrix-{digest(command)[:16]}"
 
     def _path(self, where: object, job: Job) -> Path:
@@ -39,8 +37,8 @@ class Journal:
             run_id = files.read(self._path(where, job), 64).decode("ascii", "replace")
             if not run_id.isalnum():
                 return None
-            found = next(self._store.folder(job.label).glob(f"runs/run-{run_id}-*.json"))
-            run, known = manifest.read(found), lineage.read(self._project, job.label)
+            found = next(context.store.folder(job.label).glob(f"runs/run-{run_id}-*.json"))
+            run, known = manifest.read(found), lineage.read(context.project, job.label)
             known.require_sound()
             if not known.baselines:
                 return None
@@ -50,7 +48,7 @@ class Journal:
                 case_run.align(golden, known.goldens)
             if not identical(run, case_run.record) or run.sources != case_run.record.sources:
                 return None
-            comparison = lineage.compare_stored(self._project, self._store, golden, run)
+            comparison = lineage.compare_stored(context.project, context.store, golden, run)
         except (ReprodbError, OSError, StopIteration):
             return None
         outcome = Outcome(job.label, comparison, job.target, golden, why, run, saved=run)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -210,7 +209,7 @@ class _Analysis:
             if verdict in (CHANGED, STALE, ERROR):
                 self._keep(step.old, step.new)
                 beyond.append({"changes": _pairs(step.changes), "verdict": verdict})
-        labels = Counter(environments.label(runs.facts) for runs in caught or noisy)
+        labels = {environments.label(runs.facts) for runs in caught or noisy}
         return {
             "case": self._case,
             "environments": sorted(labels, key=environments.order),

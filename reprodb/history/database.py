@@ -63,7 +63,8 @@ class Database:
     def history(self, folder: Path, span: Span | None = None) -> Json | None:
         """What `analysis.analyse` says of one case, or None if it has no record to read."""
         listing = index.Listing(folder)
-        scope, key, state = f"answers/{listing.scope}", repr(span), [listing.digest, self._rules]
+        scope, key = f"answers/{listing.scope}", repr(span)
+        state = digest([listing.stamps, self._rules])
         known = self._cache.get(scope, key)
         if known and known["state"] == state:
             return dict(known["answer"])

@@ -28,11 +28,6 @@ class Listing:
             except (FileNotFoundError, NotADirectoryError):
                 continue
 
-    @property
-    def digest(self) -> str:
-        lines = sorted(map(" ".join, self.stamps.items()))
-        return hashlib.sha256("\n".join(lines).encode()).hexdigest()
-
 
 def _stamp(item: os.DirEntry[str]) -> str:
     try:

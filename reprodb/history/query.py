@@ -11,6 +11,7 @@ from reprodb.history.database import Database
 from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT
 from reprodb.schema.records import CHANGED, ROUNDING, Tolerance
+from reprodb.store import manifest
 
 
 def breaks(
@@ -78,8 +79,6 @@ def _require_facts(database: Database, folders: list[Path], wanted: set[str]) ->
 
 
 def _require_tensors(database: Database, folders: list[Path], patterns: Sequence[str]) -> None:
-    from reprodb.store import manifest
-
     known: set[str] = set()
     for folder in folders:
         for entry in {entry.bits: entry for entry in database.entries(folder)}.values():

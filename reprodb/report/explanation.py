@@ -9,17 +9,16 @@ from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import some
 
 
-def module(name: str, kind: str | None, phase: str, file: str | None, line: int | None) -> str:
-    words = (name or "the model itself") + (f" ({kind})" if kind else "") + f", {phase}"
-    return words + (f", {file}:{line}" if file else "")
+def module(at: Location) -> str:
+    words = (at.module or "the model itself") + (f" ({at.type})" if at.type else "")
+    return f"{words}, {at.phase}" + (f", {at.file}:{at.line}" if at.file else "")
 
 
 def _location(label: str, location: Location) -> list[str]:
     size = f"differs by ~{location.difference:.1e}" if location.difference else ""
     evidence = ", ".join(filter(None, [size, location.detail]))
-    where = module(location.module, location.type, location.phase, location.file, location.line)
     what = f"{location.what}: {evidence}" if evidence else location.what
-    return text.wrap(where, label=label) + text.wrap(what, indent=" " * 15)
+    return text.wrap(module(location), label=label) + text.wrap(what, indent=" " * 15)
 
 
 def render(found: Explanation, script_file: str | None = None) -> list[str]:

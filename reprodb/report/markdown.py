@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reprodb.history.steps import grouped
 from reprodb.report.escaping import block, code, prose, table
 from reprodb.report.sheet import Entry, Sheet, count_verdicts, worst_verdict
 from reprodb.report.text import plural
@@ -121,13 +122,10 @@ def _overview(sheets: Sequence[Sheet], limit: int) -> list[str]:
 
 def _details(sheets: Sequence[Sheet], limit: int) -> list[str]:
     """Each case once for each verdict that it got, from the first job that got it."""
-    moved: dict[tuple[str, str], list[tuple[Sheet, Entry]]] = {}
-    for sheet in sheets:
-        for entry in sheet.cases:
-            if entry.verdict != IDENTICAL:
-                moved.setdefault((entry.name, entry.verdict), []).append((sheet, entry))
+    moved = ((s, entry) for s in sheets for entry in s.cases if entry.verdict != IDENTICAL)
+    groups = grouped(moved, lambda pair: (pair[1].name, pair[1].verdict))
     lines = []
-    for (sheet, entry), *others in sorted(moved.values(), key=lambda g: _rank(g[0][1]))[:limit]:
+    for (sheet, entry), *others in sorted(groups, key=lambda g: _rank(g[0][1]))[:limit]:
         where = f" in {_label(sheet)}" if len(sheets) > 1 else ""
         where += f" and {plural(len(others), 'other job')}" if others else ""
         body = [f"#### {code(entry.name)}: {_mark(entry)}{where}", "", *_body(entry)]

@@ -124,21 +124,21 @@ class Search:
         return self._result
 
     def _visit(self, position: int) -> Visit:
-        candidate, started = self.candidates[position], any(v.ran for v in self._visits.values())
+        candidate = self.candidates[position]
         try:
             with candidate.prepared() as setup:
-                outcome = self._run(setup, started)
+                outcome = self._run(setup)
         except ReprodbError as error:
             outcome = failure(self.job.label, error)
         visit = Visit(position, candidate, outcome)
         self.visited(visit)
         return visit
 
-    def _run(self, setup: Setup, started: bool) -> Outcome:
+    def _run(self, setup: Setup) -> Outcome:
         project = dataclasses.replace(self.project, root=setup.root, golden=self._store.path)
         with Worker(setup.root, setup.python, project.timeout, setup.settings) as worker:
             context = Context(project, worker, self.device)
-            if not started:
+            if not any(visit.ran for visit in self._visits.values()):
                 return record_case(context, self.job)
             return check_case(context, self.job, bitwise=self.bitwise, save_to=self._store)
 
@@ -178,7 +178,7 @@ class Search:
         return next(noisy, None) if self.bitwise else None
 
     def _conclude(self, good: Visit, bad: Visit | None, newest: Visit) -> None:
-        result = self._result
+        result, labels = self._result, [candidate.label for candidate in self.candidates]
         fickle = self._noisy() or (bad and next(filter(self._differs_again, (good, bad)), None))
         if fickle:
             result.boundaries = []
@@ -189,9 +189,7 @@ class Search:
             )
         elif bad is None and newest.position < len(self.candidates) - 1:
             result.last_good = newest
-            result.skipped = [
-                candidate.label for candidate in self.candidates[newest.position + 1 :]
-            ]
+            result.skipped = labels[newest.position + 1 :]
             result.message = (
                 f"The case had not changed by {newest.candidate.label}, and cannot run after that. "
                 "Mend it there, or end the search earlier."
@@ -208,9 +206,7 @@ class Search:
                 result.message += ", and at every candidate between that could run."
         else:
             result.status, result.last_good, result.first_bad = FOUND, good, bad
-            result.skipped = [
-                candidate.label for candidate in self.candidates[good.position + 1 : bad.position]
-            ]
+            result.skipped = labels[good.position + 1 : bad.position]
             result.message = bad.outcome.comparison.message
 
     def _differs_again(self, visit: Visit) -> bool:

@@ -27,7 +27,8 @@ class Batch:
     def __init__(self, built: BuiltCase) -> None:
         self._built = built
         given, inputs = built.case.batch_dim, built.inputs()
-        for name in given if isinstance(given, Mapping) else ():
+        named = given if isinstance(given, Mapping) else {}
+        for name in named:
             if name not in inputs:
                 raise CaseError(f'"batch_dim" names {name!r}. {suggest(str(name), inputs)}')
         real: list[Any] = []  # not the numbers and arrays, which are inputs too
@@ -39,9 +40,7 @@ class Batch:
                 dims[name] = dim
         self.size = next((inputs[name].shape[dim] for name, dim in dims.items()), 0)
         self.dims = {n: dim for n, dim in dims.items() if inputs[n].shape[dim] == self.size}
-        if isinstance(given, Mapping) and len(self.dims) < sum(
-            d is not None for d in given.values()
-        ):
+        if len(self.dims) < sum(dim is not None for dim in named.values()):
             raise CaseError('The dimensions in "batch_dim" must exist, and have one length.')
         self._by_id = {id(inputs[name]): dim for name, dim in self.dims.items()}
         self._start: dict[int, torch.Tensor] | None = None

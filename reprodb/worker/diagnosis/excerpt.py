@@ -158,7 +158,6 @@ class _Writer(TorchFunctionMode):
         self.steps.append(
             {
                 "line": f"with {', '.join(contexts)}: {line}" if contexts else line,
-                "function": source.partition("(")[0],
                 "reads": reads,
                 "outputs": [name for name in names if name != "_"] or written,
             }

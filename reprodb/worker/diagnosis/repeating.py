@@ -105,16 +105,10 @@ def repeats(
 
 def witness_spread(loaded: LoadedCase, runs: int) -> float:
     """How far float64 runs are from each other, each following its own native run's draws."""
-    first, spread = None, 0.0
-    for _ in range(runs):
-        results, _ = witnessing.witness(
-            loaded, witnessing.observed(loaded), adopt=False, device=None
-        )
-        if first is None:
-            first = results
-        else:
-            spread = max(spread, _spread(first, results))
-    return spread
+    run = functools.partial(witnessing.witness, loaded, adopt=False, device=None)
+    results = (run(witnessing.observed(loaded))[0] for _ in range(runs))
+    first = next(results)
+    return max((_spread(first, other) for other in results), default=0.0)
 
 
 def rounding_spread(loaded: LoadedCase, runs: int) -> float:
