@@ -51,7 +51,8 @@ def _usable(here: Environment) -> tuple[str, ...]:
 def known(here: Environment) -> list[tuple[str, Fact]]:
     """Other values of the switches that are known to move results, the likeliest first."""
     device = "cpu" if here.get("device") == "cpu" else "gpu"
-    rows = (r for r in SWITCHES.values() if device in r.tried_on and here.get(r.name) is not None)
+    rows = [r for r in SWITCHES.values() if device in r.tried_on and here.get(r.name) is not None]
+    rows = sorted(rows, key=lambda row: row.turn)
     found = [(row.name, value) for row in rows for value in row.others(here[row.name])]
     if device == "cpu" and here.get("cpu_capability") in INSTRUCTION_SETS[1:]:
         lower = INSTRUCTION_SETS[: INSTRUCTION_SETS.index(str(here["cpu_capability"]))]

@@ -32,7 +32,7 @@ def doubt(step: Step, beyond_tolerance: bool = False) -> str | None:
 
 
 def in_common(one: RunGroup, other: RunGroup) -> set[str]:
-    """The checkouts that ran at both places."""
+    """The checkouts that ran in both groups."""
     return {entry.checkout for entry in one.entries} & {entry.checkout for entry in other.entries}
 
 

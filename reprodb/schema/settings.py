@@ -21,7 +21,8 @@ class Setting(NamedTuple):
     read: Callable[[Any], Fact] | None = None  # may raise in a release that lacks the switch
     write: str | Callable[[Fact], str] = ""  # a statement, with {} for the value
     variable: str = ""  # the environment variable that sets it as torch starts
-    tried_on: Sequence[str] = ()  # where `explain` tries other values, in the order of the rows
+    tried_on: Sequence[str] = ()  # where `explain` tries other values
+    turn: int = 99  # and in which order: the likeliest causes come first
     values: Sequence[Fact] = ()  # those, and one for the tests, unless it is just on or off
     # Of a switch that some releases lack (None) or start otherwise: every default seen.
     defaults: Sequence[Fact] = ()
@@ -56,11 +57,17 @@ def _attention(kind: str, **more: Any) -> Setting:
     return functions(f"sdp_{kind}", *calls, **more)
 
 
-def _reduction(dtype: str) -> tuple[Setting, Setting]:
-    path = f"backends.cuda.matmul.allow_{dtype}_reduced_precision_reduction"
-    split_k = attribute(f"{dtype}_reduction_split_k", f"{path}_split_k", defaults=(None, True))
-    write = f"torch.{path} = (torch.{path}, {{}})"
-    return attribute(f"{dtype}_reduction", path, tried_on=GPU), split_k._replace(write=write)
+_REDUCTION = "backends.cuda.matmul.allow_{}_reduced_precision_reduction"
+
+
+def _reduction(dtype: str) -> Setting:
+    return attribute(f"{dtype}_reduction", _REDUCTION.format(dtype), tried_on=GPU, turn=9)
+
+
+def _split_k(dtype: str) -> Setting:
+    path = _REDUCTION.format(dtype)
+    row = attribute(f"{dtype}_reduction_split_k", f"{path}_split_k", defaults=(None, True))
+    return row._replace(write=f"torch.{path} = (torch.{path}, {{}})")
 
 
 def _fp32(torch: Any, path: str) -> str | None:
@@ -111,6 +118,7 @@ def cpu_capability(torch: Any) -> str:
     return str(torch.backends.cpu.get_cpu_capability()).replace("NO AVX", "DEFAULT")
 
 
+# Records list their settings in this order, and reports follow the records.
 _ROWS = [
     functions(
         "threads",
@@ -118,29 +126,42 @@ _ROWS = [
         "set_num_threads",
         variable="OMP_NUM_THREADS",
         tried_on=CPU,
+        turn=1,
         values=(1, 2, 4),
+    ),
+    Setting("deterministic", _deterministic, _set_deterministic, tried_on=BOTH, turn=13),
+    attribute(
+        "fill_uninitialized", "utils.deterministic.fill_uninitialized_memory", defaults=(None, True)
+    ),
+    Setting("flush_denormal", _flushes_denormals, "torch.set_flush_denormal({})"),
+    Setting(
+        "default_dtype",
+        lambda torch: str(torch.get_default_dtype())[len("torch.") :],
+        "torch.set_default_dtype(getattr(torch, {}))",
+        values=["float64"],
     ),
     Setting(
         "matmul_precision",
         _matmul_precision,
         "torch.set_float32_matmul_precision({})",
         tried_on=GPU,
+        turn=2,
         values=("highest", "high"),
     ),
-    Setting("cudnn_tf32", _cudnn_tf32, "torch.backends.cudnn.allow_tf32 = {}", tried_on=GPU),
-    attribute("cudnn_enabled", "backends.cudnn.enabled", tried_on=GPU),
-    attribute("cudnn_deterministic", "backends.cudnn.deterministic", tried_on=GPU),
-    attribute("cudnn_benchmark", "backends.cudnn.benchmark", tried_on=GPU),
+    Setting(
+        "cudnn_tf32", _cudnn_tf32, "torch.backends.cudnn.allow_tf32 = {}", tried_on=GPU, turn=3
+    ),
+    attribute("cudnn_enabled", "backends.cudnn.enabled", tried_on=GPU, turn=4),
+    attribute("cudnn_benchmark", "backends.cudnn.benchmark", tried_on=GPU, turn=6),
+    attribute("cudnn_deterministic", "backends.cudnn.deterministic", tried_on=GPU, turn=5),
     attribute(
         "cudnn_depthwise_kernel",
         "backends.cudnn.depthwise_kernel",
         values=["native"],
         defaults=(None, "auto"),
     ),
-    _attention("mem_efficient", tried_on=GPU),
-    _attention("cudnn", tried_on=GPU, defaults=(None, False, True)),
-    *_reduction("fp16"),
-    *_reduction("bf16"),
+    *map(_reduction, ("fp16", "bf16")),
+    *map(_split_k, ("fp16", "bf16")),
     attribute(
         "fp16_accumulation", "backends.cuda.matmul.allow_fp16_accumulation", defaults=(None, False)
     ),
@@ -150,17 +171,10 @@ _ROWS = [
         "torch.backends.cuda.preferred_blas_library({})",
         defaults=(None, "default", "cublas"),
     ),
-    attribute("onednn_enabled", "backends.mkldnn.enabled", tried_on=CPU),
-    attribute("onednn_deterministic", "backends.mkldnn.deterministic", defaults=(None, False)),
-    Setting(
-        "onednn_precision",
-        lambda torch: _conv_and_rnn(torch, "mkldnn"),
-        "torch.backends.mkldnn.conv.fp32_precision = torch.backends.mkldnn.rnn.fp32_precision = {}",
-        values=["bf16"],
-        defaults=(None, "ieee"),
-    ),
-    _attention("flash", tried_on=BOTH),
+    _attention("flash", tried_on=BOTH, turn=11),
+    _attention("mem_efficient", tried_on=GPU, turn=7),
     _attention("math"),
+    _attention("cudnn", tried_on=GPU, turn=8, defaults=(None, False, True)),
     functions(
         "sdp_math_reduction",
         "backends.cuda.fp16_bf16_reduction_math_sdp_allowed",
@@ -172,18 +186,17 @@ _ROWS = [
         "backends.mha.get_fastpath_enabled",
         "backends.mha.set_fastpath_enabled",
         tried_on=BOTH,
+        turn=12,
         defaults=(None, True),
     ),
-    Setting("deterministic", _deterministic, _set_deterministic, tried_on=BOTH),
-    attribute(
-        "fill_uninitialized", "utils.deterministic.fill_uninitialized_memory", defaults=(None, True)
-    ),
-    Setting("flush_denormal", _flushes_denormals, "torch.set_flush_denormal({})"),
+    attribute("onednn_enabled", "backends.mkldnn.enabled", tried_on=CPU, turn=10),
+    attribute("onednn_deterministic", "backends.mkldnn.deterministic", defaults=(None, False)),
     Setting(
-        "default_dtype",
-        lambda torch: str(torch.get_default_dtype())[len("torch.") :],
-        "torch.set_default_dtype(getattr(torch, {}))",
-        values=["float64"],
+        "onednn_precision",
+        lambda torch: _conv_and_rnn(torch, "mkldnn"),
+        "torch.backends.mkldnn.conv.fp32_precision = torch.backends.mkldnn.rnn.fp32_precision = {}",
+        values=["bf16"],
+        defaults=(None, "ieee"),
     ),
     Setting("cpu_capability", cpu_capability, variable="ATEN_CPU_CAPABILITY"),
     variable("CUBLAS_WORKSPACE_CONFIG"),
