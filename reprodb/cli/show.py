@@ -17,13 +17,13 @@ from reprodb.history.database import Database
 from reprodb.history.timeline import timeline
 from reprodb.report import text
 from reprodb.schema.records import Provenance, Record
-from reprodb.verdict.noise import NoiseModel, digits
+from reprodb.verdict.noise import FAR, NoiseModel, digits
 
 _ROWS = 20
 
 
 def _tensors(record: Record) -> list[dict[str, Any]]:
-    kept, far = record.data.arrays if record.data else {}, set(NoiseModel(record).far_tensors())
+    kept, doubts = record.data.arrays if record.data else {}, NoiseModel(record).doubts()
     return [
         {
             "name": name,
@@ -32,7 +32,8 @@ def _tensors(record: Record) -> list[dict[str, Any]]:
                 for key in ("dtype", "shape", "sha256", "norm", "nan", "inf")
             },
             "digits": digits(found),
-            "far_from_witness": name in far,
+            "far_from_witness": doubts.get(name) == FAR,
+            "witness_problem": doubts.get(name),
             "stored": "values" if f"values/{name}" in kept else "sketch",
         }
         for name, found in record.tensors.items()
@@ -43,7 +44,8 @@ def _row(tensor: dict[str, Any]) -> list[object]:
     remarks = [
         f"{tensor[key]:,} {word}" for key, word in (("nan", "NaN"), ("inf", "Inf")) if tensor[key]
     ]
-    remarks += ["far from witness"] * tensor["far_from_witness"]
+    if tensor["witness_problem"]:
+        remarks.append("far from witness" if tensor["far_from_witness"] else "no witness")
     return [
         tensor["name"],
         tensor["dtype"],

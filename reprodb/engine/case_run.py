@@ -124,9 +124,12 @@ class CaseRun:
         """The record to store. With the bits of `like`, it shares that one's measurements."""
         project = self._context.project
         own = self.record
-        if like and like.measurement and like.rules == own.rules and rule.identical(like, own):
+        alike = like and like.measurement and (like.rules, like.bits) == (own.rules, own.bits)
+        if like and alike and like.state.keys() == own.state.keys() and rule.identical(like, own):
             shared = ("state", "tensors", "unmasked", "measurement", "data")
             record = dataclasses.replace(own, arrays={}, **{n: getattr(like, n) for n in shared})
+            record.edition = like.edition
+            record.borrowed = like.borrowed or like.sources != own.sources
         else:
             budget = None if self._context.full else project.budget_mb * 1e6
             self._measure(get_args(Step), list(self.record.state), budget)

@@ -146,7 +146,7 @@ def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list
             case, comparison, run.target, baseline, "the baseline", run.without_arrays()
         )
         recording.install(project, known, run, role, outcome)
-        outcome.warnings = _warnings(project.root, first, run)
+        outcome.warnings += _warnings(project.root, first, run)
         outcome.warnings += cautions.of_golden(project, outcome.saved or run)
         outcomes.append(outcome)
     renewed = {digest(run.environment) for run in runs}

@@ -8,7 +8,8 @@ from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import Kind
 from reprodb.store.folder import Store
-from reprodb.verdict.noise import NoiseModel
+from reprodb.verdict.causes import REDRAWN
+from reprodb.verdict.noise import FAR, NoiseModel
 from reprodb.verdict.notes import ranks_disagree
 from reprodb.verdict.results import some
 
@@ -33,16 +34,20 @@ def of_golden(project: Project, record: Record) -> list[str]:
             "The case does not repeat: a second run gave other bits, so --bitwise will fail. Try "
             "torch.use_deterministic_algorithms(True), or one thread."
         )
+    if facts.redrawn:
+        warnings.append(REDRAWN)
     if facts.witness_problem:
-        instead = (
-            "The witness ran on the CPU" if facts.witness else "Per-dtype tolerances will apply"
-        )
+        instead = "The witness ran on the CPU" if facts.witness else "There is no float64 witness"
         warnings.append(f"{instead}, since {facts.witness_problem}.")
+    doubts = {n: why for n, why in noise.doubts().items() if facts.witness and why != FAR}
+    for why in dict.fromkeys(doubts.values()):
+        names = [name for name in doubts if doubts[name] == why]
+        warnings.append(f"{some(names)} will be judged without a witness, since {why}.")
     if far := noise.far_tensors():
         warnings.append(
             f"Far from the float64 witness: {some(far)}. This golden may hold a kernel bug, or the "
-            "model does something that float64 cannot follow. Per-dtype tolerances will apply, "
-            "which miss small bugs. Look for code that branches on dtype, or try another release."
+            "model does something that float64 cannot follow. They will be judged without it, "
+            "which misses small bugs. Look for code that branches on dtype, or try another release."
         )
     if unsettled := [name for name in noise.unsettled if name not in noise.adrift]:
         warnings.append(
@@ -67,7 +72,8 @@ def _blind_spots(record: Record) -> list[str]:
     warnings, dtype = [], split_variant(record.case)[1]
     if not any(fingerprint.numel for fingerprint in record.tensors.values()):
         warnings.append("Every result is empty, so only its shape is checked. Choose other inputs.")
-    if any(name.kind is Kind.UNNAMED_GRAD for name in record.tensors):
+    kinds = {name.kind for name in (*record.tensors, *record.state)}
+    if Kind.UNNAMED_GRAD in kinds and Kind.MODULE not in kinds:
         warnings.append(
             "Some parameters were found only through their gradients, so their values are not "
             "fingerprinted, moved or cast. Give their module a local variable that the model uses."

@@ -14,8 +14,8 @@ from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
 from reprodb.schema.records import Record
-from reprodb.verdict.results import Comparison
-from reprodb.verdict.rule import identical, without_golden
+from reprodb.verdict.results import Comparison, some
+from reprodb.verdict.rule import identical, without_golden, witnesses_disagree
 
 
 def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
@@ -56,9 +56,6 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     outcome = Outcome(job.label, comparison, job.target, baseline, "the baseline")
     outcome.actual = case_run.record.without_arrays()
     outcome.remarks = replay_notes(case_run.record)
-    current = known.exact(case_run.record.environment)
-    if current is not None and current.id in known.damaged:
-        current = None
     # Accepting a whole suite must not promote a difference that was admitted for here alone.
     if accept and not job.named and (exception := exception_for(known, case_run.record)):
         here = here or case_run.against(exception).passed
@@ -66,10 +63,10 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     if role is None:
         outcome.action = "refused"
         return outcome
-    lacked_witness = current and current.measurement and current.measurement.witness_problem
-    record = case_run.complete(like=None if context.full or accept or lacked_witness else current)
+    # Always measured afresh: 16 bits can stay as they were while the function changes.
+    record = case_run.complete()
     install(context.project, known, record, role, outcome)
-    outcome.warnings = cautions.of_golden(context.project, outcome.saved or record)
+    outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
     return outcome
 
 
@@ -97,7 +94,16 @@ def exception_for(known: Lineage, record: Record) -> Record | None:
 def install(project: Project, known: Lineage, record: Record, role: str, outcome: Outcome) -> None:
     """Store `record` as the golden of its environment, and note in `outcome` what that did."""
     store, current = known.store, known.exact(record.environment)
-    if role != "baseline" and current is not None and _says_the_same(current, record):
+    if role != "baseline" and current is not None and identical(current, record):
+        if moved := witnesses_disagree(store.load(current), store.load(record)):
+            role = "exception" if current.role == "exception" else "baseline"
+            outcome.warnings.append(
+                f"The bits are the same, but the function changed: the float64 result of "
+                f"{some(moved)} moved. This golden holds the new one."
+            )
+    else:
+        moved = []
+    if role != "baseline" and not moved and current and _says_the_same(current, record):
         outcome.action, outcome.saved = "unchanged", current
         return
     record = dataclasses.replace(
@@ -114,6 +120,7 @@ def install(project: Project, known: Lineage, record: Record, role: str, outcome
             for golden in known.goldens
             if golden.id not in supersedes | known.damaged.keys()
             and lineage.compare_stored(project, store, record, golden).passed
+            and not witnesses_disagree(store.load(record), store.load(golden))
         )
         supersedes.update({old.id for old in known.records} - set(record.keeps), known.damaged)
         for old in known.records:
@@ -138,8 +145,10 @@ def _says_the_same(golden: Record, record: Record) -> bool:
         return set(r.arrays or (r.data.arrays if r.data else ()))
 
     fields = ("sources", "rules", "target", "origin", "replayed")
-    return (
-        identical(golden, record)
+    return identical(golden, record) and (
+        golden.bits == record.bits
+        and golden.state.keys() >= record.state.keys()
+        and golden.borrowed <= record.borrowed
         and all(getattr(golden, name) == getattr(record, name) for name in fields)
         and kept(record) <= kept(golden)
     )

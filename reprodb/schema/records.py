@@ -16,12 +16,14 @@ import math
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
 
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import Kind, TensorId
 
 if TYPE_CHECKING:
     import numpy as np
 
 FORMAT = 1
+# Rises when records come to hold tensors that older ones lack, which must not fail against those.
+EDITION = 1
 
 Fact = Union[str, int, bool, None]
 Environment = Dict[str, Fact]
@@ -29,6 +31,7 @@ Environment = Dict[str, Fact]
 IDENTICAL, ROUNDING, CHANGED, STALE, ERROR = "identical", "rounding", "changed", "stale", "error"
 VERDICTS = (IDENTICAL, ROUNDING, CHANGED, STALE, ERROR)
 WORST_FIRST = (ERROR, CHANGED, STALE, ROUNDING, IDENTICAL)
+DROPOUT = "dropout"  # starts the name of such a draw in `Measurement.generators`
 
 
 @dataclass
@@ -40,6 +43,7 @@ class Fingerprint:
     sha256: str  # of the elements in row-major order, little-endian
     norm: float | None = None
     absmax: float = 0.0
+    mean: float | None = None  # of state only
     nan: int = 0
     inf: int = 0
     nonfinite: str = ""  # digest of where the NaNs and each sign of infinity are
@@ -49,6 +53,8 @@ class Fingerprint:
     jitter: float | None = None  # distance moved when weights and inputs move by one bit
     jitter_peak: float = 0.0
     wobble: float = 0.0  # the distance that the witness moved under jitter, if that was tried
+    grain: float = 0.0  # rounding left in the witness by a step that float64 could not enter
+    fits_16_bits: bool = False  # of a wider trained value, all of whose elements do
     witness_sha256: str = ""  # integers only, which no sketch can compare exactly
 
     @property
@@ -98,6 +104,7 @@ class Measurement:
     also_float16: bool = False  # beside bfloat16, which has fewer digits but far more range
     witness: str = ""  # the device type it ran on; empty when there is none
     witness_problem: str = ""  # why it did not run where the case did
+    out_of_memory: bool = False  # whether that is the problem
     # A digest of the names and shapes of its outputs and gradients. Empty unless ties account for
     # every way in which the native ones differ.
     witness_layout: str = ""
@@ -107,6 +114,10 @@ class Measurement:
     ties_unseen: bool = False  # watching moved its outputs, so its own decisions are unknown
     draws: str = ""  # digest of the random operators called, with their arguments
     dropout: bool = False
+    # For each kind of draw: how many were made, and where the generator stood at the first.
+    generators: dict[str, tuple[int, int]] = field(default_factory=dict)
+    redrawn: bool = False  # whether the backward pass repeated a draw, and got other numbers
+    overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 
@@ -151,13 +162,23 @@ class Record:
     environment: dict[str, Fact] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
     rules: Rules = field(default_factory=Rules)
+    edition: int = 0
     measurement: Measurement | None = None
+    borrowed: bool = False  # its measurement was made on other source files that gave these bits
     state: dict[TensorId, Fingerprint] = field(default_factory=dict)  # what the run started from
     replayed: dict[TensorId, str] = field(default_factory=dict)  # state name -> hash the case built
     tensors: dict[TensorId, Fingerprint] = field(default_factory=dict)
     unmasked: dict[TensorId, Fingerprint] = field(default_factory=dict)  # outputs less mask values
     data: Data | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        """By its name alone, "grad.input.weight" could belong to an input or to a submodule."""
+        for name in [n for n in self.tensors if n.kind in (Kind.INPUT_GRAD, Kind.UNNAMED_GRAD)]:
+            own = TensorId(Kind.PARAM_GRAD, *name.kind.value.split(".")[1:], *name.keys)
+            if own.as_kind(Kind.PARAM) in self.state:
+                own = own.on_rank(name.rank)
+                self.tensors = {own if n == own else n: f for n, f in self.tensors.items()}
 
     def array(self, kind: str, name: str = "") -> np.ndarray | None:
         return self.arrays.get(f"{kind}/{name}")
@@ -174,6 +195,28 @@ class Record:
     def bits(self) -> str:
         """Equal for two records exactly when their results are."""
         return digest({n: f.bits for n, f in self.tensors.items()})
+
+
+def unknown_to(golden: Record, actual: Record) -> list[TensorId]:
+    """Results and state of a sort that was not recorded yet when the golden was made."""
+    if golden.edition >= 1:
+        return []
+    added = (n for n in {**actual.tensors, **actual.state} if n not in golden.tensors)
+    return [n for n in added if n.kind is Kind.MODULE or (n.is_gradient and n.path.endswith("'"))]
+
+
+def same_bits(golden: Record, actual: Record, group: str = "tensors") -> bool:
+    """In their results or their "state", as far as the golden knows it. Constants are left out."""
+    left_out = set(unknown_to(golden, actual))
+    old, new = (
+        {
+            name: fingerprint.bits
+            for name, fingerprint in getattr(record, group).items()
+            if name not in left_out and (group, name.kind) != ("state", Kind.CONSTANT)
+        }
+        for record in (golden, actual)
+    )
+    return old == new
 
 
 def worst_of(verdicts: Iterable[str], default: str = IDENTICAL) -> str:

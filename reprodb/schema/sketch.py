@@ -14,6 +14,7 @@ import numpy as np
 
 SIDE = 16
 SIZE = SIDE * SIDE  # a tensor with no more elements than this is its own sketch
+BAND = 2**15  # rows, after which their signs repeat
 
 
 def stream(key: str, size: int) -> np.ndarray:
@@ -30,7 +31,7 @@ def matrix_shape(count: int) -> tuple[int, int]:
 @functools.lru_cache(maxsize=32)
 def signs(side: str, count: int) -> np.ndarray:
     """The count x 16 matrix for `side`, which is "rows" or "columns"."""
-    # No two of the first 32,768 rows are equal or opposite, so a lone fault can be located.
+    # No two rows of a band are equal or opposite, so a lone fault can be located.
     words = np.resize(_patterns(side), count)
     flips = stream(f"reprodb {side} flips", count)[:, None] & 1
     return np.asarray((((words[:, None] >> np.arange(SIDE)) & 1) ^ flips) * 2.0 - 1.0)
@@ -38,7 +39,7 @@ def signs(side: str, count: int) -> np.ndarray:
 
 @functools.lru_cache(maxsize=2)
 def _patterns(side: str) -> np.ndarray:
-    return np.argsort(stream(f"reprodb {side}", 4 * 2**15).view("<u4"), kind="stable")
+    return np.argsort(stream(f"reprodb {side}", 4 * BAND).view("<u4"), kind="stable")
 
 
 def of(values: np.ndarray) -> np.ndarray:
@@ -74,11 +75,17 @@ def is_sparse(difference: np.ndarray, count: int) -> bool:
     return int((np.diff(magnitudes) > 1e-5).sum()) < 32
 
 
-def locate(difference: np.ndarray, count: int) -> int:
-    """The flat index that best explains a sparse difference of sketches."""
+def locate(difference: np.ndarray, count: int, by_band: np.ndarray | None = None) -> int | None:
+    """The flat index that best explains a sparse difference of sketches.
+
+    A sketch cannot tell one band of rows from another. That takes the difference of their sums.
+    """
     rows, columns = matrix_shape(count)
-    by_row = signs("rows", rows) @ difference.reshape(SIDE, SIDE)
+    if rows > BAND and (by_band is None or not by_band.any()):
+        return None
+    first = 0 if by_band is None else int(np.abs(by_band).argmax()) * BAND
+    by_row = signs("rows", rows)[first : first + BAND] @ difference.reshape(SIDE, SIDE)
     likely = np.argsort(-np.abs(by_row).sum(axis=1), kind="stable")[:256]
     scores = np.abs(by_row[likely] @ signs("columns", columns).T)
     row, column = divmod(int(scores.argmax()), columns)
-    return min(int(likely[row]) * columns + column, count - 1)
+    return min((first + int(likely[row])) * columns + column, count - 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
-from typing import Any
+from typing import Any, Container
 
 _TEXT = re.compile(r"(.*?)(?:\[rank (0|[1-9][0-9]{0,5})\])?(\[unmasked\])?", re.DOTALL)
 
@@ -19,6 +19,7 @@ class Kind(enum.Enum):
     CONSTANT = "constant"  # any other tensor that the model holds
     OUTPUT = "output"
     LOSS = "loss"
+    MODULE = "module"  # a weight or buffer of a module that the model returns or is given
     INPUT_GRAD = "grad.input"
     UNNAMED_GRAD = "grad.unnamed"  # of a parameter that only the autograd graph revealed
     PARAM_GRAD = "grad"
@@ -61,6 +62,10 @@ class TensorId(str):
 
     def child(self, key: object) -> TensorId:
         return TensorId(self.kind, *self.keys, f"{key}")
+
+    def apart_from(self, taken: Container[TensorId]) -> TensorId:
+        """With as many primes as it takes, as for {"a.b": x, "a": {"b": y}}."""
+        return TensorId(self.kind, f"{self.path}'").apart_from(taken) if self in taken else self
 
     def as_kind(self, kind: Kind) -> TensorId:
         return TensorId(kind, *self.keys, rank=self.rank)

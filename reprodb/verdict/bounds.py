@@ -48,6 +48,11 @@ def is_rough(record: Record) -> bool:
     )
 
 
+def is_grainy(second_difference: float, norm: float) -> bool:
+    """Whether a nudged witness shows more rounding than float64 has."""
+    return second_difference > thresholds.SMOOTH * norm
+
+
 def holds_masks(largest: float, largest_other: float) -> bool:
     """From an output's largest finite size, and the largest that is below a mask value's."""
     return largest >= thresholds.MASK_BEYOND and not largest_other > thresholds.UNMASKED_WITHIN

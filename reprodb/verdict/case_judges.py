@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from reprodb import environments
 from reprodb.errors import CaseError
+from reprodb.schema import dtypes
 from reprodb.schema.calls import Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, same_sources
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import causes, thresholds
 from reprodb.verdict.evidence import Evidence
+from reprodb.verdict.noise import FLOAT32
 from reprodb.verdict.results import WITNESS_DIED, Comparison, some
 from reprodb.verdict.start_state import differing
 
@@ -28,12 +29,12 @@ def edited_state(evidence: Evidence) -> Comparison | None:
     if not names or evidence.restructured:
         return None
     message = f"The case no longer starts from the recorded values: {some(names)} changed."
-    moved = environments.changes(sides.golden.environment, sides.actual.environment)
+    moved = sides.moved
     if set(names) & set(sides.old.facts.unstable):
         message += " They differ on every build: seed them, and avoid torch.empty."
     elif sides.actual.origin == "pytest" and not moved:
         message += " If you did not edit them, seed the fixture that makes them."
-    elif "torch" in moved and same_sources(*sides.records):
+    elif "torch" in moved and sides.unedited:
         message += (
             " They were not replayed: they are too large to keep, are not random draws of the "
             f"same distribution, or another package changed along with torch. {_PORTABLE}"
@@ -60,12 +61,13 @@ def same_results(evidence: Evidence) -> Comparison | None:
 
 
 def needs_jitter(evidence: Evidence) -> Step | None:
-    """Before blaming precision or distrusting a witness, make sure that a floor was not luck."""
+    """Before a verdict rests on a floor, make sure that the floor was not luck."""
     if "jitter" not in evidence.obtainable or evidence.same_bits:
         return None
     answer = retyped_state(evidence) or changed_tensors(evidence) or stray_float16(evidence)
     far = evidence.sides.old.far_tensors() or evidence.sides.new.far_tensors()
-    return "jitter" if far or (answer and answer.cause == "precision") else None
+    unwitnessed = any(each.ruling.rule == "dtype" for each in evidence.changed)
+    return "jitter" if far or unwitnessed or (answer and answer.cause == "precision") else None
 
 
 def rounded_state_at_a_tie(evidence: Evidence) -> Comparison | None:
@@ -136,25 +138,33 @@ def forbidden_flips(evidence: Evidence) -> Comparison | None:
     return None
 
 
-def lost_witness(evidence: Evidence) -> Comparison | None:
-    """The golden had one, and without it a small bug would pass."""
-    sides = evidence.sides
-    if not (evidence.command and sides.old.facts.witness) or sides.new.facts.witness:
-        return None
-    if sides.new.facts.witness_problem == WITNESS_DIED:
+def no_room_for_the_witness(evidence: Evidence) -> None:
+    """This machine could have decided. The native results may stand in only if as sharp."""
+    old, new = evidence.sides.old.facts, evidence.sides.new.facts
+    if not (evidence.command and old.witness) or new.witness:
+        return
+    if new.witness_problem == WITNESS_DIED or (new.out_of_memory and evidence.undecided):
         raise CaseError(
-            f"The bits differ, and {WITNESS_DIED}. Without it a small bug would pass. Free some "
-            "memory, lower --jobs, or make the case smaller."
+            f"The bits differ, and {new.witness_problem}. Without it a small bug would pass. Free "
+            "some memory, lower --jobs, or make the case smaller."
         )
-    # `check` may fall back on per-dtype tolerances, but a golden would make that permanent.
-    fell_back = any(result.rule == "dtype" for result in evidence.results)
-    moved = environments.changes(sides.golden.environment, sides.actual.environment)
-    if evidence.command != "record" or not fell_back or moved or same_sources(*sides.records):
+
+
+def edited_without_witness(evidence: Evidence) -> Comparison | None:
+    """Nothing but an edit moved these bits, so there is reason to look for a bug."""
+    sides = evidence.sides
+    if sides.moved or sides.unedited or not evidence.command:
+        return None
+    coarse = dtypes.epsilon(sides.old.facts.precision) > FLOAT32
+    # `check` may do without a witness, but a golden would make that permanent.
+    lost = evidence.command == "record" and sides.old.facts.witness and not sides.new.facts.witness
+    pairs = evidence.unwitnessed if lost else evidence.undecided * coarse
+    if not pairs:
         return None
     message = (
-        "The edit moved the bits and left the case without its float64 witness, so a small bug "
-        "would go unseen, now and against the new golden. Let the case run in float64 again, or "
-        "accept this."
+        f"Undecided: the edit moved {some([pair.name for pair in pairs])}, and the case is without "
+        f"its float64 witness, since {pairs[0].doubt}. So a small bug would go unseen. Let the "
+        "case run in float64, give it a tolerance, or accept this."
     )
     return Comparison(CHANGED, "precision", message)
 
@@ -175,7 +185,8 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
     changed_tensors,
     stray_float16,
     forbidden_flips,
-    lost_witness,
+    no_room_for_the_witness,
+    edited_without_witness,
     rounding,
 ]
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from reprodb.schema import sketch
-from reprodb.schema.records import same_sources
+from reprodb.schema.records import DROPOUT
 from reprodb.schema.tensor_ids import LOSS
 from reprodb.verdict import difference, thresholds
 from reprodb.verdict.evidence import Evidence
@@ -29,6 +29,15 @@ _UNWITNESSED = (
     "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
     "cannot be told from lost precision."
 )
+_OVERFLOWS = (
+    "GradScaler skipped other steps: it found Inf at checks {}, and now at {}. If the code is as "
+    "it was, a gradient lies near float16's limit: start from a lower init_scale."
+)
+REDRAWN = (
+    "The backward pass drew its random numbers again and got other ones, so the gradients are not "
+    "those of the forward pass. Look for checkpoint(preserve_rng_state=False), or for a generator "
+    "of your own inside a checkpoint."
+)
 _UNSETTLED = (
     "Undecided: the results moved, but this case amplifies even float64's rounding, so a changed "
     "function cannot be told from a harmless one. Take fewer steps, or return an earlier result."
@@ -40,6 +49,14 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
     sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
     # Integer outputs that flip are a symptom when the floats beside them moved too.
     causes = {each.ruling.cause for each in evidence.changed if not each.pair.is_integer}
+    if old.overflows != new.overflows and "structure" not in causes:
+        return "nonfinite", _OVERFLOWS.format(*(f.overflows[:8] or "none" for f in (old, new)))
+    # Other samples may run to another length, but they give no result another name or dtype.
+    rebuilt = any(e.pair.old.dtype != e.pair.new.dtype for e in evidence.changed)
+    if _generators_moved(sides) and not rebuilt and "nonfinite" not in causes:
+        return "random", _MESSAGES["random"]
+    if new.redrawn and not old.redrawn and causes == {"math"}:
+        return "math", REDRAWN
     if not causes & {"structure", "nonfinite"} and _draws_changed(sides):
         return "random", _MESSAGES["random"]
     cause = next((c for c in _MESSAGES if c in causes), "structure")
@@ -52,17 +69,27 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
         return cause, message + recast * sides.recast
     if cause == "math" and {each.pair.name for each in deciding} <= set(sides.old.unsettled):
         return cause, _UNSETTLED
-    if cause == "math" and not (old.witness and new.witness):
+    if cause == "math" and all(each.pair.witness is None for each in deciding):
         return cause, _UNWITNESSED
     return cause, _MESSAGES[cause]
+
+
+def _generators_moved(sides: Sides) -> bool:
+    """Whether the same draws start elsewhere in their stream, with no dropout added or removed."""
+    old, new = sides.old.facts.generators, sides.new.facts.generators
+    before, after = ({k: n for k, (n, _) in g.items() if k.startswith(DROPOUT)} for g in (old, new))
+    alike = (kind for kind in old if kind in new and old[kind][0] == new[kind][0])
+    return before == after and any(old[kind] != new[kind] for kind in alike)
 
 
 def _draws_changed(sides: Sides) -> bool:
     old, new = sides.old.facts.draws, sides.new.facts.draws
     if not (old and new):
         return False
-    if old != new:  # other operators or arguments: torch's doing only if the code stood still
-        return sides.differ_in("torch") and same_sources(*sides.records)
+    if (
+        old != new
+    ):  # other operators or arguments: torch's or the device's doing, if the code stood still
+        return sides.unedited and (sides.differ_in("torch") or sides.differ_in("device"))
     before, after = (record.array("draws") for record in sides.records)
     apart = difference.distance(before, after) or 0.0
     return before is not None and apart > thresholds.OTHER_DRAWS * sketch.norm(before)

@@ -1,4 +1,4 @@
-"""A judged pair as a row of the report. Nothing here bears on the verdict."""
+"""A judged pair, or a changed weight, as a row of the report. Nothing here bears on the verdict."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 
-from reprodb.schema.records import CHANGED, ROUNDING
+from reprodb.schema.records import CHANGED, ROUNDING, Record
+from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import difference
 from reprodb.verdict.pairing import ABSENT, Pair
 from reprodb.verdict.results import Ruling, TensorResult
@@ -50,7 +51,7 @@ def _floats(result: TensorResult, pair: Pair, ruling: Ruling) -> None:
         result.detail = "no values or sketch to compare"
     else:
         result.difference = _fraction(pair.apart.norm, scale)
-        _, result.estimated, worst_at, result.worst_values = pair.apart
+        _, result.estimated, worst_at, result.worst_values, _ = pair.apart
         result.worst_index = None if worst_at is None else difference.index(old, worst_at)
         result.ulps = _ulps(pair, pair.apart, scale)
     if ruling.error is not None:
@@ -71,8 +72,37 @@ def _ulps(pair: Pair, apart: difference.Difference, scale: float) -> float:
         moved, size = abs(after - before), max(abs(before), abs(after))
     else:
         root = math.sqrt(pair.old.numel)
-        moved, size = apart.norm / (root if apart.worst_at is None else 1), scale / root
+        moved, size = apart.norm / (1 if apart.sparse else root), scale / root
     return _fraction(moved, difference.ulp(pair.old.dtype, size))
+
+
+def state_change(golden: Record, actual: Record, name: TensorId) -> str:
+    """By how much a weight or input differs, and whether it is distributed as it was."""
+    if not (name in golden.state and name in actual.state):
+        return "it vanished" if name in golden.state else "it is new"
+    old, new = (difference.state(record, name) for record in (golden, actual))
+    if old.fingerprint.layout != new.fingerprint.layout:
+        return f"shape {old.fingerprint.shape} -> {new.fingerprint.shape}"
+    parts, norm = [], old.fingerprint.norm or new.fingerprint.norm
+    if norm and (apart := difference.between(old, new)):
+        parts.append(f"moved by {_fraction(apart.norm, norm):.2g} of its norm")
+    before, after = _moments(old), _moments(new)
+    parts += [f"{key} {before[key]:.3g} -> {after[key]:.3g}" for key in before if key in after]
+    if "std" not in before or "std" not in after:
+        roots = [(side.fingerprint.norm or 0.0) / math.sqrt(side.count) for side in (old, new)]
+        parts.append(f"root mean square {roots[0]:.3g} -> {roots[1]:.3g}")
+    return ", ".join(parts)
+
+
+def _moments(stored: difference.Stored) -> dict[str, float]:
+    if stored.values is not None:
+        finite = np.nan_to_num(stored.floats(), posinf=0, neginf=0)
+        with np.errstate(all="ignore"):
+            return {"mean": float(finite.mean()), "std": float(finite.std())}
+    if (mean := stored.fingerprint.mean) is None:
+        return {}
+    root = (stored.fingerprint.norm or 0.0) / math.sqrt(stored.count)
+    return {"mean": mean, "std": math.sqrt(max(0.0, (root - mean) * (root + mean)))}
 
 
 def _fraction(value: float, scale: float) -> float:

@@ -20,6 +20,7 @@ class Stored(NamedTuple):
     fingerprint: Fingerprint
     values: np.ndarray | None
     sketched: np.ndarray | None
+    bands: np.ndarray | None = None
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -35,7 +36,7 @@ class Stored(NamedTuple):
 
 def result(record: Record, name: TensorId) -> Stored:
     fingerprint = record.tensors.get(name) or record.unmasked[name]
-    return Stored(fingerprint, record.array("values", name), record.array("sketch", name))
+    return Stored(fingerprint, *(record.array(k, name) for k in ("values", "sketch", "bands")))
 
 
 def state(record: Record, name: TensorId) -> Stored:
@@ -49,6 +50,7 @@ class Difference(NamedTuple):
     estimated: bool
     worst_at: int | None = None
     worst_values: list[float] | None = None
+    sparse: bool = False  # whether the sketches show that only a few elements moved
 
 
 def between(golden: Stored, actual: Stored) -> Difference | None:
@@ -57,8 +59,12 @@ def between(golden: Stored, actual: Stored) -> Difference | None:
         apart = subtract(golden.sketch(), actual.sketch())
         if apart is None:
             return None
-        at = sketch.locate(apart, golden.count) if sketch.is_sparse(apart, golden.count) else None
-        return Difference(sketch.norm(apart), True, at)
+        sparse, by_band = (
+            sketch.is_sparse(apart, golden.count),
+            subtract(golden.bands, actual.bands),
+        )
+        at = sketch.locate(apart, golden.count, by_band) if sparse else None
+        return Difference(sketch.norm(apart), True, at, sparse=sparse)
     norm = peak = 0.0
     worst_at, worst_values = None, None
     for start in range(0, golden.values.size, _BLOCK):

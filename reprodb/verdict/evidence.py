@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from reprodb.schema.calls import Step
+from reprodb.schema.records import same_bits
 from reprodb.verdict import tensor_judges
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.describing import describe
@@ -30,7 +31,7 @@ class Evidence:
 
     @functools.cached_property
     def same_bits(self) -> bool:
-        return self.sides.golden.bits == self.sides.actual.bits
+        return same_bits(*self.sides.records)
 
     @functools.cached_property
     def state(self) -> StateChanges:
@@ -39,7 +40,8 @@ class Evidence:
     @property
     def restructured(self) -> bool:
         """Whether the model itself has other parts, which says more than that values differ."""
-        renamed = self.sides.golden.tensors.keys() != self.sides.actual.tensors.keys()
+        old, new = (record.tensors.keys() for record in self.sides.records)
+        renamed = old != new - set(self.sides.unjudged)
         return bool(self.state.retyped or (self.state.one_sided and renamed))
 
     @functools.cached_property
@@ -50,6 +52,15 @@ class Evidence:
     @functools.cached_property
     def changed(self) -> list[Judged]:
         return [each for each in self.judged if each.ruling.cause]
+
+    @functools.cached_property
+    def unwitnessed(self) -> list[Pair]:
+        return [each.pair for each in self.judged if each.ruling.rule == "dtype"]
+
+    @functools.cached_property
+    def undecided(self) -> list[Pair]:
+        """Those of them that moved by more than a witness would have been allowed to."""
+        return [p for p in self.unwitnessed if not p.apart or p.apart.norm > p.witness_allowance]
 
     @functools.cached_property
     def results(self) -> list[TensorResult]:

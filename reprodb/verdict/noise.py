@@ -14,14 +14,20 @@ from reprodb.verdict import bounds, difference, thresholds
 
 FLOAT32 = dtypes.epsilon("float32")
 
+FAR = "the witness is too far from the native run to trust"
+GRAINY = "a step outside torch rounds the witness too coarsely"
+
 
 class Noise(NamedTuple):
     scale: float  # the norm that errors are a fraction of
     floor: float  # the distance to expect between this tensor and the truth
     measured: float  # the same, without the least that its dtype and scale imply
     peak: float  # the same for the worst element
-    witnessed: bool
-    far: bool  # from its witness, by more than rounding explains
+    doubt: str  # why its witness cannot be believed; empty if it can
+
+    @property
+    def far(self) -> bool:
+        return self.doubt == FAR
 
 
 def to_float32(*used: str) -> float:
@@ -37,6 +43,12 @@ class NoiseModel:
         if self.precision == "float32" and environments.may_use_tf32(record.environment):
             self.precision = "float16"  # TF32 keeps as many bits
         self._typical_gradient = bounds.typical_gradient(record.tensors)
+        floats = (f.dtype for f in record.state.values() if dtypes.is_float(f.dtype))
+        # The first edition flipped bits that are coarser than any rounding in the run.
+        coarse = dtypes.coarsest(self.facts.precision, *floats) != self.facts.precision
+        self._jitter_counts = record.edition >= 1 or not coarse
+        # Nothing moves where there was nothing to flip, as when all inputs are whole numbers.
+        self.jittered = self._jitter_counts and any(f.jitter for f in record.tensors.values())
 
     def on_trajectory(self, name: TensorId) -> bool:
         """Whether a tensor comes from many training steps, over which rounding compounds."""
@@ -54,19 +66,29 @@ class NoiseModel:
         rounding = min(dtypes.epsilon(fingerprint.dtype), dtypes.epsilon("bfloat16")) / 2
         few = fingerprint.numel <= thresholds.FEW_ELEMENTS
         share = 1 if few else 1 / thresholds.JITTER_PER_ROUNDING
-        jitter = fingerprint.jitter or 0.0
-        measured, peak, far = share * jitter, share * fingerprint.jitter_peak, False
-        if fingerprint.floor is not None:
-            healthy = bounds.tolerance(dtypes.coarsest(self.precision, fingerprint.dtype)) * scale
-            if self.facts.ties_unseen and name.is_gradient:
-                healthy = max(healthy, self.tie_effect(name, scale))
-            far = fingerprint.floor > max(healthy, thresholds.FAR_JITTERS * jitter)
-            far = far and not self.on_trajectory(name)
-            if not far:
-                measured, peak = max(measured, fingerprint.floor), max(peak, fingerprint.peak)
+        counted = share * self._jitter_counts
+        measured, peak = counted * (fingerprint.jitter or 0.0), counted * fingerprint.jitter_peak
+        if not (doubt := self._doubt(name, fingerprint, scale)):
+            measured, peak = max(measured, fingerprint.floor or 0.0), max(peak, fingerprint.peak)
         peak = max(peak, rounding * max(fingerprint.absmax, typical))
-        floor = max(measured, rounding * scale)
-        return Noise(scale, floor, measured, peak, fingerprint.floor is not None, far)
+        return Noise(scale, max(measured, rounding * scale), measured, peak, doubt)
+
+    def _doubt(self, name: TensorId, fingerprint: Fingerprint, scale: float) -> str:
+        """The gate that a witness passes before anything is concluded from it.
+
+        One that left the native run's path was not stored, and `witness_problem` says so.
+        """
+        if not self.facts.witness:
+            return self.facts.witness_problem or "nothing is wider than float64"
+        if fingerprint.floor is None:
+            return "the witness is not finite where the native run is, or has another shape"
+        if thresholds.WOBBLES * fingerprint.grain > thresholds.WITNESS_CAP * scale:
+            return GRAINY
+        healthy = bounds.tolerance(dtypes.coarsest(self.precision, fingerprint.dtype)) * scale
+        if self.facts.ties_unseen and name.is_gradient:
+            healthy = max(healthy, self.tie_effect(name, scale))
+        far = fingerprint.floor > max(healthy, thresholds.FAR_JITTERS * (fingerprint.jitter or 0.0))
+        return FAR if far and not self.on_trajectory(name) else ""
 
     @functools.cached_property
     def unsettled(self) -> list[TensorId]:
@@ -83,9 +105,13 @@ class NoiseModel:
         steady = LOSS not in self.unsettled
         return frozenset(name for name in self.unsettled if steady and self.on_trajectory(name))
 
-    def far_tensors(self) -> list[TensorId]:
+    def doubts(self) -> dict[TensorId, str]:
+        """The float tensors whose witness cannot be believed, and why."""
         floats = ((n, f) for n, f in self.record.tensors.items() if dtypes.is_float(f.dtype))
-        return [name for name, fingerprint in floats if self.of(name, fingerprint).far]
+        return {name: doubt for name, f in floats if (doubt := self.of(name, f).doubt)}
+
+    def far_tensors(self) -> list[TensorId]:
+        return [name for name, doubt in self.doubts().items() if doubt == FAR]
 
 
 def digits(fingerprint: Fingerprint) -> float | None:

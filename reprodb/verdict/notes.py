@@ -3,34 +3,48 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from reprodb.schema.records import ROUNDING, Record
-from reprodb.schema.tensor_ids import Kind
+from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.verdict import thresholds
+from reprodb.verdict.describing import state_change
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.pairing import Sides
 from reprodb.verdict.results import some
+
+_STATE_SHOWN = 5
 
 
 def on_results(evidence: Evidence, verdict: str, cause: str | None) -> list[str]:
     """For a case whose bits differ."""
     allowed = _allowed_for(evidence) if verdict == ROUNDING else ()
     found = [*_witnesses(evidence), *allowed, *_circumstances(evidence, verdict, cause)]
-    return list(dict.fromkeys(found))
+    return [*dict.fromkeys(found), *on_unjudged(evidence.sides)]
+
+
+def on_unjudged(sides: Sides) -> list[str]:
+    note = (
+        f"Not judged, since the golden's release left them out: {some(sides.unjudged)}. "
+        "Run `reprodb record` to add them."
+    )
+    return [note] if sides.unjudged else []
+
+
+def on_state(sides: Sides, names: Sequence[TensorId]) -> list[str]:
+    """How the first few of these weights or inputs differ."""
+    return [f"{name}: {state_change(*sides.records, name)}." for name in names[:_STATE_SHOWN]]
 
 
 def _witnesses(evidence: Evidence) -> Iterator[str]:
     sides = evidence.sides
-    if fallback := [result.name for result in evidence.results if result.rule == "dtype"]:
-        why = sides.old.facts.witness_problem or sides.new.facts.witness_problem
-        if not why and sides.old.facts.precision == "float64":
-            why = "nothing is wider than float64"
-        why = why or "the witness is too far from the native run to trust"
-        yield (
-            f"Judged by the per-dtype tolerance, since {why}: {some(fallback)}. "
-            "That misses small bugs."
-        )
+    doubted: dict[str, list[str]] = {}
+    for pair in evidence.unwitnessed:
+        doubted.setdefault(pair.doubt, []).append(pair.name)
+    for why, names in doubted.items():
+        yield f"Judged without a witness, since {why}: {some(names)}. That misses small bugs."
+    if grainy := [j.pair.name for j in evidence.judged if j.pair.old.grain or j.pair.new.grain]:
+        yield f"A step outside torch stays in float32, which was allowed for in {some(grainy, 2)}."
     for side in (sides.old, sides.new):
         if side.facts.witness not in ("", side.record.environment.get("device")):
             yield f"The witness ran on the CPU, since {side.facts.witness_problem}."
@@ -52,6 +66,7 @@ def _allowed_for(evidence: Evidence) -> Iterator[str]:
         for pair, ruling, _ in judged
         if ruling.rule in ("witness", "floor", "peak")
         and not (pair.name.unmasked or pair.name in sides.old.adrift)
+        and not (pair.old.grain or pair.new.grain)
         and pair.witness
         and (pair.witness.error or 0) > pair.witness.allowance * thresholds.NOTICEABLE
     ]
@@ -80,6 +95,12 @@ def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Itera
     old, new = sides.old.facts, sides.new.facts
     if old.draws and new.draws and old.draws != new.draws and cause == "math":
         yield "It calls other random operators now, which may be all that moved it."
+    refreshed = sides.golden.role == "baseline" and sides.golden.baseline
+    if cause == "math" and sides.unedited and refreshed and not sides.golden.edition:
+        yield (
+            "This golden was refreshed after an edit, and may hold the witness of the code before "
+            "it. Run `reprodb record` where it was made, which measures it again."
+        )
     jumped = [r.name for r in results if (r.difference or 0) > thresholds.HARMLESS_ERROR]
     if ties := [f"{r.name}: {r.detail}" for r in results if r.rule == "tie"]:
         yield f"A near-tie fell the other way, and float64 agrees on both sides. {some(ties, 2)}."

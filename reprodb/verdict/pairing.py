@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from reprodb import environments
 from reprodb.schema import dtypes, sketch
-from reprodb.schema.records import Fingerprint, Record, Tolerance
+from reprodb.schema.records import Fingerprint, Record, Tolerance, same_sources, unknown_to
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import difference, thresholds
 from reprodb.verdict.noise import FLOAT32, Noise, NoiseModel, to_float32
@@ -29,6 +29,12 @@ class Sides:
         self.recast = self.old.facts.precision != self.new.facts.precision
         tf32 = any(environments.may_use_tf32(record.environment) for record in self.records)
         self.across_tf32 = tf32 and self.differ_in("device")
+        self.unedited = same_sources(golden, actual)
+        self.moved = environments.changes(golden.environment, actual.environment)
+        self.unjudged = unknown_to(golden, actual)
+        libraries = any(key == "torch" or key.startswith("package.") for key in self.moved)
+        # The two ran the same code, but one witness may be of the code before an edit.
+        self.borrowed = (golden.borrowed or actual.borrowed) and self.unedited and not libraries
 
     def differ_in(self, fact: str) -> bool:
         return self.golden.environment.get(fact) != self.actual.environment.get(fact)
@@ -36,7 +42,9 @@ class Sides:
     def pairs(self) -> list[Pair]:
         """By name. An output that holds mask values is paired a second time without them."""
         old, new = self.golden.tensors, self.actual.tensors
-        found = [Pair(self, n, old.get(n, ABSENT), new.get(n, ABSENT)) for n in {**old, **new}]
+        unjudged = set(self.unjudged)
+        names = (name for name in {**old, **new} if name not in unjudged)
+        found = [Pair(self, n, old.get(n, ABSENT), new.get(n, ABSENT)) for n in names]
         old, new = self.golden.unmasked, self.actual.unmasked
         alike = (name for name in old if name in new and old[name].shape == new[name].shape)
         return found + [Pair(self, name, old[name], new[name]) for name in alike]
@@ -76,9 +84,32 @@ class Pair:
         """The distance between the native results."""
         return difference.between(*(difference.result(r, self.name) for r in self.sides.records))
 
+    @property
+    def doubt(self) -> str:
+        """Why there are not two witnesses to believe. Empty if there are."""
+        if doubt := self.before.doubt or self.after.doubt:
+            return doubt
+        return "" if self.witness else "one witness is of other code, or of another shape"
+
+    @functools.cached_property
+    def witness_allowance(self) -> float:
+        """The smallest change of the function that counts."""
+        noise = self.before
+        share = to_float32(self.sides.old.precision, self.old.dtype)
+        floor = max(noise.measured * share, FLOAT32 * (self.old.norm or 0.0))
+        return max(
+            min(thresholds.WITNESS_FLOORS * floor, thresholds.WITNESS_CAP * noise.scale),
+            thresholds.WITNESS_LEAST * (noise.scale or math.sqrt(self.old.numel)),
+        )
+
     @functools.cached_property
     def witness(self) -> Ruling | None:
-        """Did the function change? Rounding barely moves a float64 result."""
+        """Did the function change? Rounding barely moves a float64 result.
+
+        A far witness is still compared, since it may be the native run that is wrong.
+        """
+        if any(noise.doubt and not noise.far for noise in (self.before, self.after)):
+            return None
         free = [record.array("witness", self.name) for record in self.sides.records]
         if (apart := difference.subtract(*free)) is None:
             return None
@@ -87,19 +118,16 @@ class Pair:
             tied = (record.arrays.get(f"tied/{self.name}", own) for record, own in both)
             if (other := difference.subtract(*tied)) is not None:
                 apart = min(apart, other, key=sketch.norm)
-        old, noise = self.old, self.before
-        share = to_float32(self.sides.old.precision, old.dtype)
-        floor = max(noise.measured * share, FLOAT32 * (old.norm or 0.0))
-        allowance = max(
-            min(thresholds.WITNESS_FLOORS * floor, thresholds.WITNESS_CAP * noise.scale),
-            thresholds.WITNESS_LEAST * (noise.scale or math.sqrt(old.numel)),
-        )
+        old, allowance = self.old, self.witness_allowance
         if sketch.is_sparse(apart, old.numel):
-            peak = max(noise.peak * share, FLOAT32 * old.absmax)
+            share = to_float32(self.sides.old.precision, old.dtype)
+            peak = max(self.before.peak * share, FLOAT32 * old.absmax)
             allowance = min(allowance, thresholds.SPARSE_PEAKS * peak)
         if self.name in self.sides.old.adrift:
             allowance = max(allowance, thresholds.WOBBLES * old.wobble)
-        return measured("witness", "math", sketch.norm(apart), allowance, old.numel > sketch.SIZE)
+        allowance = max(allowance, thresholds.WOBBLES * max(old.grain, self.new.grain))
+        found = measured("witness", "math", sketch.norm(apart), allowance, old.numel > sketch.SIZE)
+        return None if found.cause and self.sides.borrowed else found
 
     def within(self, rule: str, allowance: float) -> Ruling:
         """The native results against an allowance, with the witness to say what is to blame."""

@@ -47,7 +47,7 @@ def replayable(
         if (
             (name, new.fingerprint.sha256, old.fingerprint.sha256) in vouched
             or _last_bits_apart(old, new)
-            or (unedited and other_kernels and within_rounding(old, new, thresholds.TABLE_SLACK))
+            or (unedited and other_kernels and within_rounding(old, new, computed=True))
         ):
             safe.append(name)
         elif within_rounding(old, new) or (unedited and redrawn and _drawn_alike(old, new)):

@@ -6,8 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from reprodb.schema.calls import Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Tolerance
-from reprodb.schema.tensor_ids import Kind
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Tolerance, same_bits
 from reprodb.verdict import notes
 from reprodb.verdict.case_judges import JUDGES
 from reprodb.verdict.decisions import decisions
@@ -18,11 +17,7 @@ from reprodb.verdict.results import Comparison
 
 def identical(golden: Record, actual: Record) -> bool:
     """From hashes alone: the same start, and the same results."""
-    old, new = (
-        {n: f.bits for n, f in r.state.items() if n.kind is not Kind.CONSTANT}
-        for r in (golden, actual)
-    )
-    return old == new and golden.bits == actual.bits
+    return same_bits(golden, actual, "state") and same_bits(golden, actual)
 
 
 def judge(
@@ -42,9 +37,9 @@ def judge(
         return answer
     ranks = [] if answer.passed else notes.on_ranks(evidence.sides)
     if answer.verdict == STALE:
-        return replace(answer, notes=ranks)
+        return replace(answer, notes=[*notes.on_state(evidence.sides, answer.stale), *ranks])
     if answer.verdict == IDENTICAL:
-        return replace(answer, tensors=evidence.results)
+        return replace(answer, tensors=evidence.results, notes=notes.on_unjudged(evidence.sides))
     remarks = notes.on_results(evidence, answer.verdict, answer.cause) + ranks
     return replace(answer, tensors=evidence.results, decisions=evidence.decisions, notes=remarks)
 
@@ -54,6 +49,15 @@ def compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance] = ()
     comparison = judge(golden, actual, tolerances, obtainable=())
     assert isinstance(comparison, Comparison)
     return comparison
+
+
+def witnesses_disagree(golden: Record, actual: Record) -> list[str]:
+    """For records with the same bits: the tensors whose function changed all the same."""
+    sides = Sides(golden, actual, ())
+    sides.borrowed = False
+    floats = (pair for pair in sides.pairs() if pair.same_layout and not pair.is_integer)
+    steady = (p for p in floats if not p.doubt and p.name not in sides.old.unsettled)
+    return [pair.name for pair in steady if pair.witness and pair.witness.cause]
 
 
 def same_bits_with_decisions(one: Record, other: Record) -> Comparison:

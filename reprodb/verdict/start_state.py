@@ -51,8 +51,11 @@ def state_changes(golden: Record, actual: Record) -> StateChanges:
     return found
 
 
-def within_rounding(golden: Stored, actual: Stored, slack: float = 1) -> bool:
-    """Whether two builds differ only as float32 arithmetic on another machine would make them."""
+def within_rounding(golden: Stored, actual: Stored, computed: bool = False) -> bool:
+    """Whether two builds differ only as float32 arithmetic on another machine would make them.
+
+    Values that were `computed`, and not just drawn, carry the rounding of their largest terms.
+    """
     old, new = golden.fingerprint, actual.fingerprint
     if not dtypes.is_float(old.dtype) or old.nonfinite != new.nonfinite:
         return False
@@ -61,7 +64,7 @@ def within_rounding(golden: Stored, actual: Stored, slack: float = 1) -> bool:
         steps = thresholds.STEP_SHARE * dtypes.epsilon(old.dtype)
         allowed = max(thresholds.BUILD_EPSILONS * FLOAT32, steps)
         scale = min(old.norm or 0.0, golden.count**0.5 * thresholds.TYPICAL_AT_MOST)
-        return apart is not None and apart.worst_at is None and apart.norm <= allowed * scale
+        return apart is not None and not apart.sparse and apart.norm <= allowed * scale
     before, after = golden.floats(), actual.floats()
     finite = np.isfinite(before)
     before, after = before[finite], after[finite]
@@ -75,7 +78,10 @@ def within_rounding(golden: Stored, actual: Stored, slack: float = 1) -> bool:
         sizes, gaps = np.abs(before[moved]), np.abs(after[moved] - before[moved])
     ordinary = np.abs(before[np.abs(before) < thresholds.MASK_BEYOND])
     typical = float(np.median(ordinary)) if ordinary.size else 0.0
-    steps = slack * epsilon * np.maximum(sizes, typical)
+    if computed:
+        epsilon *= thresholds.TABLE_SLACK
+        typical = max(typical, sketch.norm(ordinary) / max(ordinary.size, 1) ** 0.5)
+    steps = epsilon * np.maximum(sizes, typical)
     at_worst = thresholds.BUILD_EPSILONS_AT_WORST
     if dtypes.epsilon(old.dtype) <= FLOAT32:
         overall = max(at_worst, thresholds.BUILD_EPSILONS * before.size**0.5)

@@ -65,33 +65,40 @@ def own_tolerance(pair: Pair) -> Ruling | None:
 def trained_value(pair: Pair) -> Ruling | None:
     """Rounding compounds over many steps, so only the witness and the loss curve can tell.
 
-    The curve shows a cast or a faulty kernel in the optimizer, which the first step does not.
+    The curve shows a faulty kernel in the optimizer, which the first step does not. Where a cast
+    has come or gone, every value's accuracy counts: a moving average never reaches the loss.
     """
     sides = pair.sides
-    if pair.witness is None or not sides.old.on_trajectory(pair.name):
+    if pair.doubt or not sides.old.on_trajectory(pair.name):
         return None
-    ratio = thresholds.FLOOR_RATIO if sides.recast else thresholds.CURVE_RATIO
+    cast = sides.recast or pair.new.fits_16_bits > pair.old.fits_16_bits
+    ratio = thresholds.FLOOR_RATIO if cast else thresholds.CURVE_RATIO
     least = bounds.tolerance("float16") if sides.across_tf32 else thresholds.HARMLESS_ERROR
     least *= pair.before.scale
     curves = [(pair.new, pair.before), (pair.old, pair.after)][: 2 if sides.recast else 1]
     accuracy = [
         measured("floor", "precision", curve.floor or 0.0, max(ratio * expected.floor, least))
         for curve, expected in curves
-        if pair.name == LOSS and expected.witnessed
+        if pair.name == LOSS or cast
     ]
     return decisive(pair.witness, *accuracy)
 
 
 def no_witness(pair: Pair) -> Ruling | None:
-    """The native results decide, within the tolerance of the narrowest dtype in use."""
+    """The native results decide, against what rounding was measured to do to them."""
     sides, before, after = pair.sides, pair.before, pair.after
-    if pair.witness and before.witnessed and after.witnessed and not before.far:
+    if not pair.doubt or (pair.witness and after.far and not before.far):
         return None
     used = [sides.old.precision, pair.old.dtype, *[sides.new.precision] * sides.across_tf32]
-    tolerance = bounds.tolerance(dtypes.coarsest(*used)) * before.scale
-    native = pair.within("dtype", max(tolerance, thresholds.FLOOR_RATIO * before.floor))
-    # Two witnesses that are each believed by their own run can still be compared.
-    return native if before.far or after.far else decisive(pair.witness, native)
+    narrowest = dtypes.coarsest(*used)
+    allowance = bounds.tolerance(narrowest) * before.scale
+    known = not before.doubt or (sides.old.jittered and pair.old.jitter is not None)
+    if known and dtypes.real(narrowest) != "float64" and not sides.across_tf32:
+        allowance = min(allowance, thresholds.HARMLESS_RATIO * before.floor)
+        # Other kernels may be less accurate than jitter shows. After an edit, it has to show it.
+        if not (sides.unedited and sides.moved):
+            allowance = min(allowance, thresholds.FLOOR_RATIO * after.floor * (not sides.recast))
+    return pair.within("dtype", max(allowance, thresholds.FLOOR_RATIO * before.floor))
 
 
 def newly_far(pair: Pair) -> Ruling | None:

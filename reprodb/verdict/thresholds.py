@@ -14,10 +14,19 @@ WITNESS_CAP = 4e-4
 WITNESS_LEAST = 1e-12
 # In errors of the worst element, when only a few moved. A large tensor's norm would hide them.
 SPARSE_PEAKS = 32
-# In wobbles, for a trained value that rounding steers. One wobble is a single sample of that.
+# In wobbles, for a trained value that rounding steers, and in grains, for a witness with a narrow
+# step. Each is a single sample of that rounding.
 WOBBLES = 10
 # The share of its allowance above which a passing witness gets a note. Float64 rounding is 1e-9.
 NOTICEABLE = 1e-3
+
+# Was the witness float64 all the way?
+
+# Inputs move by this share, up and down. That crosses a few float32 roundings in each number, and
+# a smooth function's second difference is only its square, 6e-14.
+NUDGE = 2.0**-22
+# A second difference above this share of the norm is rounding. Float32 leaves 1e-8 or more.
+SMOOTH = 1e-10
 
 # Is the same function computed markedly worse, or better?
 
@@ -35,7 +44,8 @@ HARMLESS_RATIO = 200
 # A tensor newly far from its witness has a faulty kernel if it moved by this many floors. If
 # not, it is the witness that lost its way.
 NEWLY_FAR_FLOORS = 3
-# The share of the scale that a tensor with no witness may move, by the narrowest dtype in use.
+# The share of the scale that healthy rounding stays under, by the narrowest dtype in use. A tensor
+# may move this far only if it has neither a witness nor a measured jitter.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "float8": 0.1}
 
 # How much rounding does a tensor carry?

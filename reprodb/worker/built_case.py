@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import copy
 from collections.abc import Mapping
@@ -14,12 +15,13 @@ from reprodb.errors import CaseError
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import tensors
 from reprodb.worker.containers import is_builtin, is_list, mapped
-from reprodb.worker.flatten import flatten
+from reprodb.worker.flatten import Modules, flatten
 from reprodb.worker.gradient_hooks import Sink
-from reprodb.worker.model_contents import ModelContents
+from reprodb.worker.model_contents import ModelContents, module_tensors
 from reprodb.worker.ranks import sharded, wrappers
 from reprodb.worker.ranks.layout import Layout
 
+_MUTABLE = (dict, list, set, collections.deque)
 _ADVICE = {
     "positional argument": "A tuple or list of inputs is spread over the model's arguments, and a "
     "mapping over its keywords. To pass one whole, wrap it: (inputs,).",
@@ -40,10 +42,14 @@ class BuiltCase(contextlib.ExitStack):
         self._last = self.enter_context(contextlib.ExitStack())  # when the parameters are back
         self.contents = ModelContents(case.model, case.loss)
         self.args, self.kwargs = arguments(case.inputs, _as_leaf)
-        self.layout = layout or Layout(tensors.dense(self.inputs()), case.batch_dim)
+        self._given_modules: Modules = {}
+        self.returned_modules: Modules = {}
+        inputs = flatten(TensorId(Kind.INPUT), self.kwargs or self.args, self._given_modules)
+        self.layout = layout or Layout(tensors.dense(inputs), case.batch_dim)
         # Ids of the tensors that belong to this build alone, and so need no restoring.
         self.private: set[int] = set()
-        for module in self.contents.modules().values():
+        given = (part for module in self._given_modules.values() for part in module.modules())
+        for module in (*self.contents.modules().values(), *given):
             self.enter_context(_attributes_kept(module))
         self.set_aside_gradients(self.state().values())
         if isinstance(case.optimizer, torch.optim.Optimizer):
@@ -61,7 +67,7 @@ class BuiltCase(contextlib.ExitStack):
             (Kind.CONSTANT, self.contents.constants()),
         ):
             found.update((TensorId(kind, path), tensor) for path, tensor in group.items())
-        return found
+        return {**found, **module_tensors(self._given_modules, but=found.values())}
 
     def state_after_run(self) -> dict[TensorId, torch.Tensor]:
         """With the new tensor wherever a run bound a constant's name to one of the same shape."""
@@ -90,7 +96,7 @@ class BuiltCase(contextlib.ExitStack):
 
     def swap(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         """Give a tensor other values, dtype or device, keeping its identity and its ties."""
-        original = tensor.data
+        original = tensor.detach() if sharded.is_compressed(tensor) else tensor.data
         sharded.assign(tensor, values)
         if id(tensor) not in self.private:
             self.callback(_swap_back, tensor, original)
@@ -157,7 +163,7 @@ def _as_leaf(value: Any) -> Any:
 def _attributes_kept(module: torch.nn.Module) -> Iterator[None]:
     """Forget caches, counters and buffers that a run assigns."""
     attributes, lazy = dict(vars(module)), hasattr(module, "_initialize_hook")
-    contents = [(v, copy.copy(v)) for v in attributes.values() if isinstance(v, (dict, list))]
+    contents = [(v, _items(v)) for v in attributes.values() if isinstance(v, _MUTABLE)]
     try:
         yield
     finally:
@@ -165,8 +171,22 @@ def _attributes_kept(module: torch.nn.Module) -> Iterator[None]:
             vars(module).clear()
             vars(module).update(attributes)
             for container, saved in contents:
-                container.clear()
-                (container.update if isinstance(container, dict) else container.extend)(saved)
+                # One that the run left alone may be frozen, or do more than store what it is given.
+                if list(map(id, _items(container))) != list(map(id, saved)):
+                    _refill(container, saved)
+
+
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(items, items[len(items) // 2 :]):
+            container[key] = value
+    else:
+        (container.update if isinstance(container, set) else container.extend)(items)
 
 
 @contextlib.contextmanager

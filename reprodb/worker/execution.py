@@ -15,6 +15,7 @@ from reprodb.worker import switches, tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.flatten import flatten
 from reprodb.worker.gradient_hooks import streaming
+from reprodb.worker.model_contents import module_tensors
 from reprodb.worker.ranks import sharded, wrappers
 
 RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weights did
@@ -46,11 +47,14 @@ def execute(
         with torch.enable_grad(), watching or contextlib.nullcontext():
             run = _train if built.case.steps else _step
             results = run(built, backward)
+        returned = module_tensors(built.returned_modules, but=before.values())
+        results.update((name, tensor.detach().clone()) for name, tensor in returned.items())
         wrappers.reshard(built.contents.modules().values())
         moved = {name for name in saved if _moved(before[name], saved[name])}
         # Whether one parameter moves can be luck, where its gradient is truly zero.
-        if built.case.steps or any(name.kind is Kind.PARAM for name in moved):
-            moved |= {n for n, t in before.items() if n.kind is Kind.PARAM and t.requires_grad}
+        for kind in (Kind.PARAM, Kind.MODULE):
+            if built.case.steps or any(name.kind is kind for name in moved):
+                moved |= {n for n, t in before.items() if n.kind is kind and t.requires_grad}
         for name, tensor in built.state_after_run().items():
             if name not in before and name.kind not in (Kind.PARAM, Kind.BUFFER):
                 continue  # an activation that a module keeps for inspection
@@ -102,7 +106,7 @@ def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
     shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
     output = built.forward()
-    results = flatten(OUTPUT, output)
+    results = flatten(OUTPUT, output, built.returned_modules)
     if built.case.loss is None:
         roots = {name: t for name, t in results.items() if t.requires_grad}
         roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}
@@ -111,13 +115,16 @@ def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
         results[LOSS] = loss = _loss(built.case.loss, output)
         roots = {LOSS: loss} if loss.requires_grad else {}
         seeds = [torch.ones_like(root) for root in roots.values()]
-    leaves = {name.as_kind(Kind.INPUT_GRAD): tensor for name, tensor in built.inputs().items()}
-    for path, parameter in {**built.contents.parameters(), **shards}.items():
-        leaves[TensorId(Kind.PARAM_GRAD, path)] = parameter
+    parameters = {**built.contents.parameters(), **shards}
+    own = {TensorId(Kind.PARAM_GRAD, path): parameter for path, parameter in parameters.items()}
+    # A submodule may be called "input". Its parameters keep their names.
+    leaves = {n.as_kind(Kind.INPUT_GRAD).apart_from(own): t for n, t in built.inputs().items()}
+    leaves.update(own)
     known = {id(leaf) for leaf in leaves.values()}
     unnamed = [leaf for leaf in _graph_leaves(roots.values()) if id(leaf) not in known]
     built.set_aside_gradients(unnamed)
-    leaves.update((TensorId(Kind.UNNAMED_GRAD, str(i)), leaf) for i, leaf in enumerate(unnamed))
+    for index, leaf in enumerate(unnamed):
+        leaves[TensorId(Kind.UNNAMED_GRAD, str(index)).apart_from(own)] = leaf
     if roots:
         with streaming(leaves, built.sink):
             backward(list(roots.values()), seeds)

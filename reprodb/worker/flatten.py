@@ -9,7 +9,7 @@ import enum
 import itertools
 import types
 from collections.abc import Iterator, Mapping, MappingView
-from typing import Any, Iterable
+from typing import Any, Dict, Iterable
 
 import numpy as np
 import torch
@@ -21,19 +21,34 @@ MAX_DEPTH = 32
 MAX_TENSORS = 100_000
 
 _LAZY = ("builtins", "itertools")
-_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module)
+_NOT_DATA = (type, types.ModuleType, types.FunctionType, types.MethodType)
 
 
-def flatten(name: TensorId, value: Any) -> dict[TensorId, torch.Tensor]:
-    """Tensors come back as they are; numbers, arrays and text are wrapped in new ones."""
+Modules = Dict[TensorId, torch.nn.Module]
+
+
+def flatten(
+    name: TensorId, value: Any, modules: Modules | None = None
+) -> dict[TensorId, torch.Tensor]:
+    """Tensors come back as they are; numbers, arrays and text are wrapped in new ones.
+
+    Modules are not opened, but put into `modules`.
+    """
     found: dict[TensorId, torch.Tensor] = {}
-    _visit(name, value, found, ())
+    _visit(name, value, found, {} if modules is None else modules, ())
     return found
 
 
 def _visit(
-    name: TensorId, value: Any, found: dict[TensorId, torch.Tensor], above: tuple[int, ...]
+    name: TensorId,
+    value: Any,
+    found: dict[TensorId, torch.Tensor],
+    modules: Modules,
+    above: tuple[int, ...],
 ) -> None:
+    if isinstance(value, torch.nn.Module):
+        modules[name.apart_from(modules)] = value
+        return
     if value is None or id(value) in above:
         return
     if len(above) > MAX_DEPTH or len(found) >= MAX_TENSORS:
@@ -52,11 +67,9 @@ def _visit(
     tensor = _as_tensor(data)
     if tensor is None:
         for key, child in _children(data):
-            _visit(name.child(key), child, found, (*above, id(value)))
+            _visit(name.child(key), child, found, modules, (*above, id(value)))
         return
-    while name in found:  # {"a.b": x, "a": {"b": y}}
-        name = TensorId(name.kind, f"{name.path}'")
-    found[name] = tensor
+    found[name.apart_from(found)] = tensor
 
 
 def _as_tensor(value: Any) -> torch.Tensor | None:

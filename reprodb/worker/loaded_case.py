@@ -9,7 +9,7 @@ import torch
 
 from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
-from reprodb.schema.records import Fact, Record
+from reprodb.schema.records import EDITION, Fact, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import environment, memory, switches, tensors, warming
 from reprodb.worker.built_case import BuiltCase
@@ -96,7 +96,8 @@ class LoadedCase:
             self._held = tensors.dense(live)
             self.state = built.layout.logical(self._held)
             self.case = built.case
-            record = Record("", rules=rules_of(self.case), state=tensors.hashed(self.state))
+            record = Record("", rules=rules_of(self.case), edition=EDITION)
+            record.state = tensors.hashed(self.state)
             weights = {name: t for name, t in self._held.items() if name.kind is Kind.PARAM}
             size = sum(tensor.numel() * tensor.element_size() for tensor in weights.values())
             guard = self._guard_weights or self.case.steps > 0 or size <= _SMALL_WEIGHTS

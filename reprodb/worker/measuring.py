@@ -26,15 +26,16 @@ from reprodb.worker.witness.modes import Observer
 
 # A race may show in one run of several, so a quick case is repeated more often.
 _MAX_REPEATS, _REPEAT_SECONDS = 8, 0.25
+_NO_MEMORY = ("MemoryError", "out of memory", "allocate", "bad_alloc", "GB are free")
 
 
-def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> np.ndarray:
-    """Fill in a fingerprint's statistics, and return the sketch."""
+def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> statistics.Summary:
+    """Fill in a fingerprint's statistics."""
     summary = statistics.summarise(tensor)
     fingerprint.norm, fingerprint.absmax = summary.norm, summary.absmax
     fingerprint.nan, fingerprint.inf = summary.nan, summary.inf
     fingerprint.nonfinite = summary.nonfinite
-    return summary.sketch
+    return summary
 
 
 class Measurer:
@@ -46,7 +47,7 @@ class Measurer:
         self.facts = record.measurement = Measurement()
         self.trace = Trace(traced)
         self._observer: Observer | None = None
-        self._streams = False
+        self._streams = self._escaped = False
         self._observed: Mapping[TensorId, torch.Tensor] = loaded.results
         self._masks = {
             name: mask
@@ -56,7 +57,14 @@ class Measurer:
         self._native = self._with_unmasked(loaded.results)
         record.unmasked = tensors.hashed({n: t for n, t in self._native.items() if n.unmasked})
         self._fingerprints = {**record.tensors, **record.unmasked}
-        self._sketches = {n: describe(f, self._native[n]) for n, f in self._fingerprints.items()}
+        self._sketches: dict[TensorId, np.ndarray] = {}
+        for name, fingerprint in self._fingerprints.items():
+            summary = describe(fingerprint, self._native[name])
+            self._sketches[name] = summary.sketch
+            if len(summary.sums) > 1:
+                record.arrays[f"bands/{name}"] = summary.sums
+            if record.rules.steps > 1 and not name.of_one_pass:
+                fingerprint.fits_16_bits = _fits_16_bits(self._native[name])
         self._state_sketches: dict[TensorId, np.ndarray] = {}
         floats = [f.dtype for f in record.tensors.values() if dtypes.is_float(f.dtype)]
         wide = [dtypes.real(name) for name in floats if dtypes.mantissa_bits(name) > 3]
@@ -85,14 +93,19 @@ class Measurer:
         """Watch a native run, then follow it in float64: on the device, else on the CPU."""
         if problem := _failure(self._observe):
             self.facts.witness_problem = f"its operators cannot be watched ({problem})"
+            self.facts.out_of_memory = any(words in problem for words in _NO_MEMORY)
         observer, own = self._observer, self.loaded.device.type
         if observer is None or observer.precision == "float64":
             return
         for device in [None] if own == "cpu" or group.joined() else [None, torch.device("cpu")]:
             if not (problem := _failure(self._witness_on, observer, device)):
-                self.facts.witness = device.type if device else own
+                self.facts.witness, self.facts.out_of_memory = (
+                    (device.type if device else own),
+                    False,
+                )
                 return
             self._forget_witness()
+            self.facts.out_of_memory = any(words in problem for words in _NO_MEMORY)
             self.facts.witness_problem = f"float64 failed on {device or own} ({problem})"
 
     def _observe(self) -> None:
@@ -117,6 +130,8 @@ class Measurer:
         else:  # watching can change the bits, as it does under torch.compile
             self._observed = results
         observer.precision = dtypes.coarsest(*group.exchange(observer.precision))
+        if observer.precision == "float64":  # narrower results came from outside torch, or as views
+            observer.precision = self.facts.precision
         self.facts.precision = observer.precision
         float16 = group.anyone(observer.uses_float16)
         self.facts.also_float16 = float16 and observer.precision == "bfloat16"
@@ -127,6 +142,11 @@ class Measurer:
             if name.kind is Kind.OUTPUT
         )
         self.facts.draws, self.facts.dropout = observer.draws.digest, observer.draws.dropout
+        self.facts.generators, self.facts.redrawn = (
+            observer.draws.generators,
+            observer.draws.redrawn,
+        )
+        self.facts.overflows = [at for at, found in enumerate(observer.overflows, 1) if found]
         self.facts.unstable = sorted(self.loaded.unstable)
         if observer.draws.digest:
             self.record.arrays["draws/"] = observer.draws.sketch
@@ -137,6 +157,8 @@ class Measurer:
             _require_memory(self.loaded, self._streams)
         # Adopting comes first: if it finds no tie, that run was the free witness too.
         sketches, layout = self._follow(observer, device, adopt=True)
+        if self._escaped:
+            self._grain(observer, device, sketches)
         # Ties explain a missing gradient only if float64 misses it too, once it adopts them.
         explained = layout == _layout({n: f.shape for n, f in self.record.tensors.items()})
         if self.facts.ties:
@@ -154,10 +176,13 @@ class Measurer:
 
         def run(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
             tracer = self.trace.witness()
-            results, adopter = runs.witness(
+            results, follower = runs.witness(
                 self.loaded, observer, adopt=adopt, device=device, tracer=tracer, sink=sink
             )
             if adopt:
+                if detour := max(group.exchange(follower.detour())):
+                    raise CaseError(detour)
+                self._escaped, adopter = group.anyone(follower.escaped), follower.adopter
                 counts, margins = zip(*group.exchange((adopter.count, adopter.margin)))
                 self.facts.ties, self.facts.tie_margin = sum(counts), max(margins)
             return results
@@ -180,12 +205,46 @@ class Measurer:
         self._reduce(run, take)
         return sketches, _layout(shapes)
 
+    def _grain(
+        self, observer: Observer, device: torch.device | None, middle: Mapping[str, np.ndarray]
+    ) -> None:
+        """Values left torch. If rounded there, they make the witness rough in its inputs."""
+        up, down = (
+            self._moved_witness(observer, device, True, runs.nudger(sign * thresholds.NUDGE))
+            for sign in (1, -1)
+        )
+        for name, fingerprint in self._fingerprints.items():
+            if name in middle and all(_alike(side.get(name), middle[name]) for side in (up, down)):
+                bend = min(sketch.norm(up[name] + down[name] - 2 * middle[name]), 1e300)
+                fingerprint.grain = bend if bounds.is_grainy(bend, fingerprint.norm or 0.0) else 0.0
+
+    def _moved_witness(
+        self,
+        observer: Observer,
+        device: torch.device | None,
+        adopt: bool,
+        move: Callable[[torch.Tensor], torch.Tensor],
+    ) -> dict[str, np.ndarray]:
+        """The sketches of a float64 run from slightly other values, as far as it gets."""
+        sketches: dict[str, np.ndarray] = {}
+
+        def run(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
+            return runs.witness(
+                self.loaded, observer, adopt=adopt, device=device, sink=sink, jitter=move
+            )[0]
+
+        def take(name: TensorId, tensor: torch.Tensor) -> None:
+            sketches[name] = statistics.summarise(tensor).sketch
+
+        _failure(self._reduce, run, take)
+        return sketches
+
     def _forget_witness(self) -> None:
         self.trace.witnesses.clear()
         self.facts.witness_layout = ""
         self.record.arrays.pop("curve/loss", None)
         for name, fingerprint in self._fingerprints.items():
-            fingerprint.floor, fingerprint.witness_sha256 = None, ""
+            fingerprint.floor, fingerprint.witness_sha256, fingerprint.grain = None, "", 0.0
             for kind in ("witness", "tied"):
                 self.record.arrays.pop(f"{kind}/{name}", None)
 
@@ -213,20 +272,11 @@ class Measurer:
         if not (self.facts.witness and group.anyone(rough or self.record.rules.steps > 1)):
             return
         device = None if self.facts.witness == self.loaded.device.type else torch.device("cpu")
-        jitter = runs.jitterer("float64", 0)
-
-        def run(sink: Sink | None) -> Mapping[TensorId, torch.Tensor]:
-            return runs.witness(
-                self.loaded, observer, adopt=False, device=device, sink=sink, jitter=jitter
-            )[0]
-
-        def take(name: TensorId, tensor: torch.Tensor) -> None:
+        moved = self._moved_witness(observer, device, False, runs.jitterer("float64", 0))
+        for name, fingerprint in self._fingerprints.items():
             before = self.record.array("witness", name)
-            after = None if before is None else statistics.summarise(tensor).sketch
-            if before is not None and after is not None and before.shape == after.shape:
-                self._fingerprints[name].wobble = min(sketch.norm(after - before), 1e300)
-
-        _failure(self._reduce, run, take)
+            if before is not None and _alike(moved.get(name), before):
+                fingerprint.wobble = min(sketch.norm(moved[name] - before), 1e300)
 
     def repeat(self, slow: bool) -> None:
         """Find out whether the case gives the same bits again. A `slow` one is run only once."""
@@ -247,8 +297,10 @@ class Measurer:
     def describe_state(self, names: Iterable[TensorId]) -> None:
         for name in names:
             if name not in self._state_sketches:
-                sketched = describe(self.record.state[name], self.loaded.state[name])
-                self._state_sketches[name] = sketched
+                fingerprint = self.record.state[name]
+                summary = describe(fingerprint, self.loaded.state[name])
+                self._state_sketches[name] = summary.sketch
+                fingerprint.mean = float((summary.sums / max(fingerprint.numel, 1)).sum())
 
     def keep(
         self, budget: float, also: Collection[str], also_state: Collection[str]
@@ -293,6 +345,17 @@ def _measure_floor(fingerprint: Fingerprint, native: torch.Tensor, witness: torc
     distance = statistics.distance(native, witness)
     if not distance.unmatched:
         fingerprint.floor, fingerprint.peak, fingerprint.peak_at = distance[:3]
+
+
+def _alike(one: np.ndarray | None, other: np.ndarray) -> bool:
+    return one is not None and one.shape == other.shape
+
+
+def _fits_16_bits(tensor: torch.Tensor) -> bool:
+    if not is_real(tensor) or tensor.element_size() == 2:
+        return False
+    line = tensors.flat(tensor)
+    return any(torch.equal(line.to(half).to(line), line) for half in (torch.bfloat16, torch.half))
 
 
 def _comparable(one: torch.Tensor, other: torch.Tensor) -> bool:

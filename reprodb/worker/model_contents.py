@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import types
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Mapping
 
 import torch
 from torch import nn
 
 from reprodb.errors import CaseError
+from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker.ranks import wrappers
 
 _MAX_DEPTH = 6
@@ -88,6 +89,21 @@ class ModelContents:
             self._seen.update((id(module), module) for module in value.modules())
         for key, child in _contents(value):
             self._visit(_join(name, key), child, depth + 1)
+
+
+def module_tensors(
+    modules: Mapping[TensorId, nn.Module], but: Iterable[torch.Tensor]
+) -> dict[TensorId, torch.Tensor]:
+    """The weights and buffers of modules among the inputs or outputs, named after their place."""
+    found: dict[TensorId, torch.Tensor] = {}
+    known = set(map(id, but))
+    for place, module in modules.items():
+        contents = ModelContents(module, None)
+        for path, tensor in {**contents.parameters(), **contents.buffers()}.items():
+            if id(tensor) not in known and not tensor.is_meta:
+                known.add(id(tensor))
+                found[TensorId(Kind.MODULE, place, path).apart_from(found)] = tensor
+    return found
 
 
 def _contents(value: Any) -> Iterator[tuple[str, Any]]:

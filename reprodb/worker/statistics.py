@@ -24,6 +24,7 @@ class Summary(NamedTuple):
     nan: int
     inf: int
     nonfinite: str
+    sums: np.ndarray  # of each band of the sketch's rows
 
 
 class Distance(NamedTuple):
@@ -69,6 +70,7 @@ def summarise(tensor: torch.Tensor) -> Summary:
     rows, columns = sketch.matrix_shape(line.numel())
     whole = line.numel() <= sketch.SIZE
     result = line.new_zeros(0 if whole else (sketch.SIDE, columns), dtype=torch.float64)
+    sums = np.zeros(-(-rows // sketch.BAND))
     norm = absmax = 0.0
     nan = inf = 0
     pattern = hashlib.sha256()
@@ -82,6 +84,7 @@ def summarise(tensor: torch.Tensor) -> Summary:
             block = block.nan_to_num(0.0, 0.0, 0.0)
             largest = _absmax(block)
         norm, absmax = math.hypot(norm, _norm(block, largest)), max(absmax, largest)
+        sums[start // columns // sketch.BAND] += block.sum().item()
         if whole:
             result = block.clone()
             continue
@@ -93,7 +96,8 @@ def summarise(tensor: torch.Tensor) -> Summary:
     if not whole:
         result = result.cpu() @ torch.from_numpy(sketch.signs("columns", columns)) / sketch.SIDE
     digest = pattern.hexdigest()[:16] if nan or inf else ""
-    return Summary(result.cpu().numpy().ravel(), min(norm, _LARGEST), absmax, nan, inf, digest)
+    sketched = result.cpu().numpy().ravel()
+    return Summary(sketched, min(norm, _LARGEST), absmax, nan, inf, digest, np.nan_to_num(sums))
 
 
 def distance(one: torch.Tensor, other: torch.Tensor) -> Distance:

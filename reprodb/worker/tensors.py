@@ -21,6 +21,7 @@ from reprodb.worker.ranks.sharded import is_sharded, whole
 
 _MAX_DENSE = 2**26
 _WORTH_A_THREAD = 2**18
+_SMALL_STORAGE = 2**18  # elements, which each of its slices copies
 
 
 @contextlib.contextmanager
@@ -41,7 +42,9 @@ def dense(tensors: Mapping[TensorId, torch.Tensor]) -> dict[TensorId, torch.Tens
         tensor = tensor.detach()
         if tensor.is_meta:
             raise CaseError(f"{name} is on the meta device, so it has no values to record.")
-        if tensor.is_quantized:
+        if tensor._is_zerotensor():  # autograd's stand-in for zeros, which has no memory
+            found[name] = torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        elif tensor.is_quantized:
             found[name] = tensor.dequantize()
         elif tensor.layout == torch.strided:
             found[name] = tensor
@@ -85,14 +88,28 @@ def from_numpy(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
     return raw.view(like.dtype).reshape(like.shape).to(like.device)
 
 
+def is_slice(tensor: torch.Tensor) -> bool:
+    """Whether it is a part of a small storage, the rest of which `as_strided` can reach."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+        return False
+    length = tensor.untyped_storage().nbytes() // tensor.element_size()
+    return tensor.numel() < length <= _SMALL_STORAGE
+
+
 def with_strides(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
     """A private copy laid out as `like` is, since the layout can choose the kernel."""
     if is_sharded(like):
         return values.clone()
     if like.layout != torch.strided:
-        return values.to_sparse(layout=like.layout)
+        blocked = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
+        blocks = like.values().shape[-2:] if blocked else None
+        return values.to_sparse(layout=like.layout, blocksize=blocks)
     if any(stride == 0 and size > 1 for stride, size in zip(like.stride(), like.shape)):
         return values.clone()
+    if is_slice(like):
+        length = like.untyped_storage().nbytes() // like.element_size()
+        around = like.detach().as_strided((length,), (1,), 0).to(values, copy=True)
+        return around.as_strided(like.shape, like.stride(), like.storage_offset()).copy_(values)
     copy = torch.empty_strided(like.shape, like.stride(), dtype=values.dtype, device=values.device)
     return copy.copy_(values)
 

@@ -54,8 +54,15 @@ def changed(tensor: Any, change: Callable[[torch.Tensor], torch.Tensor]) -> torc
     return found
 
 
+def is_compressed(tensor: torch.Tensor) -> bool:
+    return tensor.layout in (torch.sparse_csr, torch.sparse_csc, torch.sparse_bsr, torch.sparse_bsc)
+
+
 def assign(tensor: Any, values: Any) -> None:
-    """`tensor.data = values`, which by itself leaves a DTensor's shard as it was."""
+    """`tensor.data = values`, which by itself leaves a shard or sparse values as they were."""
+    if is_compressed(tensor):
+        torch._C._swap_tensor_impl(tensor, values.detach().requires_grad_(tensor.requires_grad))
+        return
     tensor.data = values
     if is_sharded(tensor):
         tensor._local_tensor, tensor._spec = values._local_tensor, values._spec

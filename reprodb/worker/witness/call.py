@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 
@@ -30,6 +30,13 @@ class Call(NamedTuple):
                 given = self.args[index : index + 1]
                 return given[0] if given else self.kwargs.get(name, parameter.default_value)
         return None
+
+    def with_arguments(self, change: Callable[[Any], Any], *names: str) -> Call:
+        """With `change` applied to those of these arguments that it has."""
+        formal = [parameter.name for parameter in self.func._schema.arguments]
+        args = tuple(change(v) if name in names else v for name, v in zip(formal, self.args))
+        kwargs = {name: change(v) if name in names else v for name, v in self.kwargs.items()}
+        return Call(self.func, args, kwargs)
 
     def replacing(self, index: int, value: Any) -> Call:
         return self._replace(args=(*self.args[:index], value, *self.args[index + 1 :]))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from typing import Any, Callable
+import random
+from typing import Any, Callable, Iterator
 
 import numpy as np
 import torch
 
 from reprodb.schema import sketch
-from reprodb.worker import statistics
+from reprodb.schema.records import DROPOUT
+from reprodb.worker import statistics, tensors
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.tape import Tape
 
@@ -20,11 +23,17 @@ OPERATORS = frozenset(
 )
 
 
+_MAX_KINDS = 64  # of draw, whose generators a record describes
+
+
 class Draws:
     def __init__(self) -> None:
         self.tape = Tape()
         self.dropout = False
         self.sketch = np.zeros(sketch.SIZE)  # of all the values drawn, to compare two records by
+        self.generators: dict[str, tuple[int, int]] = {}
+        self.redrawn = False
+        self._forward: dict[str, set[bytes]] = {}  # what each kind of draw gave there
         self._calls = hashlib.sha256()
         self._count = 0
 
@@ -32,34 +41,97 @@ class Draws:
     def digest(self) -> str:
         return self._calls.hexdigest()[:16] if self._count else ""
 
+    @contextlib.contextmanager
+    def watching_other_generators(self) -> Iterator[None]:
+        """Numpy's and Python's do not pass through ATen, so only where they end up is known."""
+        before = _other_generators()
+        yield
+        for name, position in _other_generators().items():
+            if position != before[name]:
+                self.generators[name] = 1, position
+
     def record(self, call: Call) -> Any:
         if _has_tensor_moments(call):
             return _scaled_normal(call, self.record)
+        devices = [a.device for a in call.args if isinstance(a, torch.Tensor)]
+        generator = _generator(call, devices[0] if devices else call.kwargs.get("device"))
+        state = None if generator is None else generator.get_state()
         result = call.run()
         drawn = result[1] if call.name == "native_dropout" else result
-        self.tape.put((call.name, drawn.shape), drawn.clone())
-        self.dropout |= str(call.func) in ("aten.native_dropout.default", "aten.bernoulli_.float")
+        self.tape.put(_key(call, drawn), drawn.clone())
+        self.dropout |= _is_dropout(call)
+        kind = f"{_key(call, drawn)[0]}{list(drawn.shape)}"
+        if kind in self.generators:
+            count, position = self.generators[kind]
+            self.generators[kind] = count + 1, position
+        elif generator is not None and len(self.generators) < _MAX_KINDS:
+            self.generators[kind] = 1, _position(generator, state)
         # Values that depend on the model's own results say nothing about the seed.
         if not _has_tensor_parameters(call):
             numbers = [value for value in call.args if isinstance(value, (int, float))]
             self._calls.update(repr((call.name, list(drawn.shape), numbers)).encode())
-            self.sketch += np.resize(statistics.summarise(drawn).sketch, sketch.SIZE)
+            sketched = np.resize(statistics.summarise(drawn).sketch, sketch.SIZE)
+            self.sketch += sketched
             self._count += 1
+            self._note_pass(kind, sketched.tobytes())
         return result
 
-    def replay(self, call: Call) -> Any:
+    def _note_pass(self, kind: str, values: bytes) -> None:
+        """A checkpoint repeats the forward pass's draws, and has to get the same numbers."""
+        if torch._C._current_graph_task_id() == -1:
+            self._forward.setdefault(kind, set()).add(values)
+        elif kind in self._forward:
+            self.redrawn |= values not in self._forward[kind]
+
+    def replay(self, call: Call, change: Callable[[torch.Tensor], torch.Tensor] | None) -> Any:
         if _has_tensor_moments(call):
-            return _scaled_normal(call, self.replay)
+            return _scaled_normal(call, lambda plain: self.replay(plain, change))
         result = call.run()
         drawn = result[1] if call.name == "native_dropout" else result
-        recorded = self.tape.take((call.name, drawn.shape))
+        recorded = self.tape.take(_key(call, drawn))
         # Gamma samples vary smoothly with the model's results, whose rounding they would carry.
         if recorded is not None and call.name not in ("_sample_dirichlet", "_standard_gamma"):
             drawn.copy_(recorded)
+            if change:
+                drawn.copy_(change(drawn))
             if call.name == "native_dropout" and call.argument("train") is not False:
                 kept = 1 - call.argument("p")
                 result[0].copy_(call.args[0] * drawn / (kept or 1))
         return result
+
+
+def _is_dropout(call: Call) -> bool:
+    return str(call.func) in ("aten.native_dropout.default", "aten.bernoulli_.float")
+
+
+def _key(call: Call, drawn: torch.Tensor) -> tuple[str, torch.Size]:
+    """Each device draws dropout's mask with its own operator."""
+    return DROPOUT if _is_dropout(call) else call.name, drawn.shape
+
+
+def _generator(call: Call, device: torch.device | None) -> torch.Generator | None:
+    given: torch.Generator | None = call.argument("generator")
+    if given is None and device is not None and device.type == "cuda":
+        torch.cuda.init()
+        index = torch.cuda.current_device() if device.index is None else device.index
+        return torch.cuda.default_generators[index]
+    return given or (torch.default_generator if device is None or device.type == "cpu" else None)
+
+
+def _position(generator: torch.Generator, state: Any) -> int:
+    """The number that it would have drawn next. The bytes of its state differ between releases."""
+    with tensors.unobserved():
+        copy = torch.Generator(generator.device).set_state(state)
+        return int(torch.randint(2**24, (), generator=copy, device=generator.device))
+
+
+def _other_generators() -> dict[str, int]:
+    numpy_state: Any = np.random.get_state()
+    python_state = random.getstate()[1]
+    return {
+        "numpy": int(numpy_state[1][0]) + numpy_state[2],
+        "python": python_state[0] + python_state[-1],
+    }
 
 
 def _has_tensor_parameters(call: Call) -> bool:

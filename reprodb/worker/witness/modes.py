@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any, ContextManager, Iterator, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Sequence
 from unittest.mock import patch
 
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from reprodb.schema import dtypes
@@ -17,6 +18,9 @@ from reprodb.worker.ranks import sharded
 from reprodb.worker.witness import constants, draws, promotion, standins, ties
 from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.tape import Tape
+
+# Any other library's operator may work in float32 inside, where no mode sees it.
+_TORCHS_OWN = frozenset("aten prim profiler c10d _c10d_functional c10d_functional fsdp".split())
 
 
 class OperatorMode(TorchDispatchMode):
@@ -93,7 +97,17 @@ def _reinterprets(call: Call) -> bool:
     return call.func is torch.ops.aten.view.dtype
 
 
-class Observer(OperatorMode):
+class _StepCounter(OperatorMode):
+    steps = 0  # that any optimizer took
+
+    def _counting(self) -> ContextManager[Any]:
+        def count(*arguments: Any) -> None:
+            self.steps += 1
+
+        return register_optimizer_step_post_hook(count)
+
+
+class Observer(_StepCounter):
     """Notes a native run's draws, decisions and dtypes, and changes nothing."""
 
     def __init__(self) -> None:
@@ -103,10 +117,12 @@ class Observer(OperatorMode):
         self.precision = "float64"
         self.uses_float16 = False
         self.has_kinks = False
+        self.overflows: list[bool] = []  # what each of GradScaler's checks found
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        with eagerly(), constants.recording(self.tape), self:
+        others = self.draws.watching_other_generators()
+        with eagerly(self._counting(), others), constants.recording(self.tape), self:
             yield
 
     def handle(self, call: Call) -> Any:
@@ -119,6 +135,8 @@ class Observer(OperatorMode):
             if _reinterprets(call):
                 self.tape.put("view", (call.args[0].dtype, call.args[1]))
             result = call.run()
+            if call.name == standins.UNSCALE:
+                self.overflows.append(self.tape.put(call.name, bool(call.args[1])))
         first = result[0] if isinstance(result, tuple) and result else result
         # Views are left out: the default loss weights start as a view of float32 values.
         if getattr(first, "dtype", None) in promotion.WIDER and not call.func.is_view:
@@ -128,13 +146,22 @@ class Observer(OperatorMode):
         return result
 
 
-class Follower(OperatorMode):
+class Follower(_StepCounter):
     """Replays an Observer's draws, optionally in float64 and with its close decisions."""
 
     def __init__(
-        self, observer: Observer, *, adopt: bool, promote: bool, device: torch.device | None = None
+        self,
+        observer: Observer,
+        *,
+        adopt: bool,
+        promote: bool,
+        device: torch.device | None = None,
+        jitter: Callable[[torch.Tensor], torch.Tensor] | None = None,
     ) -> None:
+        """`jitter` is applied to the draws, which are the weights of a model built in the run."""
         super().__init__()
+        self.escaped = False  # whether values went where they cannot be kept in float64
+        self._jitter = jitter
         self._observer = observer
         self._promote = promote
         self._device = device
@@ -145,18 +172,33 @@ class Follower(OperatorMode):
     def watching(self) -> Iterator[None]:
         self._observer.tape.rewind()
         self._observer.draws.tape.rewind()
-        with eagerly(), constants.replaying(self._observer.tape), self:
+        with eagerly(self._counting()), constants.replaying(self._observer.tape), self:
             yield
 
+    def detour(self) -> str:
+        """After a run: how it left the native run's path, if it did."""
+        if self.steps != self._observer.steps:
+            return f"it took {self.steps} optimizer steps, not {self._observer.steps}"
+        return "it drew other random numbers" if self._observer.draws.tape.missed else ""
+
     def handle(self, call: Call) -> Any:
+        if call.name != standins.UNSCALE:
+            return self._follow(call)
+        self._follow(call)
+        if (overflowed := self._observer.tape.take(call.name)) is not None:
+            call.args[1].fill_(overflowed)  # so that the same steps are skipped
+        return None
+
+    def _follow(self, call: Call) -> Any:
         if self._promote:
+            self.escaped |= call.func.namespace not in _TORCHS_OWN
             if _reinterprets(call):
                 return self._view(call)
             call = promotion.promoted(call, self._device)
             if call.name in standins.OPERATORS:
                 return standins.OPERATORS[call.name](call)
         if call.name in draws.OPERATORS:
-            return self._observer.draws.replay(call)
+            return self._observer.draws.replay(call, self._jitter)
         if ties.decides(call):
             return self._decide(call)
         return call.run()

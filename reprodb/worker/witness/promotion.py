@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from reprodb.worker.containers import mapped, mapped_call
 from reprodb.worker.ranks import sharded
-from reprodb.worker.witness.call import Call
+from reprodb.worker.witness.call import Call, is_real
 
 # float8 is left alone: a model casts to it in order to quantise.
 WIDER = {
@@ -22,6 +22,8 @@ WIDER = {
 }
 # These keep their dtype argument until they reach ATen, so that a cast still makes a copy.
 _CASTS = ("to", "type", "view")
+# These hand a tensor's values to code that is not torch's.
+_EXITS = ("numpy", "__array__", "__dlpack__", "data_ptr", "tolist")
 
 
 def widened(tensor: torch.Tensor, device: torch.device | None = None) -> torch.Tensor:
@@ -50,11 +52,14 @@ class Promoter(TorchFunctionMode):
         super().__init__()
         self._swap = swap
         self._device = device
+        self.escaped = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        change = self._tensor if getattr(func, "__name__", "") in _CASTS else self._anything
+        name = getattr(func, "__name__", "")
+        self.escaped |= name in _EXITS and is_real(args[0])
+        change = self._tensor if name in _CASTS else self._anything
         args, kwargs = mapped_call(change, args, kwargs)
         return func(*args, **kwargs)
 

@@ -20,7 +20,6 @@ from reprodb.worker.tracing import Tracer
 from reprodb.worker.witness import promotion
 from reprodb.worker.witness.call import is_real
 from reprodb.worker.witness.modes import Follower, Observer
-from reprodb.worker.witness.ties import Adopter
 
 _PATTERN_SIZE = 65521  # a prime, so that the pattern does not line up with a tensor's rows
 
@@ -30,9 +29,11 @@ def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None
     """For a build whose state is already widened."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
+    promoter = promotion.Promoter(built.swap, device)
     try:
-        with follower.watching(), promotion.Promoter(built.swap, device):
+        with follower.watching(), promoter:
             yield
+        follower.escaped |= promoter.escaped
     finally:
         torch.set_default_dtype(default)
 
@@ -54,17 +55,23 @@ def witness(
     tracer: Tracer | None = None,
     sink: Sink | None = None,
     jitter: Callable[[torch.Tensor], torch.Tensor] | None = None,
-) -> tuple[dict[TensorId, torch.Tensor], Adopter]:
+) -> tuple[dict[TensorId, torch.Tensor], Follower]:
     """The results in float64, on `device` if that is not the case's own."""
-    follower = Follower(observer, adopt=adopt, promote=True, device=device)
+    follower = Follower(observer, adopt=adopt, promote=True, device=device, jitter=jitter)
     with loaded.rebuild(sink) as built:
-        built.convert(lambda tensor: promotion.widened(tensor, device))
+        built.convert(lambda tensor: _placed(promotion.widened(tensor, device), tensor))
         if jitter:
             built.convert(jitter)
         watching = in_float64(built, follower, device)
         rerun = functools.partial(tracer.run, loaded) if tracer else loaded.rerun
         results = rerun(built, watching, promotion.backward)
-    return results, follower.adopter
+    return results, follower
+
+
+def _placed(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """At the same place in its storage, if `like` is a slice."""
+    moved = values is not like and tensors.is_slice(like)
+    return tensors.with_strides(values, like) if moved else values
 
 
 def jittered(
@@ -75,8 +82,9 @@ def jittered(
     How far they move is what rounding can do to them, measured without trusting a witness.
     """
     with loaded.rebuild(sink) as built:
-        built.convert(jitterer(observer.precision, trial))
-        return loaded.rerun(built, Follower(observer, adopt=True, promote=False).watching())
+        built.convert(jitter := jitterer(observer.precision, trial))
+        follower = Follower(observer, adopt=True, promote=False, jitter=jitter)
+        return loaded.rerun(built, follower.watching())
 
 
 @functools.lru_cache(maxsize=4)
@@ -90,17 +98,31 @@ def jitterer(precision: str, trial: int) -> Callable[[torch.Tensor], torch.Tenso
     return lambda tensor: _jitter(tensor, precision, trial, next(starts))
 
 
+def nudger(share: float) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Moves each number up or down by this share of itself, and the other way for -share."""
+    starts = itertools.count(0, 257)
+
+    def nudge(tensor: torch.Tensor) -> torch.Tensor:
+        if not (is_real(tensor) or (tensor.is_complex() and tensor.layout == torch.strided)):
+            return tensor
+        signs = np.resize(np.roll(_pattern(0), next(starts)), tensor.shape) * 2.0 - 1
+        factors = 1 + share * torch.as_tensor(signs).to(tensor.device) * (tensor.abs().frac() > 0)
+        return tensors.with_strides(tensor * factors, tensor)
+
+    return nudge
+
+
 def _jitter(tensor: torch.Tensor, precision: str, trial: int, offset: int) -> torch.Tensor:
     if tensor.is_complex() and tensor.layout == torch.strided:
         parts = torch.view_as_real(tensor.resolve_conj())
         return torch.view_as_complex(_jitter(parts, precision, trial, offset))
     if not is_real(tensor):
         return tensor
+    shift = dtypes.mantissa_bits(tensors.dtype_name(tensor)) - dtypes.mantissa_bits(precision)
+    if shift < 0:  # it is widened before any arithmetic, which never rounds as coarsely
+        return tensor
     values = tensors.flat(tensor).clone()
     bits = values.view(getattr(torch, f"int{8 * tensor.element_size()}"))
-    shift = max(
-        0, dtypes.mantissa_bits(tensors.dtype_name(tensor)) - dtypes.mantissa_bits(precision)
-    )
     size = min(len(values), 4 * _PATTERN_SIZE)
     flips = torch.from_numpy(np.resize(np.roll(_pattern(trial), offset), size)).to(bits) << shift
     flips[:1] = (1 - trial % 2) << shift  # so that a lone number moves too
@@ -109,4 +131,6 @@ def _jitter(tensor: torch.Tensor, precision: str, trial: int, offset: int) -> to
         # Whole numbers stay: they are masks, counts and infinities.
         bits[start : start + size] ^= flips[: len(block)] * (block.frac().abs() > 0)
     shaped = values.view(tensor.shape)
-    return shaped if tensor.is_contiguous() else tensors.with_strides(shaped, tensor)
+    return (
+        _placed(shaped, tensor) if tensor.is_contiguous() else tensors.with_strides(shaped, tensor)
+    )

@@ -6,6 +6,7 @@ from typing import Any, Callable
 
 import torch
 
+from reprodb.worker.containers import mapped
 from reprodb.worker.witness.call import Call
 
 
@@ -29,4 +30,32 @@ def _grouped_mm(call: Call) -> torch.Tensor:
     return result
 
 
-OPERATORS: dict[str, Callable[[Call], Any]] = {"_grouped_mm": _grouped_mm}
+def _single(value: Any) -> Any:
+    return value.float() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
+
+
+def _fused_optimizer(call: Call) -> Any:
+    """CUDA's kernels read these as float32, whatever their dtype."""
+    counters = ("state_steps", "lr", "grad_scale", "found_inf")
+    return call.with_arguments(lambda value: mapped(_single, value), *counters).run()
+
+
+def _unscale(call: Call) -> None:
+    """`found_inf` is left to the Follower, since it is the native run that overflows."""
+    gradients, _, inverse = call.args
+    for gradient in gradients:
+        gradient.mul_(inverse.reshape(()))
+
+
+def _update_scale(call: Call) -> Any:
+    narrow = call.with_arguments(_single, "self", "found_inf")
+    return call.args[0].copy_(narrow.run())
+
+
+UNSCALE = "_amp_foreach_non_finite_check_and_unscale"
+OPERATORS: dict[str, Callable[[Call], Any]] = {
+    "_grouped_mm": _grouped_mm,
+    UNSCALE: _unscale,
+    "_amp_update_scale": _update_scale,
+    **{f"_fused_{name}": _fused_optimizer for name in ("adagrad", "adam", "adamw", "sgd")},
+}
