@@ -117,6 +117,7 @@ class Measurement:
     # For each kind of draw: how many were made, and where the generator stood at the first.
     generators: dict[str, tuple[int, int]] = field(default_factory=dict)
     redrawn: bool = False  # whether the backward pass repeated a draw, and got other numbers
+    optimizer_steps: int = 0  # seen in the run, so also those of a case's own loop
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds

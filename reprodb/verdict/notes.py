@@ -93,7 +93,7 @@ def _allowed_for(evidence: Evidence) -> Iterator[str]:
 def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Iterator[str]:
     sides, state, results = evidence.sides, evidence.state, evidence.results
     old, new = sides.old.facts, sides.new.facts
-    if old.draws and new.draws and old.draws != new.draws and cause == "math":
+    if old.draws and new.draws and old.draws != new.draws and cause == "math" and not new.redrawn:
         yield "It calls other random operators now, which may be all that moved it."
     refreshed = sides.golden.role == "baseline" and sides.golden.baseline
     if cause == "math" and sides.unedited and refreshed and not sides.golden.edition:

@@ -128,11 +128,13 @@ def accuracy(pair: Pair) -> Ruling:
     """Is the same function computed markedly worse, or better? This one always answers."""
     rulings, remark, scale = [], "", pair.before.scale
     largest = max(pair.old.absmax, scale / math.sqrt(pair.old.numel))
+    # Adam follows the sign of a gradient near zero, which moves a lone weight by a whole step.
+    stepped = pair.sides.new.facts.optimizer_steps and not pair.name.of_one_pass
     for side, expected in ((pair.new, pair.before), (pair.old, pair.after)):
         for rule, error, noise, ratio, size in (
             ("floor", side.floor or 0.0, expected.floor, thresholds.FLOOR_RATIO, scale),
             ("peak", side.peak, expected.peak, thresholds.PEAK_RATIO, largest),
-        ):
+        )[: 1 if stepped else 2]:
             harmless = 0.0
             if pair.sides.across_tf32:
                 harmless = bounds.tolerance("float16") * size

@@ -147,6 +147,7 @@ class Measurer:
             observer.draws.redrawn,
         )
         self.facts.overflows = [at for at, found in enumerate(observer.overflows, 1) if found]
+        self.facts.optimizer_steps = observer.steps
         self.facts.unstable = sorted(self.loaded.unstable)
         if observer.draws.digest:
             self.record.arrays["draws/"] = observer.draws.sketch
