@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from reprodb.schema import dtypes
+from reprodb.schema import dtypes, sketch
 from reprodb.schema.tensor_ids import LOSS, Kind
 from reprodb.verdict import bounds, thresholds
 from reprodb.verdict.pairing import ABSENT, Pair
@@ -84,6 +84,19 @@ def trained_value(pair: Pair) -> Ruling | None:
     return decisive(pair.witness, *accuracy)
 
 
+def truly_zero(pair: Pair) -> Ruling | None:
+    """Terms that cancel, as for a bias before a norm, leave only rounding and no digit to lose."""
+    witnesses = (record.array("witness", pair.name) for record in pair.sides.records)
+    least = thresholds.ZERO * pair.before.scale
+    zero = all(witness is not None and sketch.norm(witness) < least for witness in witnesses)
+    if not zero or pair.new.floor is None or pair.sides.recast:
+        return None
+    allowance = thresholds.HARMLESS_RATIO * pair.before.floor
+    if pair.sides.across_tf32:
+        allowance = max(allowance, bounds.tolerance("float16") * pair.before.scale)
+    return measured("floor", "precision", pair.new.floor, allowance)
+
+
 def no_witness(pair: Pair) -> Ruling | None:
     """The native results decide, against what rounding was measured to do to them."""
     sides, before, after = pair.sides, pair.before, pair.after
@@ -157,6 +170,7 @@ JUDGES: list[Callable[[Pair], Ruling | None]] = [
     nan_or_inf_moved,
     own_tolerance,
     trained_value,
+    truly_zero,
     no_witness,
     newly_far,
     witness_moved,

@@ -12,7 +12,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from reprodb.schema import dtypes
-from reprodb.verdict import bounds
 from reprodb.worker import tensors
 from reprodb.worker.ranks import sharded
 from reprodb.worker.witness import constants, draws, promotion, standins, ties
@@ -59,7 +58,12 @@ class OperatorMode(TorchDispatchMode):
                 with self:
                     key = torch._C.DispatchKey.CompositeImplicitAutograd
                     return func._op_dk(key, *args, **kwargs)
-            return self.handle(Call(func, tuple(args), kwargs))
+            call = Call(func, tuple(args), kwargs)
+            if ties.hides_a_comparison(call):
+                call = call.replacing(
+                    0, self.handle(Call(torch.ops.aten.ne.Scalar, (args[0], 0), {}))
+                )
+            return self.handle(call)
 
 
 def _inferring_shapes() -> bool:
@@ -165,8 +169,7 @@ class Follower(_StepCounter):
         self._observer = observer
         self._promote = promote
         self._device = device
-        self.adopter = ties.Adopter(observer.tape, bounds.tie_closeness(observer.precision))
-        self._decide = self.adopter.decide if adopt else ties.decide_freely
+        self.adopter = ties.Adopter(observer.tape, observer.precision, free=not adopt)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -200,7 +203,7 @@ class Follower(_StepCounter):
         if call.name in draws.OPERATORS:
             return self._observer.draws.replay(call, self._jitter)
         if ties.decides(call):
-            return self._decide(call)
+            return self.adopter.decide(call)
         return call.run()
 
     def recast(self, call: Call) -> Call:

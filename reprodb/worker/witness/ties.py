@@ -11,6 +11,7 @@ from typing import Any, Callable, Sequence
 
 import torch
 
+from reprodb.schema import dtypes
 from reprodb.verdict import bounds, thresholds
 from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.tape import Tape
@@ -21,6 +22,7 @@ _STEPS = frozenset(
     signbit trunc _to_copy""".split()
 )
 _ROUNDINGS = frozenset("ceil floor round trunc _to_copy".split())
+_COMPARISONS = frozenset("eq ge gt le lt ne".split())
 _ORDERINGS = frozenset(["topk", "sort"])
 _SELECTIONS = frozenset("argmax argmin kthvalue max median min nanmedian".split())
 _POOLS = {
@@ -67,6 +69,17 @@ def decides(call: Call) -> bool:
     return True
 
 
+def _compares_with_zero(call: Call) -> bool:
+    if call.name not in _COMPARISONS or call.in_place or call.args[0].dtype != torch.float64:
+        return False
+    return not isinstance(call.args[1], torch.Tensor) and call.args[1] == 0
+
+
+def hides_a_comparison(call: Call) -> bool:
+    """Whether it gives the same for `x != 0` as for `x`."""
+    return call.name in ("count_nonzero", "nonzero") and is_real(call.args[0])
+
+
 def _operand(call: Call) -> Any:
     return call.args[_KINKS[call.name][0] if call.name in _KINKS else 0]
 
@@ -107,23 +120,44 @@ def decide_freely(call: Call) -> Any:
 
 
 class Adopter:
-    """Follows a tape's decisions wherever the values are within `closeness` of their scale."""
+    """Follows a tape's decisions wherever the values are close, unless it is `free`."""
 
-    def __init__(self, tape: Tape, closeness: float) -> None:
+    def __init__(self, tape: Tape, precision: str, free: bool) -> None:
         self._tape = tape
-        self._closeness = closeness
+        self._epsilon, self._closeness = dtypes.epsilon(precision), bounds.tie_closeness(precision)
+        self._free = free
         self.count = 0
         self.margin = 0.0  # the widest gap adopted across
 
     def decide(self, call: Call) -> Any:
         native = self._tape.take(_key(call))
-        if native is None:
+        all_noise = False
+        if native is not None and _compares_with_zero(call):
+            noise = self._noise(call.args[0], native[0][0])
+            call, all_noise = (
+                call.replacing(0, call.args[0].masked_fill(noise, 0)),
+                bool(noise.all()),
+            )
+        if native is None or self._free:
             return decide_freely(call)
         if call.name in _KINKS:
             return self._kink(call, native)
         if call.name in _STEPS:
-            return self._step(call, *native)
+            return self._step(call, *native) if not all_noise else self._any_way(call, native[1])
         return self._indices(call, native)
+
+    def _noise(self, ours: torch.Tensor, native: torch.Tensor) -> torch.Tensor:
+        """Terms that cancel leave zero or a trace in float64. The native error sizes them."""
+        error = (native.to(ours) - ours).abs().nan_to_num(0.0, 0.0)
+        size = ours.abs().nan_to_num(0.0, 0.0).max() + error.max() / self._epsilon
+        noise: torch.Tensor = bounds.snaps(ours.abs(), size) & (error >= ours.abs())
+        return noise
+
+    def _any_way(self, call: Call, native: torch.Tensor) -> torch.Tensor:
+        """Every value is truly zero, so each decision is an exact tie."""
+        result: torch.Tensor = call.run()
+        self._note(result != native.to(result), torch.zeros((), device=result.device))
+        return result.copy_(native)
 
     def _close(self, ours: torch.Tensor, theirs: torch.Tensor, among: torch.Tensor) -> torch.Tensor:
         # A median, because masks of -1e9 would swamp a mean.
