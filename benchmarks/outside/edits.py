@@ -1,10 +1,11 @@
-"""The case file of a throwaway project, and the edits that plant each bug in it."""
+"""The case files of a throwaway project, and the edits that plant each bug in them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from typing import Any, NamedTuple
+
+from benchmarks.outside.sources import SOURCES
 
 Row = dict[str, Any]  # all that is known of one entry, and a line of the log
 
@@ -27,14 +28,12 @@ def named(rows: list[Row]) -> dict[str, Row]:
     return {f"c{i}_" + re.sub(r"\W", "_", row["entry"]): row for i, row in enumerate(rows)}
 
 
-def case_file(module: str, cases: Mapping[str, Row], scales: Scales) -> str:
-    imports = (
+def case_file(name: str, row: Row, scales: Scales) -> str:
+    """Each case has its own, since reprodb imports a file again for every case in it."""
+    return (
         "from benchmarks.outside.bugs import planted\n"
-        f"from benchmarks.outside.sources import {module} as source\n"
-    )
-    return imports + "".join(
+        f"from benchmarks.outside.sources import {SOURCES[row['source']].module} as source\n"
         f"\n\ndef {name}():\n"
         f"    return planted(source, {row['entry']!r}, {row['sample']}, "
         f"output={scales.output}, gradient={scales.gradient})\n"
-        for name, row in cases.items()
     )

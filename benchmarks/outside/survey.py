@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves
 
 from benchmarks.outside.bugs import Built, planted
 from benchmarks.outside.edits import BUGS, SOUND, Row, Scales
+from benchmarks.outside.sources import SOURCES
 
 _SAMPLES_TRIED = 24  # a case builds every sample before its own, so a late one is slow
 _ENOUGH_ELEMENTS = 64
@@ -118,22 +119,25 @@ def _in_brief(error: Exception) -> str:
 
 
 def examine(source: ModuleType, entry: str) -> Row:
+    if reason := getattr(source, "UNDEFINED", {}).get(entry):
+        return {"not_a_case": reason}
     try:
         sample = _best_sample(source, entry)
-        if reason := getattr(source, "UNDEFINED", {}).get(entry):
-            return {"entry": entry, "sample": sample, "undefined": reason}
-        return {"entry": entry, "sample": sample, "effects": _effects(source, entry, sample)}
+        return {"sample": sample, "effects": _effects(source, entry, sample)}
     except Exception as error:
-        return {"entry": entry, "not_a_case": _in_brief(error)}
+        return {"not_a_case": _in_brief(error)}
 
 
-def main(module: str, patterns: list[str], done: list[str], answer: str) -> None:
-    source = importlib.import_module(f"benchmarks.outside.sources.{module}")
-    rows = [
-        examine(source, entry)
-        for entry in source.ENTRIES
-        if entry not in done and any(fnmatch.fnmatchcase(entry, each) for each in patterns)
-    ]
+def main(done: dict[str, list[str]], patterns: list[str], answer: str) -> None:
+    """`done` names the sources, and the entries of each to leave out."""
+    rows = []
+    for name, left_out in done.items():
+        source = importlib.import_module(f"benchmarks.outside.sources.{SOURCES[name].module}")
+        rows += [
+            {"source": name, "entry": entry, **examine(source, entry)}
+            for entry in source.ENTRIES
+            if entry not in left_out and any(fnmatch.fnmatchcase(entry, p) for p in patterns)
+        ]
     Path(answer).write_text(json.dumps(rows))
 
 

@@ -8,13 +8,20 @@ from collections.abc import Iterator, Mapping
 from benchmarks.outside.edits import BUGS, Row
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING
 
+_COLUMNS = {
+    "case": "cases",
+    "not recorded": "cannot be recorded",
+    "needs none": "need no witness",
+    "no witness": "no trusted witness",
+    "moved": "other bits on the old CPU",
+    "false alarm": "false alarms",
+}
 _HEADINGS = {
     "not recorded": "Cannot be recorded",
     "no witness": "No trusted witness",
     "false alarm": "False alarms",
     **{f"missed {bug}": f"Missed: {bug}" for bug in BUGS},
-    "undefined": "Undefined by design",
-    "not a case": "Not cases, since plain PyTorch cannot run them",
+    "not a case": "Not cases, since plain PyTorch gives no result to compare",
 }
 
 
@@ -32,13 +39,12 @@ def findings(row: Row) -> Iterator[tuple[str, str]]:
     yield "case", ""
     if "checks" not in row:
         yield "not recorded", row["record"]["message"]
-    elif row["no_witness"]:
+        return
+    if "no_witness" in row:
         yield "no witness", row["no_witness"]
-    if "undefined" in row:
-        said = f"; on the old CPU, {_said(row['checks']['old CPU'])}" if "checks" in row else ""
-        yield "undefined", row["undefined"] + said
-    elif "checks" in row:
-        yield from _of_checks(row["checks"], row["effects"])
+    if "needs_no_witness" in row:
+        yield "needs none", ""
+    yield from _of_checks(row["checks"], row["effects"])
 
 
 def _of_checks(checks: Mapping[str, Row], effects: Mapping[str, bool]) -> Iterator[tuple[str, str]]:
@@ -60,13 +66,12 @@ def _of_checks(checks: Mapping[str, Row], effects: Mapping[str, bool]) -> Iterat
 
 
 def _line(label: str, count: Counter[str]) -> str:
-    cells = [count[kind] for kind in ("case", "not recorded", "no witness", "moved", "false alarm")]
+    cells = [count[kind] for kind in _COLUMNS]
     bugs = [
         " / ".join(str(count[f"{fate} {bug}"]) for fate in ("missed", "caught", "no effect"))
         for bug in BUGS
     ]
-    apart = [count["undefined"], count["not a case"]]
-    return "| " + " | ".join(map(str, (label, *cells, *bugs, *apart))) + " |"
+    return "| " + " | ".join(map(str, (label, *cells, *bugs, count["not a case"]))) + " |"
 
 
 def markdown(rows: list[Row], unavailable: Mapping[str, str]) -> str:
@@ -76,11 +81,12 @@ def markdown(rows: list[Row], unavailable: Mapping[str, str]) -> str:
         for kind, reason in findings(row):
             counts[row["source"]][kind] += 1
             listed[kind].append(f"- {row['source']} `{row['entry']}`: {reason}")
-    columns = ["source", "cases", "cannot be recorded", "no trusted witness"]
-    columns += ["not identical on the old CPU", "false alarms", *BUGS, "undefined", "not cases"]
+    columns = ["source", *_COLUMNS.values(), *BUGS, "not cases"]
     lines = ["| " + " | ".join(columns) + " |", "|---" * len(columns) + "|"]
     lines += [_line(source, count) for source, count in counts.items()]
-    lines += [f"| {source} | **incomplete** |" + " |" * (len(columns) - 2) for source in unavailable]
+    lines += [
+        f"| {source} | **incomplete** |" + " |" * (len(columns) - 2) for source in unavailable
+    ]
     lines += [_line("all", sum(counts.values(), Counter()))]
     lines += ["", "A bug's cell is missed / caught / no effect."]
     if unavailable:

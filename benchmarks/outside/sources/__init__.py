@@ -10,17 +10,15 @@ from typing import NamedTuple
 
 class Source(NamedTuple):
     module: str
-    # Cases in one project. Each command pays once for the imports, and more for a long case file.
-    shard: int
     vision: bool = False  # needs torchvision, which is built for one release of torch
 
 
 SOURCES = {
-    "op_db": Source("torch_operators", 180),
-    "module_db": Source("torch_modules", 180),
-    "transformers": Source("transformers_models", 70),
-    "diffusers": Source("diffusers_models", 70),
-    "peft": Source("peft_adapters", 70),
-    "timm": Source("timm_models", 70, vision=True),
-    "torchvision": Source("torchvision_models", 70, vision=True),
+    "op_db": Source("torch_operators"),
+    "module_db": Source("torch_modules"),
+    "transformers": Source("transformers_models"),
+    "diffusers": Source("diffusers_models"),
+    "peft": Source("peft_adapters"),
+    "timm": Source("timm_models", vision=True),
+    "torchvision": Source("torchvision_models", vision=True),
 }

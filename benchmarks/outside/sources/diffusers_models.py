@@ -95,7 +95,11 @@ ENTRIES: dict[str, tuple[dict[str, Any], Callable[[], dict[str, Any]]]] = {
     ),
     "DiTTransformer2DModel": (
         {**_HEADS, "sample_size": 8, "num_embeds_ada_norm": 50},
-        lambda: {"hidden_states": randn(2, 4, 8, 8), "timestep": _steps(), "class_labels": _steps()},
+        lambda: {
+            "hidden_states": randn(2, 4, 8, 8),
+            "timestep": _steps(),
+            "class_labels": _steps(),
+        },
     ),
     "PixArtTransformer2DModel": (
         {**_HEADS, "sample_size": 8, "cross_attention_dim": 16, "caption_channels": 12},

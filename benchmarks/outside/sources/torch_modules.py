@@ -12,7 +12,6 @@ from benchmarks.outside.bugs import Built
 ENTRIES = {
     layer.name + (".train" if training else ""): (layer, training)
     for layer in module_db
-    if torch.float32 in layer.supported_dtypes("cpu")
     for training in ((False, True) if layer.train_and_eval_differ else (False,))
 }
 
