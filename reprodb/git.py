@@ -72,6 +72,17 @@ def toplevel(folder: Path) -> Path | None:
     return Path(found).resolve() if found else None
 
 
+def checkout_of(folder: Path) -> Path | None:
+    """As `toplevel`, but without git, which may be missing or may refuse to answer."""
+    folder = folder.resolve()
+    return next((p for p in (folder, *folder.parents) if os.path.exists(p / ".git")), None)
+
+
+def local(folder: Path) -> Repository:
+    """The repository around `folder`, even in a git hook, whose variables assume its root."""
+    return Repository(folder, dict.fromkeys(("GIT_DIR", *_LOCATING)))
+
+
 @dataclass
 class Repository:
     """Git commands in one folder. `variables` add to the environment; None takes one away."""

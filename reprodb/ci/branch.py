@@ -120,7 +120,7 @@ def pull(golden: Path, root: Path, remote: str) -> Pulled:
     runs = [name for name in listed if name.endswith(".json")]
     if not runs:
         raise ReprodbError(f"{BRANCH} has no runs under {folder}/. Check --golden.")
-    absent, dropped = [name for name in runs if not (golden / name).exists()], pruned.ids(golden)
+    absent, dropped = [name for name in runs if not files.size(golden / name)], pruned.ids(golden)
     missing = [name for name in absent if manifest.id_of(name) not in dropped]
     result = Pulled(present=len(runs) - len(absent), pruned=len(absent) - len(missing))
     store = Store(golden)
@@ -133,16 +133,16 @@ def pull(golden: Path, root: Path, remote: str) -> Pulled:
             if folder_name(record.case) != name.split("/")[0]:
                 raise StoreError("it is in another case's folder")
             data = None
-            if record.data and not (path := store.data_path(record.case, record.data)).exists():
-                blob = listed.get(path.relative_to(golden).as_posix())
+            if record.data and not store.lasting_data_path(record.case, record.data).exists():
+                blob = listed.get(f"{folder_name(record.case)}/data/{record.data.sha256[:20]}.h5")
                 data = next(repository.blobs([blob], MAX_FILE_BYTES)) if blob else None
                 if data is None or sha256(data).hexdigest() != record.data.sha256:
                     raise StoreError("its data file is missing, too large or damaged")
         except StoreError as error:
             result.problems.append(f"Skipped {name} of {BRANCH}: {error.reason}.")
             continue
-        if data is not None:
-            files.write(path, data)
+        if record.data and data is not None:
+            store.write_data(record.case, record.data, data)
         files.write(golden / name, content)
         result.new[record.case] = result.new.get(record.case, 0) + 1
     return result

@@ -19,7 +19,7 @@ from reprodb.store import files, manifest
 from reprodb.store.folder import Store
 from reprodb.verdict.rule import compare, without_golden
 
-_GOLDEN_FILE = re.compile(r"[a-z0-9_@-]+/(golden|retirement)-[0-9a-f-]{21}\.json")
+_GOLDEN_FILE = re.compile(r"[a-z0-9_@-]+/(golden|retirement|removed)-[0-9a-f-]{12,21}\.json")
 _ROLES = {"baseline": "new baseline", "follower": "new golden", "exception": "new exception"}
 
 
@@ -31,7 +31,8 @@ def changes(project: Project, source: git.Repository, commit: str, folder: str) 
     """
     listed, store = source.files(commit, folder), Store(project.golden)
     before = set(filter(_GOLDEN_FILE.fullmatch, listed))
-    now = {f"{case.name}/{p.name}" for case in store.folders() for p in store.manifests(case)}
+    here = (f"{path.parent.name}/{path.name}" for path in store.path.glob("*/*.json"))
+    now = set(filter(_GOLDEN_FILE.fullmatch, here))
     outcomes: list[Outcome] = []
     with tempfile.TemporaryDirectory(prefix="reprodb-base-") as temporary:
         base = dataclasses.replace(project, golden=Path(temporary))
@@ -51,7 +52,8 @@ def changes(project: Project, source: git.Repository, commit: str, folder: str) 
                 case = records[0].case if records else case
                 gone = {i for r in records for i in r.supersedes if i in r.past_baselines}
                 data = {old.data_path(case, r.data) for r in records if r.data and r.id not in gone}
-                bring(sorted(path.relative_to(base.golden).as_posix() for path in data))
+                copies = tuple(f"{name}/data/{path.stem}" for path in data)
+                bring(sorted(path for path in listed if path.startswith(copies)))
                 outcomes += _case(lineage.read(base, case), lineage.read(project, case))
             except ReprodbError as error:
                 problem = ReprodbError(str(error).replace(temporary, "the base's goldens"))

@@ -7,7 +7,7 @@ import click
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.goldens import pruning
+from reprodb.goldens import pruning, removing
 from reprodb.history.database import Database
 from reprodb.report import text
 
@@ -46,19 +46,28 @@ def command(
       reprodb prune --older-than 90 --dry-run
     """
     with Database(project) as database:
-        found = (pruning.plan(database, folder, keep, days) for folder in database.folders(cases))
+        committed, folders = removing.Committed(project.golden), database.folders(cases)
+        found = (pruning.plan(database, folder, keep, days, committed) for folder in folders)
         plans = [plan for plan in found if plan]
     if not dry_run:
-        for plan in (plan for plan in plans if plan.removed):
+        for plan in plans:
             pruning.carry_out(database.store, plan)
     problems = list(dict.fromkeys(database.problems))
-    rows = [{"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size} for p in plans]
-    table = [(p.case, len(p.removed), p.kept, text.size(p.size)) for p in plans if p.removed]
+    rows = [
+        {"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size, "held": p.held_size}
+        for p in plans
+    ]
+    table = [(p.case, len(p.removed), p.kept, text.size(p.size)) for p in plans if p.size]
     total = text.plural(sum(len(plan.removed) for plan in plans), "record")
     summary = (
         f"{'Would remove' if dry_run else 'Removed'} {total} "
         f"({text.size(sum(p.size for p in plans))}), keeping {sum(p.kept for p in plans):,}."
     )
+    if held := sum(plan.held_size for plan in plans):
+        summary += (
+            f" Other branches may still use {text.size(held)} of committed data. A `prune` frees "
+            f"it {removing.GRACE_DAYS} days after its removal was committed."
+        )
     return Output(
         {"dry_run": dry_run, "cases": rows, "problems": problems},
         [*text.table(("case", "removed", "kept", "freed"), table), summary],

@@ -95,7 +95,10 @@ def _publish(draft: Path, golden: Path, outcomes: list[Outcome]) -> None:
         return
     store = Store(draft)
     paths = [path for path in draft.glob(".git*") if not (golden / path.name).exists()]
-    paths += [store.data_path(record.case, record.data) for record in written if record.data]
+    for record in written:
+        if record.data:
+            content = store.data_path(record.case, record.data).read_bytes()
+            Store(golden).write_data(record.case, record.data, content)
     paths += [p for r in written for p in store.folder(r.case).glob(f"golden-{r.id}-*.json")]
     for path in paths:
         files.write(golden / path.relative_to(draft), path.read_bytes())

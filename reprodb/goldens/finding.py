@@ -25,8 +25,9 @@ def find_record(project: Project, word: str) -> Record:
     """A record by the start of its id, or a case's baseline by the case's name."""
     store = Store(project.golden)
     if len(word) >= 4 and word.isalnum() and word not in store.cases():
-        patterns = (f"*/golden-{word.lower()}*.json", f"*/runs/run-{word.lower()}*.json")
-        found = {r.id: r for p in patterns for r in map(manifest.read, store.path.glob(p))}
+        starts = f"golden-{word.lower()}", f"run-{word.lower()}"
+        paths = (path for folder in store.folders() for path in store.all_manifests(folder))
+        found = {r.id: r for r in (manifest.read(p) for p in paths if p.name.startswith(starts))}
         if len(found) > 1:
             raise ReprodbError(f"{word} starts several ids: {', '.join(found)}. Give more of it.")
         if found:

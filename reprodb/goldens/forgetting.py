@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
 
 from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.errors import ReprodbError
 from reprodb.goldens.finding import find_case
+from reprodb.goldens.removing import Committed, withdraw
 from reprodb.schema.case_names import named, split_target, split_variant, variant
 from reprodb.schema.records import Provenance, Record, now
 from reprodb.store import manifest
@@ -55,7 +58,7 @@ def _retire(known: lineage.Lineage) -> None:
 def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
     """Write every record under the new name, and only then remove the old files."""
     store, folder = known.store, known.store.folder(known.case)
-    paths = store.all_manifests(folder)
+    paths, committed = store.all_manifests(folder), Committed(store.path)
     records = {record.id: record for record in map(manifest.read, paths)}
     moved = split_target(new)[1] and "::" not in new
     name = split_target(new)[1] if moved else new
@@ -78,15 +81,24 @@ def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
             ids[old_id] = store.save(renamed).id
         return ids.get(old_id, old_id)
 
-    for path in store.manifests(store.folder(case)):
-        if path.name.startswith("retirement-"):  # from when the case last had this name
-            path.unlink()
+    # Those from when the case last had this name.
+    retirements = [p for p in store.manifests(store.folder(case)) if "retirement-" in p.name]
+    _remove(committed, store.folder(case), retirements)
     for record in sorted(records.values(), key=lambda record: len(record.supersedes)):
         copied(record.id)
     _retire(known)  # so that a branch which still records the old name does not revive it
     data = {store.data_path(known.case, record.data) for record in records.values() if record.data}
-    for path in (*paths, *data):
-        path.unlink()
+    _remove(committed, folder, paths, sorted(data))
     for empty in (folder / "runs", folder / "data"):
         if empty.is_dir() and not any(empty.iterdir()):
             empty.rmdir()
+
+
+def _remove(
+    committed: Committed, folder: Path, manifests: Sequence[Path], data: Sequence[Path] = ()
+) -> None:
+    emptied, held = ([path for path in group if path in committed] for group in (manifests, data))
+    withdraw(folder, emptied, held)
+    for path in (*manifests, *data):
+        if path not in committed:
+            path.unlink()

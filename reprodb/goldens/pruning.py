@@ -13,6 +13,7 @@ from pathlib import Path
 
 from reprodb.engine import lineage
 from reprodb.errors import StoreError
+from reprodb.goldens.removing import Committed, withdraw
 from reprodb.history import run_groups
 from reprodb.history.analysis import Json
 from reprodb.history.database import Database
@@ -21,6 +22,7 @@ from reprodb.history.steps import grouped
 from reprodb.store import files, manifest, pruned
 from reprodb.store.folder import Store
 
+_DATA = re.compile(r"([0-9a-f]{20})(-[0-9]+)?\.h5")
 _ATTEMPTS = 64  # each analyses the case afresh
 
 
@@ -29,18 +31,27 @@ class Pruning:
     case: str
     kept: int
     removed: list[str] = field(default_factory=list)  # record ids
-    manifests: list[Path] = field(default_factory=list)
+    manifests: list[Path] = field(default_factory=list)  # these two are deleted
     data: list[Path] = field(default_factory=list)
     size: int = 0
     seen: set[str] = field(default_factory=set)  # the ids that this plan took into account
+    emptied: list[Path] = field(default_factory=list)  # committed, so never deleted
+    held: list[Path] = field(default_factory=list)  # committed data, in its grace period
+    held_size: int = 0
 
 
-def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | None:
+def plan(
+    database: Database, folder: Path, keep: int, days: float, committed: Committed
+) -> Pruning | None:
     """Nothing goes from a case with a file that cannot be read: it might need any of the rest."""
     sound = len(database.problems)
     entries = database.entries(folder)
-    if not entries:
-        return None
+    if not entries:  # a case that was renamed may have left data behind
+        case = database.store.case_of(folder)
+        if not case or database.store.folder(case) != folder or len(database.problems) > sound:
+            return None
+        left = _files(database.store, folder, Pruning(case, 0), [], committed)
+        return left if left.emptied or left.held else None
     answer = database.history(folder)
     known = lineage.read(database.project, entries[0].case)
     database.problems += map(str, known.problems)
@@ -50,16 +61,33 @@ def plan(database: Database, folder: Path, keep: int, days: float) -> Pruning | 
         return Pruning(known.case, len(entries))
     kept = {*answer["evidence"], *_needed_goldens(known), *_recent(entries, keep, days)}
     kept = _with_the_same_answer(database, folder, entries, kept, answer)
-    gone = [entry for entry in entries if entry.id not in kept]
-    ids = {entry.id for entry in gone}
-    paths = [p for p in database.store.all_manifests(folder) if manifest.id_of(p.name) in ids]
-    # Only data that a removed record names: any other may be that of a run being saved now.
-    unused = {entry.data for entry in gone} - {e.data for e in entries if e.id in kept}
-    named = (folder / "data" / f"{name}.h5" for name in unused if re.fullmatch("[0-9a-f]+", name))
-    data = sorted(path for path in named if path.is_file())
-    size = sum(path.stat().st_size for path in (*paths, *data))
-    removed, seen = [entry.id for entry in gone], {entry.id for entry in entries}
-    return Pruning(known.case, len(entries) - len(gone), removed, paths, data, size, seen)
+    gone = [entry.id for entry in entries if entry.id not in kept]
+    pruning = Pruning(known.case, len(entries) - len(gone), gone, seen={e.id for e in entries})
+    return _files(database.store, folder, pruning, entries, committed)
+
+
+def _files(
+    store: Store, folder: Path, pruning: Pruning, entries: Sequence[Entry], committed: Committed
+) -> Pruning:
+    """Fill in what happens to each file."""
+    gone, expired = set(pruning.removed), committed.expired(folder)
+    for path in store.all_manifests(folder):
+        if manifest.id_of(path.name) in gone:
+            (pruning.emptied if path in committed else pruning.manifests).append(path)
+    named, used = {e.data for e in entries}, {e.data for e in entries if e.id not in gone}
+    for path in sorted(folder.glob("data/*.h5")):
+        found = _DATA.fullmatch(path.name)
+        if not found or found[1] in used or not path.is_file() or not files.size(path):
+            continue
+        if path in committed:
+            (pruning.emptied if path in expired else pruning.held).append(path)
+        elif found[1] in named:  # any other may be that of a run being saved now
+            pruning.data.append(path)
+    freed = (*pruning.manifests, *pruning.data, *pruning.emptied)
+    pruning.size, pruning.held_size = (
+        sum(files.size(path) or 0 for path in paths) for paths in (freed, pruning.held)
+    )
+    return pruning
 
 
 def carry_out(store: Store, pruning: Pruning) -> None:
@@ -67,16 +95,19 @@ def carry_out(store: Store, pruning: Pruning) -> None:
 
     Data is set aside before a last look for such records. `Store.save` looks for its data after
     writing its manifest, so however the two interleave, one of them sees the other.
+    Committed data needs no such care, since no new record relies on a file once it is listed.
     """
 
     def shared() -> set[Path]:
-        paths = store.all_manifests(store.folder(pruning.case))
+        paths = store.all_manifests(store.folder(pruning.case)) if pruning.data else []
         newer = [manifest.read(p) for p in paths if manifest.id_of(p.name) not in pruning.seen]
-        return {store.data_path(record.case, record.data) for record in newer if record.data}
+        hashes = {record.data.sha256[:20] for record in newer if record.data}
+        return {path for path in pruning.data if path.name[:20] in hashes}
 
     try:
         for path in pruning.manifests:
             path.unlink(missing_ok=True)
+        withdraw(store.folder(pruning.case), pruning.emptied, pruning.held)
         unused = set(pruning.data) - shared()
         aside = {path: files.temporary_beside(path) for path in sorted(unused)}
         needed = unused  # should the last look fail
@@ -94,7 +125,8 @@ def carry_out(store: Store, pruning: Pruning) -> None:
             f"Cannot remove {error.filename}: {error.strerror}. What remains is whole; check the "
             "folder's permissions and prune again."
         ) from None
-    pruned.note(store.path, pruning.removed)
+    if pruning.removed:
+        pruned.note(store.path, pruning.removed)
 
 
 def _move(source: Path, target: Path) -> None:

@@ -10,7 +10,7 @@ from reprodb import git
 from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.errors import ReprodbError, StoreError
-from reprodb.store import files, manifest
+from reprodb.store import files, manifest, removals
 from reprodb.store.folder import Store
 
 
@@ -30,6 +30,11 @@ class Verification:
 def verify(project: Project) -> Verification:
     """Read every byte that is stored, and say what is wrong with any of it."""
     store, result = Store(project.golden), Verification()
+    for path in (path for folder in store.folders() for path in removals.lists(folder)):
+        try:
+            removals.read(path)
+        except StoreError as error:
+            result.add(error)
     for folder, case in store.held().items():
         if store.folder(case) != folder:
             result.add(store.misplaced(folder, case))
@@ -56,20 +61,29 @@ def verify(project: Project) -> Verification:
 def repair(project: Project) -> Verification:
     """What is still wrong afterwards. A manifest that comes back may name more lost files.
 
-    Records with the same results share a data file, so a merge can join a branch that pruned one
-    with a branch that began to use it. A name vouches for the content, so any copy that fits does.
+    A name vouches for the content, so any copy that fits does.
     """
     repository, result = git.Repository(project.golden), verify(project)
     repaired: list[Path] = []
-    while back := [p for lost in sorted(result.lost) if (p := _restore(repository, lost))]:
+    while back := _restore_some(repository, result.lost):
         repaired += back
         result = verify(project)
     result.repaired = repaired
     return result
 
 
+def _restore_some(repository: git.Repository, lost: set[Path]) -> list[Path]:
+    """Lists of removals go first and alone: without one, its tombstones look lost too."""
+    lists = {path for path in lost if removals.NAME.fullmatch(path.name)}
+    for group in (lists, lost - lists):
+        if back := [found for path in sorted(group) if (found := _restore(repository, path))]:
+            return back
+    return []
+
+
 def _restore(repository: git.Repository, lost: Path) -> Path | None:
     pattern = lost.relative_to(repository.path).as_posix()
+    pattern = pattern.removesuffix(".h5") + "*.h5" if lost.suffix == ".h5" else pattern  # any copy
     for name, content in repository.versions(pattern):
         path = repository.path / name
         if _fits(path, content) and not (path.is_file() and path.read_bytes() == content):
@@ -80,9 +94,9 @@ def _restore(repository: git.Repository, lost: Path) -> Path | None:
 
 def _fits(path: Path, content: bytes) -> bool:
     if path.suffix == ".h5":
-        return hashlib.sha256(content).hexdigest().startswith(path.stem)
+        return hashlib.sha256(content).hexdigest().startswith(path.stem[:20])
     try:
-        manifest.parse(path, content)
+        (removals.parse if removals.NAME.fullmatch(path.name) else manifest.parse)(path, content)
     except StoreError:
         return False
     return True

@@ -9,7 +9,7 @@ from pathlib import Path
 from reprodb.errors import StoreError
 from reprodb.history.cache import Cache
 from reprodb.history.entries import Entry, summarise, when
-from reprodb.store import manifest
+from reprodb.store import manifest, removals
 
 
 class Listing:
@@ -27,6 +27,9 @@ class Listing:
                             self.stamps[prefix + item.name] = _stamp(item)
             except (FileNotFoundError, NotADirectoryError):
                 continue
+        empty = [name for name, stamp in self.stamps.items() if stamp.startswith("0 ")]
+        for name in removals.tombstones(folder, empty):
+            del self.stamps[name]
 
 
 def _stamp(item: os.DirEntry[str]) -> str:

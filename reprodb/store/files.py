@@ -43,6 +43,13 @@ def read(path: Path, limit: int) -> bytes:
     return content
 
 
+def size(path: Path) -> int | None:
+    try:
+        return path.stat().st_size
+    except (OSError, ValueError):
+        return None
+
+
 def temporary_beside(path: Path) -> Path:
     return path.with_name(f".{uuid.uuid4().hex[:12]}.tmp")
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from reprodb.errors import StoreError
 from reprodb.schema import dtypes
 from reprodb.schema.records import Data, Record, digest
-from reprodb.store import files, hdf5, manifest
+from reprodb.store import files, hdf5, manifest, removals
 
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)")
 GIT_FILES = {
@@ -41,7 +42,10 @@ class Store:
     def manifests(self, folder: Path, *, runs: bool = False) -> list[Path]:
         """Either the runs in a case's folder, or its goldens past and present."""
         found = (folder / "runs" if runs else folder).glob("*.[jJ][sS][oO][nN]")
-        return sorted(path for path in found if manifest.NAME.fullmatch(path.name))
+        paths = sorted(path for path in found if manifest.NAME.fullmatch(path.name))
+        empty = [path.relative_to(folder).as_posix() for path in paths if files.size(path) == 0]
+        removed = {folder / name for name in removals.tombstones(folder, empty)}
+        return [path for path in paths if path not in removed]
 
     def all_manifests(self, folder: Path) -> list[Path]:
         return [*self.manifests(folder), *self.manifests(folder, runs=True)]
@@ -80,7 +84,24 @@ class Store:
                 yield record
 
     def data_path(self, case: str, data: Data) -> Path:
-        return self.folder(case) / "data" / f"{data.sha256[:20]}.h5"
+        """Where the data is, or ought to be."""
+        first = self.folder(case) / "data" / f"{data.sha256[:20]}.h5"
+        if files.size(first):
+            return first
+        return min(filter(files.size, first.parent.glob(f"{first.stem}-*.h5")), default=first)
+
+    def lasting_data_path(self, case: str, data: Data) -> Path:
+        """Where a new record's data must be: in no file that some branch may soon empty."""
+        folder = self.folder(case)
+        removed = removals.listed(folder)
+        names = (f"data/{data.sha256[:20]}{f'-{n}' if n else ''}.h5" for n in itertools.count())
+        return folder / next(name for name in names if name not in removed)
+
+    def write_data(self, case: str, data: Data, content: bytes) -> None:
+        lasting = self.lasting_data_path(case, data)
+        files.write(lasting, content)
+        if (found := self.data_path(case, data)) != lasting:  # an older copy, perhaps damaged
+            files.write(found, content)
 
     def check_data(self, record: Record) -> None:
         if record.data is not None:
@@ -111,15 +132,19 @@ class Store:
         for name, content in GIT_FILES.items():
             if not (self.path / name).exists():
                 files.write(self.path / name, content)
+        arrays = None
         if record.arrays:
             record.data, arrays = hdf5.encode(record.arrays)
-            files.write(self.data_path(record.case, record.data), arrays)
+        elif record.data and not self.lasting_data_path(record.case, record.data).exists():
+            arrays = hdf5.checked(self.data_path(record.case, record.data), record.data)
         record.id = manifest.identify(record)
         name, content = manifest.encode(record)
+        if record.data and arrays:
+            self.write_data(record.case, record.data, arrays)
         files.write(
             self.folder(record.case) / ("runs" if record.kind == "run" else "") / name, content
         )
         # `prune` may have taken the same data from an old run, before this manifest named it.
-        if record.arrays and record.data and not self.data_path(record.case, record.data).exists():
-            files.write(self.data_path(record.case, record.data), arrays)
+        if record.data and arrays and not self.lasting_data_path(record.case, record.data).exists():
+            self.write_data(record.case, record.data, arrays)
         return record

@@ -14,6 +14,7 @@ from made_up import golden, run
 from reprodb import config, git
 from reprodb.engine import lineage
 from reprodb.goldens import pruning
+from reprodb.goldens.removing import Committed
 from reprodb.history import query
 from reprodb.history.database import Database
 from reprodb.store import manifest
@@ -32,7 +33,8 @@ def ask(**options):
 def prune(keep=0):
     with Database(config.load()) as database:
         for folder in database.folders():
-            pruning.carry_out(database.store, pruning.plan(database, folder, keep, 0))
+            plan = pruning.plan(database, folder, keep, 0, Committed(database.store.path))
+            pruning.carry_out(database.store, plan)
 
 
 @pytest.fixture

@@ -40,13 +40,26 @@ def stored(project):
     return next(project.path.rglob("golden-*.json")), next(project.path.rglob("*.h5"))
 
 
-def test_the_documented_reader_works_with_h5py_alone(stored):
+@pytest.mark.parametrize("pruned", [False, True])
+def test_the_documented_reader_finds_the_baseline_with_h5py_alone(project, pruned):
     (code,) = re.findall(r"```python\n(.*?)```", (REPOSITORY / "docs/format.md").read_text(), re.S)
-    namespace = {}
+    x = torch.linspace(0, 1, 600).reshape(20, 30)
+
+    def record(factor, rtol=None, **options):
+        case = reprodb.Case(lambda x: x * factor, x, rtol=rtol)
+        assert reprodb.record(case, name="classifier", accept=True, **options)
+
+    for factor, rtol in ((2, None), (3, None), (3, 1e-6), (3, 1e-5), (4, None), (4, 1e-6)):
+        record(factor, rtol)
+        project.commit()
+        if rtol and pruned:
+            project.run("prune", "--keep=0")
+        namespace = {}
+        exec(code, namespace)
+        assert np.array_equal(namespace["output"], (x * factor).numpy())
+    record(5, here=True)
     exec(code, namespace)
-    torch.manual_seed(0)
-    model, x = classifier()
-    assert np.array_equal(namespace["output"], model(x).detach().numpy())
+    assert np.array_equal(namespace["output"], (x * 4).numpy())
 
 
 def test_no_flipped_byte_passes_as_other_content(stored):
