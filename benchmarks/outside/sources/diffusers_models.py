@@ -164,4 +164,9 @@ ENTRIES: dict[str, tuple[dict[str, Any], Callable[[], dict[str, Any]]]] = {
 
 def samples(entry: str) -> Iterator[Built]:
     arguments, inputs = ENTRIES[entry]
-    yield getattr(diffusers, entry)(**arguments).eval(), inputs()
+    model = getattr(diffusers, entry)(**arguments).eval()
+    # A ControlNet's last layers start as zeros, which would hide all the rest.
+    for parameter in model.parameters():
+        if not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.05)
+    yield model, inputs()

@@ -29,7 +29,6 @@ ENTRIES: dict[str, dict[str, Any]] = {
     "xcit_nano_12_p16_224": {**_PLAIN, "embed_dim": 32},
     "swin_tiny_patch4_window7_224": {**_STAGED, "window_size": 4},
     "swinv2_tiny_window8_256": {**_STAGED, "window_size": 4},
-    "poolformer_s12": {"depths": (1, 1), "dims": (8, 16)},
 }
 
 

@@ -23,7 +23,7 @@ def samples(entry: str) -> Iterator[Built]:
     ):
         made, given = sample.constructor_input, sample.forward_input
         if given is not None:
-            module = layer.module_cls(*made.args, **made.kwargs).train(training)
+            module = layer.module_cls(*made.args, **made.kwargs).float().train(training)
             yield _called(module), {"args": given.args, "kwargs": given.kwargs}
 
 

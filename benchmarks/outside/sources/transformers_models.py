@@ -54,6 +54,23 @@ _SIZES = {
 }
 _WIDTHS = ("hidden_sizes", "conv_dim", "embed_dims", "neck_hidden_sizes")
 _ABSENT = object()
+# What the rules cannot work out, for kinds of layer that would otherwise be missing.
+_HYBRID = {"layer_types": ["linear_attention", "full_attention"]}
+_SWIN = {"depths": [2, 1], "num_heads": [2, 2], "window_size": 4}
+_BY_NAME: dict[str, dict[str, Any]] = {
+    "bamba": {"mamba_n_heads": 4, "mamba_d_head": 16, "attn_layer_indices": [1]},
+    "deepseek_v2": {"num_experts_per_tok": 2},
+    "gpt_neo": {"attention_types": [[["global", "local"], 1]]},
+    "mamba2": {"num_heads": 4},
+    "ministral": {"head_dim": 16},
+    "mobilenet_v2": {"depth_multiplier": 0.1, "finegrained_output": False},
+    "nemotron": {"num_key_value_heads": 2},
+    "qwen3_5_moe_text": _HYBRID,
+    "qwen3_next": _HYBRID,
+    "recurrent_gemma": {"num_hidden_layers": 3, "lru_width": 32},
+    "swin": _SWIN,
+    "swinv2": _SWIN,
+}
 
 
 def _smaller(key: str, value: Any) -> Any:
@@ -76,7 +93,8 @@ def _shrunk(default: Any) -> Any:
     """Built anew, so that whatever the configuration derives from its sizes follows them."""
     accepted = inspect.signature(type(default).__init__).parameters
     given = {key: _smaller(key, value) for key, value in vars(default).items() if key in accepted}
-    return type(default)(**{key: value for key, value in given.items() if value is not _ABSENT})
+    given = {key: value for key, value in given.items() if value is not _ABSENT}
+    return type(default)(**{**given, **_BY_NAME.get(default.model_type, {})})
 
 
 def _auto_class(entry: str) -> Any:
