@@ -29,6 +29,18 @@ def folder_name(case: str) -> str:
     return f"{safe or 'case'}-{digest(case)[:8]}"
 
 
+def _require_hashes(record: Record) -> None:
+    """Raises ValueError unless the stored values are those that were fingerprinted."""
+    for kind, group in (("values", record.tensors), ("state", record.state)):
+        for name, fingerprint in group.items():
+            array = record.array(kind, name)
+            if array is not None and (
+                array.dtype != dtypes.storage(fingerprint.dtype)
+                or hashlib.sha256(array.data).hexdigest() != fingerprint.sha256
+            ):
+                raise ValueError(f"{name} does not match its hash")
+
+
 class Store:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -113,14 +125,10 @@ class Store:
             return record
         path = self.data_path(record.case, record.data)
         loaded = dataclasses.replace(record, arrays=hdf5.read(path, record.data))
-        for kind, group in (("values", record.tensors), ("state", record.state)):
-            for name, fingerprint in group.items():
-                array = loaded.array(kind, name)
-                if array is not None and (
-                    array.dtype != dtypes.storage(fingerprint.dtype)
-                    or hashlib.sha256(array.data).hexdigest() != fingerprint.sha256
-                ):
-                    raise files.damaged(path, f"{name} does not match its hash")
+        try:
+            _require_hashes(loaded)
+        except ValueError as error:
+            raise files.damaged(path, str(error)) from None
         return loaded
 
     def save(self, record: Record) -> Record:
@@ -129,16 +137,24 @@ class Store:
         One without arrays keeps its `data`, which must be in this store already.
         """
         record = dataclasses.replace(record)
-        for name, content in GIT_FILES.items():
-            if not (self.path / name).exists():
-                files.write(self.path / name, content)
         arrays = None
         if record.arrays:
             record.data, arrays = hdf5.encode(record.arrays)
         elif record.data and not self.lasting_data_path(record.case, record.data).exists():
             arrays = hdf5.checked(self.data_path(record.case, record.data), record.data)
-        record.id = manifest.identify(record)
-        name, content = manifest.encode(record)
+        try:
+            record.id = manifest.identify(record)
+            name, content = manifest.encode(record)
+            manifest.require_readable(name, content)
+            _require_hashes(record)
+        except ValueError as error:
+            raise StoreError(
+                f"Cannot store {record.case}, since it could not be read back: {error}. Nothing "
+                "was written. Change what the case takes or returns."
+            ) from None
+        for git_file, text in GIT_FILES.items():
+            if not (self.path / git_file).exists():
+                files.write(self.path / git_file, text)
         if record.data and arrays:
             self.write_data(record.case, record.data, arrays)
         files.write(

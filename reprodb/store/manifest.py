@@ -58,26 +58,37 @@ def parse(path: Path, content: bytes, *, brief: bool = False) -> Record:
     A `brief` record has no fingerprints or data, which take most of the time to decode.
     """
     try:
-        document = json.loads(content)
-        if not isinstance(document, dict) or type(document.get("format")) is not int:
-            raise ValueError("it is not a reprodb manifest")
-        if document["format"] > FORMAT:
-            raise Unreadable(
-                f"{path} has format {document['format']}, and this reprodb reads up to {FORMAT}. "
-                "Upgrade reprodb."
-            )
-        named = NAME.fullmatch(path.name.lower())
-        if not named or named[3] != digest(document)[:8]:
-            raise ValueError("its content does not match the checksum in its name")
-        left_out = ("arrays", *(_BULK if brief else ()))
-        record = decode(Record, {k: v for k, v in document.items() if k not in left_out})
-        if (record.kind, record.id) != (named[1], named[2]):
-            raise ValueError("its name is that of another record")
-        validation.require_known_terms(record)
-        if not brief:
-            validation.require_consistent(record)
+        return _parse(path, content, brief)
     except (ValueError, RecursionError) as error:
         raise files.damaged(path, str(error)) from None
+
+
+def require_readable(name: str, content: bytes) -> None:
+    """Raises ValueError for what `encode` made, if `read` would refuse it."""
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"its manifest is over the limit of {MAX_BYTES:,} bytes")
+    _parse(Path(name), content, brief=False)
+
+
+def _parse(path: Path, content: bytes, brief: bool) -> Record:
+    document = json.loads(content)
+    if not isinstance(document, dict) or type(document.get("format")) is not int:
+        raise ValueError("it is not a reprodb manifest")
+    if document["format"] > FORMAT:
+        raise Unreadable(
+            f"{path} has format {document['format']}, and this reprodb reads up to {FORMAT}. "
+            "Upgrade reprodb."
+        )
+    named = NAME.fullmatch(path.name.lower())
+    if not named or named[3] != digest(document)[:8]:
+        raise ValueError("its content does not match the checksum in its name")
+    left_out = ("arrays", *(_BULK if brief else ()))
+    record = decode(Record, {k: v for k, v in document.items() if k not in left_out})
+    if (record.kind, record.id) != (named[1], named[2]):
+        raise ValueError("its name is that of another record")
+    validation.require_known_terms(record)
+    if not brief:
+        validation.require_consistent(record)
     return record
 
 

@@ -30,6 +30,8 @@ def require_consistent(record: Record) -> None:
         raise ValueError("it is a golden without tensors")
     for group in (record.state, record.tensors, record.unmasked):
         for name, fingerprint in group.items():
+            if len(fingerprint.shape) > MAX_DIMENSIONS:
+                raise ValueError(f"{name[:80]} has more than {MAX_DIMENSIONS} dimensions")
             if not _possible(fingerprint):
                 raise ValueError(f"{name[:80]} has an impossible shape or statistic")
     if record.data is None:
@@ -54,11 +56,7 @@ def require_consistent(record: Record) -> None:
 def _possible(f: Fingerprint) -> bool:
     noise = f.floor, f.peak, f.peak_at, f.jitter, f.jitter_peak, f.wobble
     numbers = f.norm, f.absmax, f.nan, f.inf, *noise
-    return (
-        len(f.shape) <= MAX_DIMENSIONS
-        and min((0, *f.shape, *filter(None, numbers))) == 0
-        and f.numel <= MAX_ELEMENTS
-    )
+    return min((0, *f.shape, *filter(None, numbers))) == 0 and f.numel <= MAX_ELEMENTS
 
 
 def _fits(kind: str, dataset: str, count: int, tensor: Fingerprint | None) -> bool:

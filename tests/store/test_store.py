@@ -15,6 +15,7 @@ import torch
 from conftest import REPOSITORY
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up import run
 from torch import nn
 
 import reprodb
@@ -23,8 +24,8 @@ from reprodb.errors import StoreError
 from reprodb.goldens.verifying import verify
 from reprodb.schema import sketch
 from reprodb.schema.records import Data
-from reprodb.store import hdf5
-from reprodb.store.folder import folder_name
+from reprodb.store import hdf5, manifest
+from reprodb.store.folder import Store, folder_name
 from reprodb.worker import statistics
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -109,6 +110,40 @@ def test_what_cannot_be_read_here_is_never_recorded_over(stored, which, content,
 def test_a_manifest_survives_editors_and_formatters(stored, resave):
     stored[0].write_bytes(resave(stored[0].read_text()))
     assert reprodb.check(classifier).verdict == "identical"
+
+
+def test_a_result_with_too_many_dimensions_is_refused_and_the_golden_stays(stored, project):
+    def shaped(dimensions):
+        return (lambda x: x.reshape([1] * (dimensions - 1) + [4])), torch.ones(4)
+
+    files = project.files()
+    for result in (
+        reprodb.record(shaped(65), name="classifier", accept=True),
+        reprodb.check(shaped(65), name="classifier", save=True),
+    ):
+        message = result.to_json()["message"]
+        assert result.verdict == "error" and "output has more than 64 dimensions" in message
+    assert project.files() == files
+    assert reprodb.record(shaped(64), name="deep")
+    assert reprodb.check(shaped(64), name="deep").verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    ("spoil", "why"),
+    [
+        (lambda record: record.arrays.pop("values/output"), "neither values nor a sketch"),
+        (lambda record: record.arrays["values/output"].fill(2), "does not match its hash"),
+        (lambda record: record.environment.update(threads=[1]), "could not be read back"),
+        (lambda record: record.environment.update(cpu="x" * 10**4), "over the limit"),
+    ],
+)
+def test_what_could_not_be_read_back_is_never_written(tmp_path, monkeypatch, spoil, why):
+    monkeypatch.setattr(manifest, "MAX_BYTES", 10**4)
+    record = run()
+    spoil(record)
+    with pytest.raises(StoreError, match=why):
+        Store(tmp_path).save(record)
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_failed_write_names_the_file_and_loses_nothing(stored, project, monkeypatch):
