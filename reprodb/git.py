@@ -8,6 +8,7 @@ import io
 import os
 import re
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -47,10 +48,11 @@ def head(root: Path, golden: Path) -> Head:
     paths = ["--", ":/"]
     if root in golden.parents:
         paths.append(f":(exclude,literal){os.path.relpath(golden, root)}")
-    lines = (Repository(root).ask(*command, "--no-renames", *paths) or "").split("\0")
+    repository = trusted(root)
+    lines = (repository.ask(*command, "--no-renames", *paths) or "").split("\0")
     commit = next((line.split()[2] for line in lines if line.startswith("# branch.oid")), None)
     edited = [line.split(" ", _NAME_AT[line[0]])[-1] for line in lines if line[:1] in _NAME_AT]
-    top = (toplevel(root) if edited else None) or root
+    top = (repository.toplevel() if edited else None) or root
     hashes = {name: _content(top / name) for name in edited}
     return Head(None if commit == "(initial)" else commit, hashes)
 
@@ -66,16 +68,25 @@ def _content(path: Path) -> str:
     return ""
 
 
-def toplevel(folder: Path) -> Path | None:
-    """The root of the work tree that `folder` is in."""
-    found = Repository(folder).ask("rev-parse", "--show-toplevel")
-    return Path(found).resolve() if found else None
-
-
 def checkout_of(folder: Path) -> Path | None:
-    """As `toplevel`, but without git, which may be missing or may refuse to answer."""
+    """The work tree that `folder` is in, without git, which may be missing or refuse to say."""
     folder = folder.resolve()
     return next((p for p in (folder, *folder.parents) if os.path.exists(p / ".git")), None)
+
+
+def trusted(root: Path) -> Repository:
+    """The repository of a project whose cases are being run, even if another user owns it.
+
+    Git refuses such a one, as in most containers, since its configuration can run commands. So can
+    the cases, and so it is trusted if `.git` is ours or belongs to the project's owner. Naming it
+    outright works in every git, whereas `-c safe.directory` needs 2.38.
+    """
+    top = checkout_of(root)
+    if top and sys.platform != "win32":
+        us, owner = os.geteuid(), (top / ".git").lstat().st_uid
+        if {owner, top.stat().st_uid} != {us} and owner in (us, root.stat().st_uid):
+            return Repository(root, {"GIT_DIR": str(top / ".git"), "GIT_WORK_TREE": str(top)})
+    return Repository(root)
 
 
 def local(folder: Path) -> Repository:
@@ -121,6 +132,11 @@ class Repository:
             return self.text(*arguments)
         except GitError:
             return None
+
+    def toplevel(self) -> Path | None:
+        """The root of the work tree."""
+        found = self.ask("rev-parse", "--show-toplevel")
+        return Path(found).resolve() if found else None
 
     def files(self, commit: str, folder: str) -> dict[str, str]:
         """The plain files under a folder of the repository: path within it -> object id."""

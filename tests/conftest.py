@@ -103,6 +103,15 @@ def versus(project):
     return run
 
 
+def give_away(checkout, whole=True):
+    """Make git refuse a checkout, as it does in a container. Skips the test unless run as root."""
+    if os.geteuid():
+        pytest.skip("only root can give files to another user")
+    for path in (checkout, *(checkout.rglob("*") if whole else ())):
+        os.lchown(path, 1, -1)
+    assert subprocess.run(["git", "status"], cwd=checkout, capture_output=True).returncode
+
+
 def torch_release(version):
     """The Python of an environment from scripts/torch-env. Skips the test if it is not built."""
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "torch-envs"

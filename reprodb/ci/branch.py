@@ -37,12 +37,12 @@ _BOT = {
 }
 
 
-def locate(golden: Path, root: Path) -> tuple[git.Repository, str]:
-    """The repository that a project is in, and the golden folder's path within it."""
-    top = git.toplevel(root)
+def locate(golden: Path, project: git.Repository) -> tuple[git.Repository, str]:
+    """A project's repository from its root, and the golden folder's path within it."""
+    top = project.toplevel()
     if top is None or not golden.is_relative_to(top):
         raise ReprodbError(f"{golden} is not in a git repository. Use a clone of the project.")
-    return git.Repository(top), golden.relative_to(top).as_posix()
+    return git.Repository(top, project.variables), golden.relative_to(top).as_posix()
 
 
 def append(
@@ -106,7 +106,7 @@ class Pulled:
 
 def pull(golden: Path, root: Path, remote: str) -> Pulled:
     """Copy the branch's runs into the golden folder. Goldens and branches stay as they are."""
-    repository, folder = locate(golden, root)
+    repository, folder = locate(golden, git.Repository(root))
     try:
         if _tip(repository, remote) is None:
             raise ReprodbError(

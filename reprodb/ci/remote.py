@@ -20,7 +20,7 @@ def _origin(checkout: git.Repository, event: Event) -> str:
 
 def accepted(project: Project, event: Event, token: str) -> list[Entry]:
     """How this pull request's goldens differ from those of its base."""
-    checkout, folder = branch.locate(project.golden, project.root)
+    checkout, folder = branch.locate(project.golden, git.trusted(project.root))
     header = checkout.text("cat-file", "commit", "HEAD").partition("\n\n")[0].splitlines()
     parents = [line.split()[1] for line in header if line.startswith("parent ")]
     # The payload's base can lag behind the commit that GitHub really merged into.
@@ -35,7 +35,7 @@ def accepted(project: Project, event: Event, token: str) -> list[Entry]:
 
 
 def save_history(project: Project, event: Event, token: str, records: Path) -> int:
-    checkout, folder = branch.locate(project.golden, project.root)
+    checkout, folder = branch.locate(project.golden, git.trusted(project.root))
     commit = os.environ.get("GITHUB_SHA", "")[:12] or "an unknown commit"
     message = f"Add runs of {commit}\n\n{event.run_url}"
     return branch.append(

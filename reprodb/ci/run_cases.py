@@ -39,7 +39,8 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
             "Every case is left to pytest or Python, so the Action has none to check. Run those "
             "in a step of their own."
         )
-    top = git.toplevel(project.root) or Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
+    workspace = Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve()
+    top = git.trusted(project.root).toplevel() or workspace
     compared = any(outcome.verdict != ERROR for outcome in report.outcomes)
     for outcome in report.outcomes:
         entry = view.entry(outcome)

@@ -39,7 +39,8 @@ def init(project: config.Project, action: str | None) -> Scaffold:
     if action is not None and not _ACTION.fullmatch(action):
         raise ReprodbError(f"--action must look like OWNER/reprodb@COMMIT, not {action!r}.")
     made = Scaffold(action or _installed_from() or PLACEHOLDER)
-    top, pyproject = git.toplevel(project.root) or project.root, project.root / "pyproject.toml"
+    top = git.Repository(project.root).toplevel() or project.root
+    pyproject = project.root / "pyproject.toml"
     workflow = _workflow(project.root, top, made.action)
     has_goldens = bool(store.Store(project.golden).cases())
     configured = config.read_table(pyproject) is not None

@@ -35,8 +35,9 @@ class Setup:
     settings: dict[str, Fact] = field(default_factory=dict)
 
 
-def repository(folder: Path) -> git.Repository:
-    return git.Repository(folder, dict.fromkeys(_REDIRECTS), (f"core.hooksPath={os.devnull}",))
+def repository(root: Path) -> git.Repository:
+    variables = dict.fromkeys(_REDIRECTS) | git.trusted(root).variables
+    return git.Repository(root, variables, (f"core.hooksPath={os.devnull}",))
 
 
 @contextlib.contextmanager
@@ -52,11 +53,11 @@ def at_commit(root: Path, commit: str, python: str | None) -> Iterator[Setup]:
         mapped = [tree / p.relative_to(top) if p.is_relative_to(top) else p for p in own]
         path = os.pathsep.join(map(str, [inner / "src", inner, *mapped]))
         try:
-            repository(top).run("worktree", "add", "--quiet", "--detach", "--", str(tree), commit)
+            repository(root).run("worktree", "add", "--quiet", "--detach", "--", str(tree), commit)
             inner.mkdir(parents=True, exist_ok=True)
             yield Setup(inner, python, {"PYTHONPATH": path})
         finally:
-            repository(top).ask("worktree", "remove", "--force", str(tree))
+            repository(root).ask("worktree", "remove", "--force", str(tree))
 
 
 def _editable(python: str | None) -> list[Path]:

@@ -14,12 +14,13 @@ from xml.etree import ElementTree
 
 import pytest
 from action_support import GELU, HARMLESS, pull_request, run_steps
-from conftest import BUG, MODEL, REPOSITORY, Project
+from conftest import BUG, MODEL, REPOSITORY, Project, give_away
 from fake_github import TOKEN, Fault, Hub, serving
 
 from reprodb.ci.inputs import read_inputs
 from reprodb.errors import ReprodbError
 from reprodb.report.sheet import FILE, Entry, Sheet
+from reprodb.store.folder import Store
 
 
 @pytest.fixture(scope="module")
@@ -124,6 +125,19 @@ def test_a_shallow_checkout_of_a_merge_shows_what_was_accepted(guarded, tmp_path
     # The loosened tolerance let this in without a new baseline; the review is not fooled.
     assert re.search(r"\| `classifier` \| new golden \| .* \| changed \(math", ran.summary)
     assert "tolerances or other rules changed too" in ran.summary
+
+
+def test_in_a_container_the_action_still_knows_the_commit_and_the_base(guarded):
+    base = guarded.git("rev-parse", "HEAD")
+    guarded.run("forget", "classifier", "--renamed-to", "tagger", cwd="sub")
+    guarded.edit("sub/cases.py", "def classifier", "def tagger")
+    head = guarded.commit()
+    give_away(guarded.path, whole=False)
+    event = pull_request(head, base)
+    ran = run_steps(guarded.path, working_directory="sub", event=event, comment="false")
+    assert (ran.code, ran.commands) == (0, []) and "| `tagger` | new case" in ran.summary
+    (run,) = Store(Path(ran.outputs["records"])).records("tagger")
+    assert (run.provenance.commit, run.provenance.dirty) == (head, False)
 
 
 def bare_python(folder, *without):
