@@ -35,15 +35,21 @@ class GitError(ReprodbError):
 
 class Head(NamedTuple):
     commit: str | None
-    edited: dict[str, str]  # the tracked files that differ from it, each with a hash
+    base: str  # a commit that was merged in and may have changed files, or nothing
+    edited: dict[str, str]  # the tracked files with uncommitted edits, each with a hash
 
     @property
     def edits(self) -> str:
-        return digest(self.edited)[:16] if self.edited else ""
+        changes = [self.edited, self.base] if self.base else self.edited
+        return digest(changes)[:16] if changes else ""
 
 
-def head(root: Path, golden: Path) -> Head:
-    """Where the checkout stands, leaving `golden` out."""
+def head(root: Path, golden: Path, pushed: str = "") -> Head:
+    """Where the checkout stands, leaving `golden` out.
+
+    A pull request is checked as a trial merge that no branch keeps. That counts as the commit
+    that was pushed, edited by its base. The merge is known by its message, or by `pushed`.
+    """
     command = ["--no-optional-locks", "status", "--porcelain=v2", "--branch", "-uno", "-z"]
     paths = ["--", ":/"]
     if root in golden.parents:
@@ -54,7 +60,16 @@ def head(root: Path, golden: Path) -> Head:
     edited = [line.split(" ", _NAME_AT[line[0]])[-1] for line in lines if line[:1] in _NAME_AT]
     top = (repository.toplevel() if edited else None) or root
     hashes = {name: _content(top / name) for name in edited}
-    return Head(None if commit == "(initial)" else commit, hashes)
+    if commit in (None, "(initial)"):
+        return Head(None, "", hashes)
+    parents, message = repository.last_commit()
+    if len(parents) == 2:
+        base, own = parents
+        if own == pushed or message == f"Merge {own} into {base}":
+            # None where the clone is too shallow to tell.
+            brought = repository.ask("diff-tree", "-r", "--name-only", own, "HEAD", *paths)
+            return Head(own, "" if brought == "" else base, hashes)
+    return Head(commit, "", hashes)
 
 
 def _content(path: Path) -> str:
@@ -137,6 +152,11 @@ class Repository:
         """The root of the work tree."""
         found = self.ask("rev-parse", "--show-toplevel")
         return Path(found).resolve() if found else None
+
+    def last_commit(self) -> tuple[list[str], str]:
+        """HEAD's parents, even in a shallow clone, and its message."""
+        header, _, message = (self.ask("cat-file", "commit", "HEAD") or "").partition("\n\n")
+        return re.findall(r"^parent (\w+)$", header, re.MULTILINE), message
 
     def files(self, commit: str, folder: str) -> dict[str, str]:
         """The plain files under a folder of the repository: path within it -> object id."""

@@ -6,6 +6,7 @@ import pytest
 from conftest import BUG, MODEL, give_away
 
 from reprodb import git
+from reprodb.store.folder import Store
 
 
 def head(root):
@@ -42,3 +43,50 @@ def test_commits_of_a_refused_checkout_can_be_searched(project):
     found = project.json("bisect", "cases.py:classifier", "--commits", f"{good}..HEAD")
     assert found["first_bad"]["commit"] == bad
     assert {path.lstat().st_uid for path in project.path.glob(".git/**/*")} == {1}
+
+
+def trial_merge(project, changed_on_base, message="Merge {pushed} into {base}"):
+    """Check out a pull request as GitHub merges it, and return the commit that was pushed."""
+    project.git("checkout", "-q", "main")
+    project.write(changed_on_base, project.git("rev-parse", "HEAD"))
+    base, pushed = project.commit(), project.git("rev-parse", "feature")
+    project.git("checkout", "-q", "--detach")
+    project.git("merge", "-q", "--no-ff", "-m", message.format(pushed=pushed, base=base), pushed)
+    return pushed
+
+
+@pytest.fixture
+def proposed(project):
+    project.commit()
+    project.git("checkout", "-qb", "feature")
+    project.write("cases.py", MODEL)
+    project.commit()
+    return project
+
+
+def test_a_trial_merge_counts_as_the_pushed_commit_edited_by_its_base(proposed):
+    pushed = trial_merge(proposed, "golden/other.json")
+    assert (head(proposed.path).commit, head(proposed.path).edits) == (pushed, "")
+    edits = set()
+    for _ in range(2):
+        trial_merge(proposed, "config.yaml")
+        assert head(proposed.path).commit == pushed
+        edits.add(head(proposed.path).edits)
+    assert len(edits) == 2 and all(edits)
+    proposed.run("record", "cases.py")
+    (golden,) = Store(proposed.path / "golden").records("classifier")
+    assert (golden.provenance.commit, golden.provenance.dirty) == (pushed, True)
+
+
+@pytest.mark.parametrize(("depth", "edited"), [(1, True), (2, False)])
+def test_a_clone_without_the_pushed_commit_cannot_vouch_for_it(proposed, tmp_path, depth, edited):
+    pushed = trial_merge(proposed, "golden/other.json")
+    proposed.git("clone", "-q", f"--depth={depth}", proposed.path.as_uri(), tmp_path / "clone")
+    found = head(tmp_path / "clone")
+    assert (found.commit, bool(found.edits)) == (pushed, edited)
+
+
+def test_a_merge_that_stays_keeps_its_own_commit(proposed):
+    trial_merge(proposed, "config.yaml", "Merge pull request #7 from someone/feature")
+    found = head(proposed.path)
+    assert (found.commit, found.edits) == (proposed.git("rev-parse", "HEAD"), "")

@@ -21,8 +21,7 @@ def _origin(checkout: git.Repository, event: Event) -> str:
 def accepted(project: Project, event: Event, token: str) -> list[Entry]:
     """How this pull request's goldens differ from those of its base."""
     checkout, folder = branch.locate(project.golden, git.trusted(project.root))
-    header = checkout.text("cat-file", "commit", "HEAD").partition("\n\n")[0].splitlines()
-    parents = [line.split()[1] for line in header if line.startswith("parent ")]
+    parents, _ = checkout.last_commit()
     # The payload's base can lag behind the commit that GitHub really merged into.
     merged = len(parents) == 2 and parents[1] == event.head
     base = parents[0] if merged else dig(event.payload, "pull_request", "base", "sha")

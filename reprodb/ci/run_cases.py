@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reprodb import config, environments, git
+from reprodb.ci.event import Event
 from reprodb.ci.inputs import Inputs
 from reprodb.engine import jobs
 from reprodb.engine.checking import check_case
@@ -27,6 +28,7 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
     project = config.load(inputs.golden or None)
     with Worker(project.root, timeout=project.timeout) as worker:
         context = Context(project, worker, inputs.device or None)
+        context.head = git.head(project.root, project.golden, Event.current().head)
         plan = jobs.plan(context, inputs.cases, None, recording=False)
         anything = plan.jobs or plan.failures
         plan, sheet.shard = plan.within(inputs.shard, context, inputs.bitwise), inputs.shard

@@ -34,7 +34,7 @@ class Plan:
         """What could not be loaded is reported by every shard."""
         if shard is None:
             return self
-        commit, edited = context.head  # each job may stamp files of its own, but not its code
+        *commit, edited = context.head  # each job may stamp files of its own, but not its code
         code = {name: text for name, text in edited.items() if name.endswith(".py")}
         own = shard.take((job.label for job in self.jobs), [commit, code, context.device, bitwise])
         return dataclasses.replace(self, jobs=[j for j in self.jobs if j.label in own], shard=shard)

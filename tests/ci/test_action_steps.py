@@ -125,6 +125,8 @@ def test_a_shallow_checkout_of_a_merge_shows_what_was_accepted(guarded, tmp_path
     # The loosened tolerance let this in without a new baseline; the review is not fooled.
     assert re.search(r"\| `classifier` \| new golden \| .* \| changed \(math", ran.summary)
     assert "tolerances or other rules changed too" in ran.summary
+    (run,) = Store(Path(ran.outputs["records"])).records("classifier")
+    assert (run.provenance.commit, run.provenance.dirty) == (head, True)
 
 
 def test_in_a_container_the_action_still_knows_the_commit_and_the_base(guarded):
