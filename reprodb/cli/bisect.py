@@ -9,9 +9,8 @@ import click
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.diagnose.bisecting import candidates, commits, installing, search
+from reprodb.diagnose.bisecting import candidates, commits, installing, offers, search
 from reprodb.errors import ReprodbError
-from reprodb.history import releases
 from reprodb.report import bisection, text
 from reprodb.runner import interpreter
 
@@ -23,18 +22,6 @@ def _say(line: str) -> None:
 def _show(visit: search.Visit) -> None:
     if sys.stderr.isatty():
         click.echo(bisection.visit_line(visit), err=True)
-
-
-def _recipes(
-    span: str, installer: str | None, packages: tuple[str, ...]
-) -> list[installing.Recipe]:
-    wanted = releases.listed(span)
-    if len(wanted) < 2:
-        raise ReprodbError(f"--torch {span} holds only {wanted[0]}. Give a range, as in 2.5..2.13.")
-    if any(not package.strip() or package.startswith("-") for package in packages):
-        raise click.UsageError("--with takes a package, as in transformers==4.57.1.")
-    installer = installer or installing.choose_installer(wanted, packages)
-    return [installing.Recipe(installer, release, packages) for release in wanted]
 
 
 def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
@@ -93,17 +80,24 @@ def command(
         raise click.UsageError("Give one of: --python twice or more, --torch, or --commits.")
     if span is None and (installer or packages):
         raise click.UsageError("--installer and --with need --torch.")
+    if any(not package.strip() or package.startswith("-") for package in packages):
+        raise click.UsageError("--with takes a package, as in transformers==4.57.1.")
     paths = [interpreter(python) for python in pythons]
-    recipes = [] if span is None else _recipes(span, installer, packages)
     job = candidates.find_job(project, case, dtype, paths)
-    _agree_to_download(recipes, yes)
+    warnings: list[str] = []
     if revisions is not None:
         line = commits.line_up(project.root, revisions, paths[0] if paths else None, job.target)
-    elif recipes:
+    elif span is not None:
+        cuda = candidates.needs_cuda(project, job, device)
+        recipes, warnings = offers.recipes(span, installer, packages, cuda)
+        for warning in warnings:
+            _say(warning)
+        _agree_to_download(recipes, yes)
         line = installing.line_up(project.root, recipes, _say)
     else:
         line = [candidates.at_interpreter(project.root, python) for python in pythons]
     result = search.Search(project, job, line, device, bitwise, scan, _show).run()
+    result.warnings = warnings
     return Output(
         result.to_json, bisection.render(result), 2 * (result.status == search.INCONCLUSIVE)
     )

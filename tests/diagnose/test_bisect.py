@@ -1,5 +1,6 @@
 """`bisect` over real releases and real commits."""
 
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -7,9 +8,11 @@ import zipfile
 
 import pytest
 from conftest import torch_release
+from made_up import golden
 
 from reprodb.diagnose.bisecting import installing
 from reprodb.errors import ReprodbError
+from reprodb.store.folder import Store
 
 CASE = """
 import torch
@@ -90,7 +93,7 @@ def test_one_interpreter_that_can_run_the_case_is_no_answer(project):
     [
         ([], "Give one of"),
         (["--python", sys.executable], "Give one of"),
-        (["--torch", "2.5"], "Give a range"),
+        (["--torch", "2.5.1"], "Give a range"),
         (["--torch", "2.5..2.6", "--with=--index-url=x"], "takes a package"),
         (["--commits", "HEAD"], "v1.2..HEAD"),
         (["--commits=--output=x..HEAD"], "no commit"),
@@ -102,26 +105,93 @@ def test_bad_usage(project, options, advice):
     assert advice in project.json("bisect", "cases.py:scaled", *options, code=2)["error"]
 
 
-def test_nothing_is_downloaded_unasked(project, tmp_path):
-    words = "bisect", "reprodb.atlas:gelu", "--torch", "2.5..2.7", "--installer", "pip"
-    done = project.run(*words, env={"TORCH_ENVS": str(tmp_path / "envs")}, code=2)
-    assert "2.5.1, 2.6.0, 2.7.1" in done.stderr and "--yes" in done.stderr
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """Makes pip and uv see only these releases of torch: empty stand-ins, by name only."""
+    folder = tmp_path / "wheels"
+    folder.mkdir()
+    (folder / "uv.toml").write_text(f"no-index = true\nfind-links = [{str(folder)!r}]\n")
+    monkeypatch.setenv("TORCH_ENVS", str(tmp_path / "envs"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(folder))
+    monkeypatch.setenv("UV_CONFIG_FILE", str(folder / "uv.toml"))
+
+    def fill(*releases):
+        for name, version in (("numpy", "2.0"), *(("torch", release) for release in releases)):
+            with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
+                info = f"{name}-{version}.dist-info"
+                wheel.writestr(f"{name}.py", f"__version__ = {version!r}")
+                wheel.writestr(
+                    f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+                )
+                wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+                wheel.writestr(f"{info}/RECORD", "")
+
+    return fill
+
+
+def unasked(project, span, *options):
+    """What `bisect` says before it would download anything."""
+    return project.run("bisect", "reprodb.atlas:gelu", "--torch", span, *options, code=2).stderr
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_the_installer_is_asked_for_releases_and_a_cut_is_told(project, index, tmp_path, installer):
+    if installer == "uv" and not shutil.which("uv"):
+        pytest.skip("needs uv")
+    index("2.13.0+cpu", "2.14.1", "2.14.2", "2.16.0", "2.17.0rc1")
+    said = unasked(project, "2.12..2.17", "--installer", installer)
+    assert "download torch 2.13.0, 2.14.2, 2.16.0:" in said and "--yes" in said
+    assert f"is cut to 2.13.0..2.16.0: {installer} offers no" in said and "lacks 2.15" in said
     assert not (tmp_path / "envs").exists()
 
 
-def test_pip_builds_an_environment_once_and_a_failure_leaves_none(tmp_path, monkeypatch):
-    for name, version in (("torch", "2.5.1"), ("numpy", "2.0")):  # empty stand-ins, by name only
-        with zipfile.ZipFile(tmp_path / f"{name}-{version}-py3-none-any.whl", "w") as wheel:
-            info = f"{name}-{version}.dist-info"
-            wheel.writestr(f"{name}.py", f"__version__ = {version!r}")
-            wheel.writestr(
-                f"{info}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
-            )
-            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
-            wheel.writestr(f"{info}/RECORD", "")
-    monkeypatch.setenv("TORCH_ENVS", str(tmp_path / "envs"))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+def test_an_installer_that_cannot_be_asked_leaves_the_known_and_the_built(project, index, tmp_path):
+    for release in ("2.13.0", "2.15.0"):
+        subprocess.run(
+            [sys.executable, "-m", "venv", "--without-pip", tmp_path / f"envs/{release}-wheel"]
+        )
+        (tmp_path / f"envs/{release}-wheel/.ready").touch()
+    words = "bisect", "reprodb.atlas:gelu", "--torch", "2.13,2.15..2.16", "--installer", "pip"
+    found = project.json(*words, code=2)
+    assert [step["label"] for step in found["steps"]] == ["torch 2.13.0", "torch 2.15.0"]
+    failed, cut = found["warnings"]
+    assert "Could not ask pip" in failed and "2.15..2.16 is cut to 2.15.0" in cut
+
+
+MICROMAMBA = """#!/bin/sh
+case "$*" in *=cuda*) newest=2.15.0 ;; *) newest=2.16.0 ;; esac
+echo '{"result": {"pkgs": [{"version": "'$newest'"}, {"version": "2.13.0"}]}}'
+"""
+
+
+@pytest.mark.parametrize(
+    ("options", "gpu", "recorded_on", "cuda"),
+    [
+        (["--device", "cuda:1"], False, None, True),
+        (["--device", "cpu"], True, "cuda", False),
+        ([], True, "cuda", True),
+        ([], True, None, True),
+        ([], True, "cpu", False),
+        ([], False, "cuda", False),
+    ],
+)
+def test_micromamba_takes_cuda_builds_for_a_gpu_case(
+    project, index, tmp_path, monkeypatch, options, gpu, recorded_on, cuda
+):
+    for program in ("micromamba", *["nvidia-smi"] * gpu):
+        (tmp_path / program).write_text(MICROMAMBA)
+        (tmp_path / program).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if recorded_on:
+        Store(project.path / "golden").save(golden(case="gelu", device=recorded_on))
+    said = unasked(project, "2.13..", *options)
+    assert f"download torch 2.13.0, {'2.15.0' if cuda else '2.16.0'}:" in said
+    assert ("=cuda*" in said) == ("envs/2.15.0-cuda" in said) == cuda
+
+
+def test_pip_builds_an_environment_once_and_a_failure_leaves_none(index, monkeypatch):
+    index("2.5.1")
     said, recipe = [], installing.Recipe("pip", "2.5.1")
     python = recipe.build(said.append)
     code = "import torch; print(torch.__version__)"

@@ -182,7 +182,24 @@ def test_a_range_takes_in_every_patch_of_its_ends():
     span = releases.span("2.5..2.13")
     assert all(r in span for r in ("2.5.0", "2.9.1", "2.13.2.post104", "2.13.0a0+git1"))
     assert not any(r in span for r in ("2.4.1", "2.14.0", None))
-    assert releases.listed("2.9..2.10,2.3.0") == ["2.3.0", "2.9.1", "2.10.0"]
-    for text in ("", "..", "2.13..2.5", "two", "2.5...2.6", "2.5 2.6", "9.9"):
+    for text in ("", "..", "2.13..2.5", "two", "2.5...2.6", "2.5 2.6", "2.5,"):
         with pytest.raises(ReprodbError):
-            releases.listed(text)
+            releases.spans(text)
+
+
+@pytest.mark.parametrize(
+    ("text", "found", "gaps"),
+    [
+        ("2.9..2.10,2.3.0", "2.3.0 2.9.1 2.10.0", []),
+        ("2.9.0..", "2.9.0 2.9.1 2.10.0", []),
+        ("2.9..2.16", "2.9.1 2.10.0", ["2.9..2.16 is cut to 2.9.1..2.10.0"]),
+        ("1.13..2.8", "2.6.0", ["1.13..2.8 is cut to 2.6.0"]),
+        ("..2.9.0", "2.6.0 2.9.0", ["..2.9.0 lacks 2.7, 2.8"]),
+        ("2.6,9.9", "2.6.0", ["9.9 is left out"]),
+    ],
+)
+def test_a_range_means_the_last_patches_and_says_what_it_lacks(text, found, gaps):
+    available = ["2.11.0rc1", "2.10.0+cpu", "2.9.1", "2.9.0", "2.6.0", "2.0.1"]
+    spans = releases.spans(text)
+    assert releases.listed(spans, available) == found.split()
+    assert [gap for span in spans for gap in span.gaps(found.split())] == gaps

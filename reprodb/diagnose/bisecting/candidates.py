@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -38,6 +39,15 @@ def find_job(project: Project, word: str, dtype: str | None, pythons: Sequence[s
     sizes = (jobs.ranks_of(lineage.read(project, name)) for name in (job.label, job.name))
     job.ranks = next(filter(None, sizes), None)
     return job
+
+
+def needs_cuda(project: Project, job: Job, device: str | None) -> bool:
+    """A case may choose the GPU itself, if there is one. Only its goldens can show it does not."""
+    if device:
+        return device.startswith("cuda")
+    goldens = (g for name in (job.label, job.name) for g in lineage.read(project, name).goldens)
+    devices = {golden.environment.get("device") for golden in goldens}
+    return bool(shutil.which("nvidia-smi")) and (not devices or "cuda" in devices)
 
 
 def _named(project: Project, word: str, dtype: str | None, pythons: Sequence[str]) -> Job:

@@ -11,7 +11,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from filelock import FileLock
@@ -20,6 +20,7 @@ from reprodb import environments
 from reprodb.diagnose.bisecting.candidates import Candidate
 from reprodb.engine.checkout import Setup
 from reprodb.errors import ReprodbError
+from reprodb.history.releases import Span
 from reprodb.runner import interpreter
 from reprodb.schema.records import digest
 
@@ -31,14 +32,24 @@ def cache() -> Path:
     return Path(os.environ.get("TORCH_ENVS") or shared / "torch-envs").absolute()
 
 
-def choose_installer(releases: Sequence[str], packages: Sequence[str]) -> str:
-    """The one that has most of them built already; else the first that is installed."""
+def choose_installer(
+    spans: Sequence[Span], installer: str | None, packages: Sequence[str], cuda: bool
+) -> Recipe:
+    """A recipe with no release yet.
 
-    def merit(name: str) -> tuple[int, bool]:
-        built = sum(Recipe(name, release, tuple(packages)).ready for release in releases)
-        return built, name == "pip" or bool(shutil.which(name))
+    Unless one is named, its installer has built most of the ranges, or is the first installed.
+    """
 
-    return max(INSTALLERS, key=merit)
+    def merit(kind: Recipe) -> tuple[int, bool]:
+        built = sum(any(release in span for span in spans) for release in kind.built())
+        return built, kind.installer == "pip" or bool(shutil.which(kind.installer))
+
+    names = [installer] if installer else INSTALLERS
+    return max((Recipe(name, "", tuple(packages), cuda) for name in names), key=merit)
+
+
+def python_for(release: tuple[int, ...]) -> str:
+    return "3.11" if release < (2, 14) else "3.13"
 
 
 @dataclass(frozen=True)
@@ -46,11 +57,12 @@ class Recipe:
     installer: str
     release: str
     packages: tuple[str, ...] = ()
+    cuda: bool = False  # of no account for wheels, whose build depends on the user's index
 
     @property
     def home(self) -> Path:
         """Wheels and conda-forge's builds differ in their bits, so they are never mixed up."""
-        kind = "" if self.installer == "micromamba" else "-wheel"
+        kind = "-cuda" * self.cuda if self.installer == "micromamba" else "-wheel"
         extras = f"-{digest(sorted(self.packages))[:8]}" if self.packages else ""
         return cache() / f"{self.release}{kind}{extras}"
 
@@ -58,22 +70,31 @@ class Recipe:
     def ready(self) -> bool:
         return (self.home / ".ready").exists()
 
+    def built(self) -> set[str]:
+        """The releases that are ready, of the same kind as this one."""
+        names = {path.name.partition("-")[0] for path in cache().glob("[0-9]*")}
+        return {name for name in names if replace(self, release=name).ready}
+
+    @property
+    def conda_build(self) -> str:
+        if self.cuda:
+            return "cuda*"
+        return "cpu_mkl*" if sys.platform == "linux" and platform.machine() == "x86_64" else ""
+
     @property
     def commands(self) -> list[list[str]]:
         number, home = environments.version(self.release).release, str(self.home)
         wanted = ["numpy<2" if number < (2, 3) else "numpy", *self.packages]
         if self.installer == "micromamba":
-            build = (
-                "=cpu_mkl*" if sys.platform == "linux" and platform.machine() == "x86_64" else ""
-            )
-            python = "python=3.11" if number < (2, 14) else "python=3.13"
+            build = f"={self.conda_build}" if self.conda_build else ""
+            python = f"python={python_for(number)}"
             create = ["micromamba", "create", "--yes", "--prefix", home, "--channel", "conda-forge"]
             return [[*create, f"pytorch={self.release}{build}", python, *wanted]]
         python = str(self.home / ("Scripts/python.exe" if os.name == "nt" else "bin/python"))
         wanted.insert(0, f"torch=={self.release}")
         if self.installer == "uv":
             return [
-                ["uv", "venv", "--python", "3.11", home],
+                ["uv", "venv", "--python", python_for(number), home],
                 ["uv", "pip", "install", "--python", python, *wanted],
             ]
         return [[sys.executable, "-m", "venv", home], [python, "-m", "pip", "install", *wanted]]
@@ -96,7 +117,7 @@ class Recipe:
         shutil.rmtree(self.home, ignore_errors=True)
         try:
             for command in self.commands:
-                _run(command)
+                run(command)
             (self.home / ".ready").touch()
         except BaseException:
             shutil.rmtree(self.home, ignore_errors=True)
@@ -105,9 +126,9 @@ class Recipe:
             mark.unlink()
 
 
-def _run(command: list[str]) -> None:
+def run(command: list[str], feed: str = "") -> str:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        done = subprocess.run(command, input=feed.encode(), capture_output=True)
     except OSError as error:
         raise ReprodbError(
             f"Cannot run {command[0]}: {error.strerror}. Install it, or choose another --installer."
@@ -115,6 +136,7 @@ def _run(command: list[str]) -> None:
     if done.returncode:
         printed = (done.stdout + done.stderr).decode(errors="replace").strip().splitlines()
         raise ReprodbError(f"`{shlex.join(command)}` failed.", "\n".join(printed[-6:]))
+    return done.stdout.decode(errors="replace")
 
 
 def notice(recipes: Sequence[Recipe]) -> list[str]:
@@ -122,7 +144,7 @@ def notice(recipes: Sequence[Recipe]) -> list[str]:
     missing = [recipe for recipe in recipes if not recipe.ready]
     if not missing:
         return []
-    size = "about 1.6 GB each"
+    size = "several GB each, with CUDA" if missing[0].cuda else "about 1.6 GB each"
     if missing[0].installer != "micromamba":
         size = "about 1 GB each, or over 5 GB where the wheel brings CUDA, as PyPI's does on Linux"
     return [

@@ -75,6 +75,7 @@ class Result:
     first_bad: Visit | None = None
     skipped: list[str] = field(default_factory=list)  # between those two
     boundaries: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # of releases that were left out
 
     @property
     def changes(self) -> environments.Changes:
@@ -92,6 +93,7 @@ class Result:
             "skipped": self.skipped,
             "boundaries": self.boundaries,
             "steps": [visit.to_json() for visit in self.visits],
+            "warnings": self.warnings,
         }
 
 
