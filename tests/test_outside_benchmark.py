@@ -18,7 +18,7 @@ SLICE = {
     "empty": ["not a case"],
     "jiterator_unary": ["not a case"],
     "nn.LSTM.train": ["case", *CAUGHT],
-    "llama": ["case", *CAUGHT],
+    "mistral": ["case", *CAUGHT],
     "AutoencoderKL": ["case", *CAUGHT],
     "lora": ["case", *CAUGHT],
 }

@@ -21,7 +21,7 @@ _HEADINGS = {
     "no witness": "No trusted witness",
     "false alarm": "False alarms",
     **{f"missed {bug}": f"Missed: {bug}" for bug in BUGS},
-    "not a case": "Not cases: as configured here, they give no result to compare without reprodb either",
+    "not a case": "Not cases: as configured here, plain PyTorch gives no result to compare",
 }
 
 
