@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import os
 import re
 import sys
@@ -12,7 +13,7 @@ from typing import Any
 
 from reprodb.case import parse_tolerances
 from reprodb.errors import ReprodbError, suggest
-from reprodb.schema.case_names import FLOAT_VARIANTS, split_target, split_variant
+from reprodb.schema.case_names import FLOAT_VARIANTS, as_function, split_target, split_variant
 from reprodb.schema.records import Tolerance
 
 if sys.version_info >= (3, 11):
@@ -47,16 +48,31 @@ class Project:
             path = Path(where.replace("\\", "/"))
             if not os.path.isfile(path):
                 raise ReprodbError(f"There is no file {where} in {Path.cwd()}.")
-            try:
-                where = Path(os.path.relpath(path.resolve(), self.root)).as_posix()
-            except ValueError:  # on another drive
-                where = path.resolve().as_posix()
+            where = self._relative(path)
+        elif ".py:" in where.lower():
+            file, _, function = where.rpartition(":")
+            raise ReprodbError(
+                f"{function!r} cannot be the name of a function in {file}. A case is named after "
+                f"its function, so write a name such as {as_function(function)}."
+            )
         elif not all(part.isidentifier() for part in where.split(".")):
             raise ReprodbError(
                 f"{typed!r} is not a target. Write cases.py, cases.py:function or "
                 "package.module:function."
             )
         return f"{where}:{name}" if name else where
+
+    def _relative(self, path: Path) -> str:
+        """Links inside the project stay as they are: where they lead may be private."""
+        typed = Path(os.path.abspath(path))
+        for folder in reversed(typed.parents):
+            inside = folder.resolve() / typed.relative_to(folder)
+            if inside.is_relative_to(self.root) and inside.resolve() == path.resolve():
+                return inside.relative_to(self.root).as_posix()
+        try:
+            return Path(os.path.relpath(path.parent.resolve() / path.name, self.root)).as_posix()
+        except ValueError:  # on another drive
+            return typed.as_posix()
 
 
 def load(
@@ -122,13 +138,21 @@ def read_text(pyproject: Path) -> str:
 
 def read_table(path: Path) -> Any:
     text = read_text(path)
-    if "reprodb" not in text.lower():
-        return None
     try:
-        document = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        document = _folded(tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n")))
     except (ValueError, RecursionError) as error:
+        if "reprodb" not in text.lower():
+            return None
         raise ReprodbError(f"Cannot read {path}: {error}. Fix the file and try again.") from None
-    return _folded(_folded(document).get("tool")).get("reprodb")
+    for outer, group in (("", document), *document.items()):
+        for name, table in _folded(group).items():
+            ours = difflib.get_close_matches(name, ["reprodb"], cutoff=0.8)
+            if ours and (outer, name) != ("tool", "reprodb") and _folded(table).keys() & _KEYS:
+                raise ReprodbError(
+                    f"{path} has a table [{outer}{outer and '.'}{name}], which nothing reads. "
+                    "Rename it to [tool.reprodb]."
+                )
+    return _folded(document.get("tool")).get("reprodb")
 
 
 def _folded(table: Any) -> dict[str, Any]:

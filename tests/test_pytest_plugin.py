@@ -45,7 +45,9 @@ def test_record_check_and_accept(project):
     assert "5 recorded" in run(project, "--reprodb-record", *xdist)
     assert "5 identical" in run(project, cwd="tests")
     node = "tests/test_net.py::test_built_here"
-    report = project.json("check")
+    report = project.json("check", code=2)
+    assert report["verdict"] == "error" and "none was checked" in report["error"]
+    assert "none was checked" in project.run("check", "--set", "threads=1,2", code=2).stderr
     assert report["cases"] == [] and {"name": node, "to": "pytest"} in report["left"]
 
     project.edit("tests/test_net.py", *BUG)

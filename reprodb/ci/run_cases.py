@@ -30,13 +30,12 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
         context = Context(project, worker, inputs.device or None)
         context.head = git.head(project.root, project.golden, Event.current().head)
         plan = jobs.plan(context, inputs.cases, None, recording=False)
-        anything = plan.jobs or plan.failures
         plan, sheet.shard = plan.within(inputs.shard, context, inputs.bitwise), inputs.shard
         check = functools.partial(check_case, bitwise=inputs.bitwise, save_to=Store(records))
         report = plan.report(check(context, job) for job in plan.jobs)
     print(*terminal.render(report, words=inputs.cases, colour=False), sep="\n", flush=True)
     sheet.left = list(plan.left)
-    if not anything:
+    if plan.problem:
         raise ReprodbError(
             "Every case is left to pytest or Python, so the Action has none to check. Run those "
             "in a step of their own."

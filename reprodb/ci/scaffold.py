@@ -6,12 +6,15 @@ import contextlib
 import json
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
 from reprodb import config, git
+from reprodb.engine import lineage
 from reprodb.errors import ReprodbError
+from reprodb.schema.case_names import split_target
 from reprodb.store import files
 from reprodb.store import folder as store
 
@@ -19,14 +22,15 @@ from reprodb.store import folder as store
 PLACEHOLDER = f"OWNER/reprodb@{'0' * 40}"
 
 _TEMPLATES = Path(__file__).parent / "templates"
+_TESTS = re.compile(r"(^|[/.])(test_\w*|\w*_test|conftest)(\.py)?$")
 _ACTION = re.compile(r"[\w-]+/[\w.-]+(/[\w./-]+)?@[\w./-]+|\./[\w./-]*", re.ASCII)
-_TABLE = '[tool.reprodb]\ntargets = ["cases.py"]\n'
 
 
 @dataclass
 class Scaffold:
     action: str
     files: dict[Path, str] = field(default_factory=dict)  # created, extended or kept
+    warnings: list[str] = field(default_factory=list)
 
     def create(self, path: Path, content: bytes) -> None:
         names = [p.name.lower() for p in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -42,18 +46,25 @@ def init(project: config.Project, action: str | None) -> Scaffold:
     top = git.Repository(project.root).toplevel() or project.root
     pyproject = project.root / "pyproject.toml"
     workflow = _workflow(project.root, top, made.action)
-    has_goldens = bool(store.Store(project.golden).cases())
-    configured = config.read_table(pyproject) is not None
-    if not (configured or has_goldens):
-        extended = _with_table(pyproject)
-        made.create(project.root / "cases.py", (_TEMPLATES / "cases.py.tmpl").read_bytes())
+    cases = store.Store(project.golden).cases()
+    targets = _recorded_targets(project, cases) if cases else ["cases.py"]
+    setting = f"targets = {json.dumps(targets, ensure_ascii=False)}"
+    if config.read_table(pyproject) is not None:
+        made.files[pyproject] = "kept"
+        if targets and not project.targets:
+            made.warnings.append(
+                f"[tool.reprodb] has no targets, so a case without a golden would go unnoticed. "
+                f"Add `{setting}` to it."
+            )
+    elif targets:
+        extended = _with_table(pyproject, f"[tool.reprodb]\n{setting}\n")
+        if not cases:
+            made.create(project.root / "cases.py", (_TEMPLATES / "cases.py.tmpl").read_bytes())
         made.files[pyproject] = "extended" if pyproject.exists() else "created"
         mode = pyproject.stat().st_mode if pyproject.exists() else None
         files.write(pyproject.resolve(), extended)
         if mode is not None:
             pyproject.chmod(mode)
-    elif configured:
-        made.files[pyproject] = "kept"
     for name, content in store.GIT_FILES.items():
         made.create(project.golden / name, content)
     suffix = re.sub(r"\W+", "-", project.root.relative_to(top).as_posix()).strip("-")
@@ -61,12 +72,23 @@ def init(project: config.Project, action: str | None) -> Scaffold:
     return made
 
 
-def _with_table(pyproject: Path) -> bytes:
+def _recorded_targets(project: config.Project, cases: Iterable[str]) -> list[str]:
+    """The files that hold them. In a file of tests, every test would count as a case."""
+    targets = set()
+    for case in cases:
+        for golden in lineage.read(project, case, brief=True).baselines:
+            where = split_target(golden.target)[0]
+            if golden.origin == "target" and where:
+                targets.add(golden.target if _TESTS.search(where) else where)
+    return sorted(targets)
+
+
+def _with_table(pyproject: Path, table: str) -> bytes:
     """The file as it is, followed by our table with its own line endings."""
     if not pyproject.exists():
-        return _TABLE.encode()
+        return table.encode()
     raw, text = pyproject.read_bytes(), config.read_text(pyproject)
-    addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + _TABLE
+    addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + table
     try:
         config.tomllib.loads(text.replace("\r\n", "\n") + addition)  # type: ignore[attr-defined]
     except (ValueError, RecursionError) as error:

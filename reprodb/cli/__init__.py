@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import json
 import os
+import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import click
@@ -67,19 +69,46 @@ class _Commands(click.Group):
 
                 if torchrun.is_idle():
                     return None
-            return super().invoke(ctx)
+            if sys.stdout is None:
+                raise ReprodbError(
+                    "Standard output is closed, so nothing was run. To hide the report, send it "
+                    "to /dev/null."
+                )
+            with _stopping_cleanly():
+                return super().invoke(ctx)
         except (click.exceptions.Exit, BrokenPipeError):
             raise
         except click.UsageError as error:
             _json_error(ctx, error.format_message())
             raise
-        except (KeyboardInterrupt, click.Abort):
-            click.echo("Interrupted.", err=True)
-            ctx.exit(130)
+        except (KeyboardInterrupt, click.Abort) as stop:
+            with contextlib.suppress(OSError):  # the terminal may be gone
+                click.echo("Interrupted.", err=True)
+            ctx.exit(128 + (stop.args[0] if isinstance(stop, _Stopped) else signal.SIGINT))
         except Exception as error:
             if os.environ.get("REPRODB_DEBUG"):
                 raise
             _fail(ctx, error)
+
+
+class _Stopped(KeyboardInterrupt):
+    """By the signal that is its argument."""
+
+
+@contextlib.contextmanager
+def _stopping_cleanly() -> Iterator[None]:
+    """Treat SIGTERM and SIGHUP as Ctrl-C, which ends workers and removes worktrees."""
+
+    def stop(number: int, frame: object) -> None:
+        signal.signal(number, signal.SIG_IGN)  # `timeout` sends it twice
+        raise _Stopped(number)
+
+    with contextlib.ExitStack() as handlers:
+        for number in (getattr(signal, name, None) for name in ("SIGTERM", "SIGHUP")):
+            if number and signal.getsignal(number) == signal.SIG_DFL:
+                with contextlib.suppress(ValueError):  # outside the main thread
+                    handlers.callback(signal.signal, number, signal.signal(number, stop))
+        yield
 
 
 def _json_error(ctx: click.Context, message: str) -> None:

@@ -79,7 +79,9 @@ def command(
             ),
         )
         code = max(combo.report.exit_code for combo in todo)
-        return Output(matrix.to_json(todo, shard), combinations.render(todo, verbose), code)
+        problems = list({combo.report.problem for combo in todo} - {""})
+        lines = combinations.render(todo, verbose)
+        return Output(matrix.to_json(todo, shard), lines, code, problems)
     python = pythons[0] if pythons else None
     with options.started(project, python, device, full) as context:
         from reprodb.engine import jobs, parallel
@@ -92,4 +94,4 @@ def command(
         with options.progress(len(plan.jobs), "Checking") as done:
             report = plan.report(parallel.cases(context, plan.jobs, workflow, at_once or 1, done))
     lines = terminal.render(report, options.repeated(python), verbose, cases)
-    return Output(report.to_json, lines, report.exit_code)
+    return Output(report.to_json, lines, report.exit_code, [report.problem] * bool(report.problem))

@@ -33,7 +33,7 @@ def command(action: str | None) -> Output:
     made = scaffold.init(config.load(), action)
     files = {Path(os.path.relpath(path)).as_posix(): what for path, what in made.files.items()}
     workflow = list(files)[-1]
-    warnings = []
+    warnings = made.warnings
     if made.action == scaffold.PLACEHOLDER and files[workflow] == "created":
         warnings.append(
             f"This copy of reprodb does not know its GitHub repository. In {workflow}, replace "

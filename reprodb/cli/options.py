@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -78,8 +79,13 @@ def as_json(command: Callable[..., Output]) -> _Command:
         if as_json:
             document = document() if callable(document) else document
             lines = [json.dumps(document, indent=1, allow_nan=False)]
-        for line in lines:
-            click.echo(line)
+        try:
+            for line in lines:
+                click.echo(line)
+        except BrokenPipeError:  # click would exit with 1, which means that results changed
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            with contextlib.suppress(BrokenPipeError):
+                click.echo("Standard output was closed, so the report is cut short.", err=True)
         for error in errors:
             click.echo(f"Error: {safe(error)}", err=True)
         raise SystemExit(2 if errors else exit_code)

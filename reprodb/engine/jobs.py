@@ -26,9 +26,10 @@ class Plan:
     failures: list[Outcome] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)  # cases that only their own caller can run
     shard: Shard | None = None
+    problem: str = ""  # why there is nothing to check, in any shard
 
     def report(self, outcomes: Iterable[Outcome]) -> Report:
-        return Report([*outcomes, *self.failures], self.left, self.shard)
+        return Report([*outcomes, *self.failures], self.left, self.shard, self.problem)
 
     def within(self, shard: Shard | None, context: Context, bitwise: bool) -> Plan:
         """What could not be loaded is reported by every shard."""
@@ -195,6 +196,11 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
         raise ReprodbError(
             f"There are no goldens in {project.golden} and no targets under [tool.reprodb]. "
             "Start with `reprodb record cases.py`."
+        )
+    if not (result.jobs or result.failures or recording):
+        result.problem = (
+            "Every case is left to pytest or Python, so none was checked. Run the code that "
+            "recorded them instead, as with `pytest`."
         )
     result.jobs.sort(key=lambda job: job.ranks or 0)  # each change of world size restarts torch
     return result

@@ -60,7 +60,8 @@ def default_jobs(todo: Sequence[Combination], device: str | None) -> int:
 def to_json(done: Sequence[Combination], shard: Shard | None) -> dict[str, Any]:
     """The document of `check`, with one entry of "cases" for each case in each combination."""
     left = {name: origin for combo in done for name, origin in combo.report.left.items()}
-    document = Report([o for combo in done for o in combo.report.outcomes], left, shard).to_json()
+    outcomes = [outcome for combo in done for outcome in combo.report.outcomes]
+    document = Report(outcomes, left, shard, max(combo.report.problem for combo in done)).to_json()
     owners = [combo for combo in done for _ in combo.report.outcomes]
     for entry, combo in zip(document["cases"], owners, strict=True):
         entry.update(python=combo.python, settings=combo.settings)
@@ -102,7 +103,7 @@ class Matrix:
         plan = plan.within(request.shard, context, request.bitwise)
         where = [combo.python, combo.settings, combo.facts]
         outcomes = list(plan.failures)
-        combo.report = Report(outcomes, plan.left)
+        combo.report = Report(outcomes, plan.left, problem=plan.problem)
         for job in plan.jobs:
             outcome = journal.recall(context, where, job) if journal else None
             combo.resumed += outcome is not None

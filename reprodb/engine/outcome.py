@@ -115,10 +115,11 @@ class Report:
     outcomes: Sequence[Outcome]
     left: dict[str, str] = field(default_factory=dict)  # case -> who checks it: pytest or python
     shard: Shard | None = None
+    problem: str = ""  # why nothing could be checked
 
     @property
     def exit_code(self) -> int:
-        return max((outcome.exit_code for outcome in self.outcomes), default=0)
+        return 2 if self.problem else max((o.exit_code for o in self.outcomes), default=0)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -132,4 +133,5 @@ class Report:
             "cases": [outcome.to_json() for outcome in self.outcomes],
             "left": [{"name": name, "to": origin} for name, origin in self.left.items()],
             "shard": self.shard and dataclasses.asdict(self.shard),
+            **({"verdict": ERROR, "error": self.problem} if self.problem else {}),
         }

@@ -11,7 +11,7 @@ from reprodb.engine import lineage
 from reprodb.errors import ReprodbError
 from reprodb.goldens.finding import find_case
 from reprodb.goldens.removing import Committed, withdraw
-from reprodb.schema.case_names import named, split_target, split_variant, variant
+from reprodb.schema.case_names import as_function, named, split_target, split_variant, variant
 from reprodb.schema.records import Provenance, Record, now
 from reprodb.store import manifest
 from reprodb.store.folder import Store
@@ -41,7 +41,10 @@ def forget(project: Project, word: str, renamed_to: str | None = None) -> list[s
             )
         by_target = any(record.origin == "target" for record in known.baselines)
         if by_target and not split_variant(new)[0].isidentifier():
-            raise ReprodbError(f"{renamed_to!r} is not a function's name or a target.")
+            raise ReprodbError(
+                f"{renamed_to!r} is not a function's name or a target. A case is named after its "
+                f"function, so give a name such as {as_function(renamed_to.rpartition(':')[2])}."
+            )
     for known in lineages:
         _rename(project, known, renamed_to)
     return [known.case for known in lineages]

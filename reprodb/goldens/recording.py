@@ -144,11 +144,15 @@ def _says_the_same(golden: Record, record: Record) -> bool:
     def kept(r: Record) -> set[str]:
         return set(r.arrays or (r.data.arrays if r.data else ()))
 
+    def witnessed(r: Record) -> set[str]:
+        return {name for name, f in r.tensors.items() if f.floor is not None}
+
     fields = ("sources", "rules", "target", "origin", "replayed")
     return identical(golden, record) and (
         golden.bits == record.bits
         and golden.state.keys() >= record.state.keys()
         and golden.borrowed <= record.borrowed
+        and witnessed(golden) >= witnessed(record)
         and all(getattr(golden, name) == getattr(record, name) for name in fields)
         and kept(record) <= kept(golden)
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from reprodb import environments
@@ -43,35 +44,52 @@ def next_run(step: Step) -> dict[str, Any]:
         if unproven is None and step.old.entry.code and step.new.entry.code:
             files = f"commit {(step.new.entry.commit or 'unknown')[:8]}"
             files += " and its uncommitted edits" * step.new.entry.dirty
-            run = _run(step.old, {}, f"Run {files} with {environments.label(step.old.facts)}")
-            return run | _by_target(step.new.entry)
+            what = f"Run {files} with {environments.label(step.old.facts)}"
+            return _run(step, step.old, {}, what, _by_target(step.new.entry))
         if unproven is None:
-            return _run(step.new, {}, "Define the case in a file, and save a run on each side")
-        return _run(unproven, {}, f"Save another run with {environments.label(unproven.facts)}")
-    keys = list(step.changes)
+            return _run(
+                step, step.new, {}, "Define the case in a file, and save a run on each side"
+            )
+        what = f"Save another run with {environments.label(unproven.facts)}"
+        return _run(step, unproven, {}, what)
+    # No one can choose the weights of a run: they come with its code and its environment.
+    keys = [key for key in step.changes if key == "code" or key not in CONTENT]
+    if len(keys) < 2:
+        what = "Build the same weights and inputs on both sides, as reprodb.portable_fill does. "
+        changed = {key: step.changes[key][1] for key in keys}
+        run = _run(step, step.old, changed, what + "To see how they differ")
+        return run | {"command": f"reprodb diff {step.old.entry.id} {step.new.entry.id}"}
     # Of two suspects, trying either decides, so take the easier. Of more, take the likeliest.
     easy = [key for key in keys if _forceable(key) or key == "code"]
     key = easy[0] if easy and len(keys) == 2 else keys[0]
     value = step.changes[key][1]
-    if key in CONTENT:
-        what = f"Run the newer {key} ({value}) with {environments.label(step.old.facts)}"
+    if key == "code":
+        what = f"Run the newer code ({value}) with {environments.label(step.old.facts)}"
     else:
-        rest = [f"{k} {_word(old)}" for k, (old, _) in step.changes.items() if k != key]
+        rest = [f"{k} {_word(step.changes[k][0])}" for k in keys if k != key]
         what = f"Run {key} {_word(value)} with {', '.join(rest)}"
-    return _run(step.old, {key: value}, what)
+    return _run(step, step.old, {key: value}, what)
 
 
-def _run(like: RunGroup, changed: dict[str, Fact], what: str) -> dict[str, Any]:
-    forced = [f"--set={key}={_word(value)}" for key, value in changed.items() if _forceable(key)]
-    command = shlex.join(["reprodb", "check", like.entry.case, "--save", *forced])
-    return {"like": like.entry.id, "with": changed, "text": what, "command": command}
+def _run(
+    step: Step, like: RunGroup, changed: dict[str, Fact], what: str, case: Sequence[str] = ()
+) -> dict[str, Any]:
+    """The command sets every suspect that it can, or the shell's own would repeat a known run."""
+    wanted = {key: like.facts.get(key) for key in step.changes} | changed
+    forced = [
+        f"--set={key}={_word(value)}"
+        for key, value in wanted.items()
+        if _forceable(key) and (value is not None or key.isupper())  # only a variable can be unset
+    ]
+    forced += [f"--device={wanted['device']}"] if wanted.get("device") else []
+    words = ["reprodb", "check", *(case or (like.entry.case, "--save")), *forced]
+    return {"like": like.entry.id, "with": changed, "text": what, "command": shlex.join(words)}
 
 
-def _by_target(entry: Entry) -> dict[str, str]:
+def _by_target(entry: Entry) -> list[str]:
     """A commit is older than the golden recorded at it, and so may not know the case's name."""
     dtype = split_variant(entry.case)[1]
-    words = ["reprodb", "check", entry.target, "--save", *([f"--dtype={dtype}"] if dtype else [])]
-    return {"command": shlex.join(words)} if entry.target else {}
+    return [entry.target, "--save", *[f"--dtype={dtype}"] * bool(dtype)] if entry.target else []
 
 
 def _forceable(key: str) -> bool:

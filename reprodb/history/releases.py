@@ -77,7 +77,9 @@ def listed(wanted: Sequence[Span], available: Iterable[str]) -> list[str]:
     """The ends that are named in full, and the last available patch of each release between."""
     final = filter(None, map(_FINAL.fullmatch, available))
     numbers = sorted(tuple(map(int, found[1].split("."))) for found in final)
-    chosen = {end for each in wanted for end in (each.low, each.high) if len(end) == 3}
+    chosen: set[tuple[int, ...]] = {
+        end for each in wanted for end in (each.low, each.high) if len(end) == 3
+    }
     for each in wanted:
         inside = (n for n in numbers if n >= OLDEST and _dotted(n) in each)
         chosen.update({number[:2]: number for number in inside}.values())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import re
 from typing import Collection, Sequence
 
 from reprodb.errors import ReprodbError, suggest
@@ -23,6 +24,11 @@ def split_target(target: str) -> tuple[str, str]:
     """The file or module, and the function if one is named. A drive letter names none."""
     where, _, name = target.rpartition(":")
     return (where, name) if where and name.isidentifier() else (target, "")
+
+
+def as_function(word: str) -> str:
+    """The nearest name that a function can have: resnet_50 for resnet-50."""
+    return re.sub(r"\W|^(?=\d)", "_", word) or "classifier"
 
 
 def named(word: str, cases: Collection[str]) -> list[str]:
@@ -48,5 +54,8 @@ def select(words: Sequence[str], cases: Collection[str], where: object) -> set[s
 
 
 def unknown(word: str, cases: Collection[str], where: object) -> ReprodbError:
-    advice = f"{suggest(word, cases)} `reprodb list --all` shows what is recorded."
+    hint = suggest(word, cases)
+    if "-" in word and not hint.startswith("Did"):
+        hint = f"A case is named after its function, as in cases.py:{as_function(word)}. {hint}"
+    advice = f"{hint} `reprodb list --all` shows what is recorded.".strip().replace("  ", " ")
     return ReprodbError(f"There is no case {word!r} in {where}. {advice}")

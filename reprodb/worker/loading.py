@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import glob
 import importlib
 import importlib.machinery
 import importlib.util
@@ -19,14 +21,12 @@ from reprodb.errors import CaseError, suggest
 from reprodb.schema.case_names import split_target
 from reprodb.worker import reads, switches
 
-_OURS = os.path.join(Path(__file__).resolve().parents[1], "")
-
 
 class Loader:
     """Knows which files are the project's. When `isolated`, each case imports them afresh.
 
-    That keeps module-level models and settings from passing between cases, while torch and
-    other installed packages are imported once.
+    That keeps module-level models and settings from passing between cases. So it goes for any
+    other source tree too, such as a sibling package. Installed packages are imported once.
     """
 
     def __init__(self, root: str, isolated: bool) -> None:
@@ -38,7 +38,8 @@ class Loader:
         self.started = time.time()
         self.home = ""  # the file of the module that the last target named
         self._folders = {os.path.join(self.root, "")}
-        self._modules: list[str] = []
+        self._modules: dict[str, str] = {}  # to import again, with their files
+        self._at_start = {name.partition(".")[0] for name in sys.modules}
         self.tainted = False  # a package that cannot be imported again changed torch's settings
         if isolated:
             self._bypass_bytecode()
@@ -50,9 +51,15 @@ class Loader:
         """Whether a file of any kind is the project's."""
         if not os.path.isabs(file) or "site-packages" in file or "dist-packages" in file:
             return False
-        foreign = (_OURS, *(os.path.join(os.path.dirname(m.__file__ or ""), "") for m in _KEPT))
         path = os.path.realpath(file)
-        return path.startswith(tuple(self._folders)) and not path.startswith(foreign)
+        return path.startswith(tuple(self._folders)) and not path.startswith(_KEPT)
+
+    def _imports_again(self, name: str, file: str) -> bool:
+        if self.owns(file):
+            return True
+        return name.partition(".")[0] not in self._at_start and not (
+            file.startswith(_KEPT) or is_installed(import_root(name, file))
+        )
 
     def label(self, file: str) -> str:
         """A name for a file that says nothing of this machine."""
@@ -65,8 +72,8 @@ class Loader:
             package, _, leaf = name.rpartition(".")
             if getattr(sys.modules.get(package), "__dict__", {}).get(leaf) is module is not None:
                 delattr(sys.modules[package], leaf)
-        self.executed_before.update(self.executed)
-        self._modules, self.executed = [], []
+        self.executed_before.update(self._modules.values())
+        self._modules, self.executed = {}, []
 
     def cases(self, target: str) -> dict[str, Callable[[], Any]]:
         """The functions that a target names."""
@@ -132,7 +139,7 @@ class Loader:
         execute = loader_class.exec_module
 
         def exec_module(loader: Any, module: ModuleType) -> None:
-            if self.owns(loader.path):
+            if self._imports_again(loader.name, loader.path):
                 return execute(loader, module)
             before = switches.read(), switches.draws_so_far()
             # One look covers what it imports.
@@ -155,9 +162,10 @@ class Loader:
         compiled: dict[tuple[str, bytes], CodeType] = {}
 
         def get_code(loader: Any, name: str) -> CodeType | None:
+            if self._imports_again(name, loader.path):
+                self._modules[name] = loader.path
             if not self.owns(loader.path):
                 return cached(loader, name)
-            self._modules.append(name)
             self.executed.append(loader.path)
             key = loader.path, loader.get_data(loader.path)
             if key not in compiled:
@@ -168,7 +176,24 @@ class Loader:
 
 
 # These can lie inside the project, in a checkout of torch or a local Python, and load only once.
-_KEPT = (os, sys.modules["numpy"], sys.modules["torch"])
+_KEPT = tuple(
+    os.path.join(os.path.dirname(sys.modules[name].__file__ or ""), "")
+    for name in ("os", "numpy", "torch", "reprodb")
+)
+
+
+def import_root(name: str, file: str) -> str:
+    """The entry of sys.path under which a module of this name has this file."""
+    for _ in range(name.count(".") + 1 + (os.path.basename(file) == "__init__.py")):
+        file = os.path.dirname(file)
+    return file
+
+
+@functools.lru_cache(maxsize=None)
+def is_installed(folder: str) -> bool:
+    """Whether pip or the like put packages into this folder, as `pip install --target` does too."""
+    notes = os.path.join(glob.escape(folder), "*.dist-info")
+    return "site-packages" in folder or "dist-packages" in folder or bool(glob.glob(notes))
 
 
 def _prefer(folder: Path) -> None:

@@ -1,35 +1,113 @@
-"""Refusing to run older code than the project's files hold, which would pass falsely."""
+"""Refusing to run other code than the checkout holds, which would pass falsely."""
 
 from __future__ import annotations
 
+import contextlib
+import functools
+import json
+import os
 import sys
 from pathlib import Path
+from typing import Iterator
+from urllib.parse import unquote
 
 from reprodb.errors import CaseError
 from reprodb.schema.records import source_hash
-from reprodb.worker.loading import Loader
+from reprodb.worker.loading import Loader, import_root, is_installed
 
 _AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
 
 
-def require_current_install(loader: Loader) -> None:
-    """With a src layout, Python may import an installed copy that is older than the checkout."""
-    for package in (path.parent for path in loader.root.glob("src/*/__init__.py")):
-        file = getattr(sys.modules.get(package.name), "__dict__", {}).get("__file__")
-        if not file or "-packages" not in file:
-            continue
-        installed = Path(file).parent
-        twins = {path: package / path.relative_to(installed) for path in installed.rglob("*.py")}
-        shared = {path: own for path, own in twins.items() if own.is_file()}
-        if 2 * len(shared) <= len(twins):
-            continue  # another package of the same name, as `datasets` often is
-        for path, own in shared.items():
-            if source_hash(path.read_bytes()) != source_hash(own.read_bytes()):
-                raise CaseError(
-                    f"{package.name} is imported from an installed copy that differs from "
-                    f"{loader.label(str(own))}, so the old code would run. Install the project "
-                    "again, or with `pip install --editable .`."
-                )
+def require_own_code(loader: Loader) -> None:
+    """Python may import a package of this checkout from another worktree, or an installed copy."""
+    modules = sys.modules.copy()
+    files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in modules.items()}
+    python = {n: f for n, f in files.items() if isinstance(f, str) and f.endswith(".py")}
+    used: dict[str, list[str]] = {}
+    for name, file in python.items():
+        if not name.startswith("__"):  # as __main__, whose name says nothing of its place
+            used.setdefault(_package(name, file), []).append(file)
+    for package, loaded in used.items():
+        for twin in _twins(loader.root, package):
+            opened = [file for file in loader.opened if file.startswith(package + os.sep)]
+            for file in sorted({*loaded, *opened}):
+                own = twin / os.path.relpath(file, package)
+                if own.is_file() and own.suffix != ".pyc" and _hash(own) != _hash(Path(file)):
+                    raise _other_code(package, os.path.relpath(own, loader.root))
+
+
+def _other_code(package: str, own: str) -> CaseError:
+    name, folder = Path(package).stem, os.path.dirname(package)
+    if is_installed(folder):
+        return CaseError(
+            f"{name} is imported from an installed copy that differs from {own}, so the old code "
+            "would run. Install the project again, or with `pip install --editable .`."
+        )
+    return CaseError(
+        f"{name} is imported from {folder}, and differs there from this checkout's {own}. So other "
+        "code would run. Put this checkout's copy first on PYTHONPATH, or install it as editable."
+    )
+
+
+def _hash(file: Path) -> str:
+    return source_hash(file.read_bytes())
+
+
+@functools.lru_cache(maxsize=None)
+def _package(name: str, file: str) -> str:
+    """The folder of a module's top-level package, or its file if it is in none."""
+    root = import_root(name, file)
+    return os.path.join(root, file[len(root) :].lstrip(os.sep).partition(os.sep)[0])
+
+
+@functools.lru_cache(maxsize=None)
+def _twins(root: Path, package: str) -> list[Path]:
+    """Where the checkout holds the same package. One that only has its name shares few files."""
+    path = Path(package).resolve()
+    if is_installed(os.path.dirname(package)):
+        sources = [root / "src", *_installed_from(root, os.path.dirname(package))]
+        candidates = [folder / path.name for folder in sources]
+    else:
+        candidates = [] if _checkout(path, root) == _checkout(root, root) else _here(root, path)
+    found = [each for each in dict.fromkeys(candidates) if each.exists() and each != path]
+    if not found or path.is_file():
+        return found
+    names = [file.relative_to(path) for file in path.rglob("*.py")]
+    return [each for each in found if 2 * sum((each / n).is_file() for n in names) > len(names)]
+
+
+def _checkout(path: Path, root: Path) -> Path | None:
+    """The top of the git checkout that holds a path. Without git, the project's folder."""
+    folders = (path, *path.parents)
+    own = root if root in folders else None
+    return next((folder for folder in folders if (folder / ".git").exists()), own)
+
+
+def _here(root: Path, path: Path) -> list[Path]:
+    """Where `path` would be in this checkout, if any folder above it were the top of another."""
+    tops = (root, _checkout(root, root) or root)
+    return [top / path.relative_to(above) for top in tops for above in path.parents]
+
+
+@functools.lru_cache(maxsize=None)
+def _installed_from(root: Path, site: str) -> list[Path]:
+    """This checkout's folders that may hold what pip built from a folder, here or in a twin."""
+    found = []
+    for source in _built_folders(site):
+        same = _checkout(source, root) or source
+        for folder in {(_checkout(root, root) or root) / source.relative_to(same), source}:
+            if _checkout(folder, root) == _checkout(root, root) and folder.is_dir():
+                found += [folder, *filter(Path.is_dir, folder.iterdir())]
+    return found
+
+
+def _built_folders(site: str) -> Iterator[Path]:
+    for note in Path(site).glob("*.dist-info/direct_url.json"):
+        with contextlib.suppress(OSError, ValueError, LookupError):
+            origin = json.loads(note.read_bytes())
+            folder = Path(unquote(origin["url"].partition("file://")[2]))
+            if "dir_info" in origin and folder.is_absolute() and folder.is_dir():
+                yield folder.resolve()
 
 
 def require_loaded(loader: Loader, file: str, digest: str, spec: object) -> None:

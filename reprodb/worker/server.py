@@ -118,6 +118,13 @@ class Server:
             lines = traceback.format_tb(error.__traceback__)
         if not group.joined() and any(symptom in text for symptom in _NO_RANKS):
             text = f"{text.rstrip('.')}. To give it ranks, record it under torchrun."
+        elif isinstance(error, SystemExit) and any(f.name == "<module>" for f in own):
+            parses = any(f.name in ("parse_args", "parse_known_args") for f in frames)
+            what = "reads command-line arguments" if parses else "exits"
+            text += (
+                f". Its code {what} as it is imported. Move that under "
+                '`if __name__ == "__main__":`.'
+            )
         raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
         return CaseError(f"The case raised {text[:2000]}", "\n".join(lines), raised_at)
 

@@ -166,7 +166,7 @@ def test_committed_data_is_freed_after_its_grace_period(project, days, freed):
     assert before - size() == second["bytes"] == first["held"] * freed
     assert (second["removed"], second["held"]) == ([], first["held"] * (not freed))
     assert not verifying.verify(config.load()).problems
-    with pytest.raises(ReprodbError, match="[Nn]o "):
+    with pytest.raises(ReprodbError, match=r"[Nn]o "):
         finding.find_record(config.load(), first["removed"][0])
 
 

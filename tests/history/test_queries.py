@@ -297,4 +297,4 @@ def test_a_run_at_another_commit_is_asked_for_by_target(project):
     later.provenance.commit, later.target = "c" * 40, "cases.py:net"
     save(project, golden(case="net@bfloat16"), later)
     command = ask()["breaks"][0]["next_run"]["command"]
-    assert command == "reprodb check cases.py:net --save --dtype=bfloat16"
+    assert command == "reprodb check cases.py:net --save --dtype=bfloat16 --set=threads=1"

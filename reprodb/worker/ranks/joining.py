@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import itertools
@@ -78,6 +79,7 @@ def _in_a_job() -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _own_default_group() -> _DefaultGroup:
+    atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     return _DefaultGroup(*next(dist.rendezvous("env://")))
 
 
@@ -88,6 +90,10 @@ _serial = itertools.count()
 def _job_channel(world: Any) -> group.Channel:
     store = dist.PrefixStore(str(next(_serial)), dist.distributed_c10d._get_default_store())
     return _channel(store, world.rank(), world.size())
+
+
+# A thread of gloo that still frees a tensor while Python shuts down aborts the process.
+atexit.register(_job_channel.cache_clear)
 
 
 @contextlib.contextmanager
