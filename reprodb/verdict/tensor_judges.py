@@ -87,7 +87,7 @@ def trained_value(pair: Pair) -> Ruling | None:
 def truly_zero(pair: Pair) -> Ruling | None:
     """Terms that cancel, as for a bias before a norm, leave only rounding and no digit to lose."""
     witnesses = (record.array("witness", pair.name) for record in pair.sides.records)
-    least = thresholds.ZERO * pair.before.scale
+    least = thresholds.ZERO * max(pair.old.floor or 0.0, pair.new.floor or 0.0)
     zero = all(witness is not None and sketch.norm(witness) < least for witness in witnesses)
     if not zero or pair.new.floor is None or pair.sides.recast:
         return None

@@ -41,8 +41,8 @@ CURVE_RATIO = 1000
 HARMLESS_ERROR = 1e-4
 # ...and under this many floors.
 HARMLESS_RATIO = 200
-# A witness below this share of the scale is zero. Where float32 leaves only rounding, which is
-# then the scale, float64 leaves 2e-9 of it.
+# A witness below this share of the floor is zero. Where float32 leaves only rounding, float64
+# leaves 2e-9 of it.
 ZERO = 1e-7
 # A tensor newly far from its witness has a faulty kernel if it moved by this many floors. If
 # not, it is the witness that lost its way.

@@ -8,7 +8,7 @@ import json
 import os
 import sys
 from pathlib import Path
-from typing import Iterator
+from typing import Collection, Iterator
 from urllib.parse import unquote
 
 from reprodb.errors import CaseError
@@ -18,8 +18,11 @@ from reprodb.worker.loading import Loader, import_root, is_installed
 _AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
 
 
-def require_own_code(loader: Loader) -> None:
-    """Python may import a package of this checkout from another worktree, or an installed copy."""
+def require_own_code(loader: Loader, imported: Collection[str]) -> None:
+    """Python may import a package of this checkout from another worktree, or an installed copy.
+
+    In the caller's process, other modules are looked at only if one that the case `imported` is so.
+    """
     modules = sys.modules.copy()
     files = {n: getattr(m, "__dict__", {}).get("__file__") for n, m in modules.items()}
     python = {n: f for n, f in files.items() if isinstance(f, str) and f.endswith(".py")}
@@ -27,6 +30,9 @@ def require_own_code(loader: Loader) -> None:
     for name, file in python.items():
         if not name.startswith("__"):  # as __main__, whose name says nothing of its place
             used.setdefault(_package(name, file), []).append(file)
+    direct = (package for package in used if Path(package).stem in imported)
+    if not (loader.isolated or any(_twins(loader.root, package) for package in direct)):
+        return
     for package, loaded in used.items():
         for twin in _twins(loader.root, package):
             opened = [file for file in loader.opened if file.startswith(package + os.sep)]

@@ -65,7 +65,7 @@ def used_by(
             names.append(top)
         elif top in sys.modules and top not in _RECORDED_ELSEWHERE and _version(top):
             packages[f"package.{top}"] = _version(top)
-    outdated.require_own_code(loader)
+    outdated.require_own_code(loader, seen)
     sources = {**_data_files(loader), **sources}
     return dict(sorted(sources.items())), dict(sorted(packages.items()))
 

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from conftest import Project
 from fake_github import TOKEN, listening
+from made_up import golden
 
 from reprodb import git
 from reprodb.ci import branch
@@ -119,8 +120,11 @@ def test_pull_takes_sound_runs_and_nothing_else(project, remote, tmp_path):
     other = Project(tmp_path / "other")
     store = Store(other.path / "golden")
     good, torn, _ = (
-        store.save(Record("case", kind=kind, arrays={"a": np.arange(size)}))
-        for kind, size in (("run", 1.0), ("run", 2.0), ("golden", 3.0))
+        store.save(record)
+        for record in (
+            *(Record("case", arrays={"a": np.arange(size)}) for size in (1.0, 2.0)),
+            golden(case="case"),
+        )
     )
     store.data_path("case", torn.data).write_bytes(b"torn")
     other.write(f"golden/case/runs/run-{'0' * 12}-{'0' * 8}.json", "{")

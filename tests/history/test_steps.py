@@ -203,3 +203,24 @@ def test_a_range_means_the_last_patches_and_says_what_it_lacks(text, found, gaps
     spans = releases.spans(text)
     assert releases.listed(spans, available) == found.split()
     assert [gap for span in spans for gap in span.gaps(found.split())] == gaps
+
+
+@pytest.mark.parametrize(
+    ("other", "advice"),
+    [
+        ({"threads": 2, "code": "b"}, "reprodb check"),
+        ({"threads": 2, "deterministic": True}, "reprodb check"),
+        ({"threads": 2, "weights": 1}, "reprodb diff"),
+    ],
+)
+def test_the_suggested_command_cannot_repeat_a_known_run(other, advice):
+    (item,) = analysed(run(0, deterministic=False), run(1, **{"deterministic": False, **other}))[
+        "breaks"
+    ]
+    command = item["next_run"]["command"]
+    assert command.startswith(advice)
+    if "diff" not in advice:
+        wanted = {
+            k: item["next_run"]["with"].get(k, old) for k, (old, _) in item["changes"].items()
+        }
+        assert all(f"--set={k}={v}" in command for k, v in wanted.items() if k != "code")

@@ -112,7 +112,7 @@ SIDES = [
     ("CURVE_RATIO", lambda x: passes({"name": "loss", "steps": 5}, floor=x), 9e-4, 1.1e-3),
     ("HARMLESS_ERROR", lambda x: passes(floor=x, jitter=2e-5), 9e-5, 1.1e-4),
     ("HARMLESS_RATIO", lambda x: passes({"floor": 1e-7}, floor=x), 1.9e-5, 2.1e-5),
-    ("ZERO", lambda x: passes(BFLOAT16 | {"witness": x - 1}, floor=0.5, jitter=1), 9e-8, 1.1e-7),
+    ("ZERO", lambda x: passes(BFLOAT16 | {"witness": x - 1}, floor=0.5, jitter=1), 4e-8, 6e-8),
     ("NEWLY_FAR_FLOORS", lambda x: passes({"floor": 1e-5}, floor=1, moved=x), 2.9e-5, 3.1e-5),
     ("TOLERANCES", no_witness("float64"), 9e-11, 1.1e-10),
     ("TOLERANCES", no_witness("float32"), 9e-5, 1.1e-4),
