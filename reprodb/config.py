@@ -24,7 +24,7 @@ else:
 _MAX_BYTES = 2**20
 _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _TOLERANCE_KEYS = ("rtol", "atol", "tolerances")
-_KEYS = ("targets", "golden", "budget_mb", "timeout", "cases", *_TOLERANCE_KEYS)
+_KEYS = ("targets", "golden", "budget_mb", "timeout", "device", "cases", *_TOLERANCE_KEYS)
 
 
 @dataclass
@@ -36,6 +36,7 @@ class Project:
     timeout: float = 900
     general: list[Tolerance] = field(default_factory=list)
     by_case: dict[str, list[Tolerance]] = field(default_factory=dict)
+    device: str | None = None
 
     def tolerances(self, case: str) -> list[Tolerance]:
         names = dict.fromkeys([case, split_variant(case)[0]])
@@ -181,6 +182,7 @@ def _project(root: Path, raw: Any) -> Project:
             _number(table, "timeout", Project.timeout),
             _tolerances(table),
             {name: _tolerances(_checked(own, _TOLERANCE_KEYS)) for name, own in cases.items()},
+            _device(table),
         )
     except ValueError as error:
         raise ReprodbError(f"In [tool.reprodb] of {root / 'pyproject.toml'}, {error}") from None
@@ -194,6 +196,13 @@ def _checked(raw: Any, keys: tuple[str, ...]) -> dict[str, Any]:
         if key not in keys:
             raise ValueError(f"there is no option {key!r}. {suggest(key, keys)}")
     return table
+
+
+def _device(table: Mapping[str, Any]) -> str | None:
+    try:
+        return device_name(str(table["device"])) if "device" in table else None
+    except ValueError as error:
+        raise ValueError(f"device {error}") from None
 
 
 def _number(table: Mapping[str, Any], key: str, default: float) -> float:

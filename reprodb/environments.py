@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from packaging.version import Version
 
 from reprodb.schema.records import Fact
-from reprodb.schema.settings import INSTRUCTION_SETS, SETTINGS, is_added
+from reprodb.schema.settings import INSTRUCTION_SETS, SETTINGS, has_tf32, is_added
 
 Changes = dict[str, tuple[Fact, Fact]]
 
@@ -113,10 +113,10 @@ def distance(here: Mapping[str, Fact], other: Mapping[str, Fact]) -> tuple[objec
     )
 
 
-def may_use_tf32(facts: Mapping[str, Fact]) -> bool:
-    if facts.get("device") not in ("cuda", "xpu") or facts.get("NVIDIA_TF32_OVERRIDE") == "0":
-        return False
-    return bool(facts.get("cudnn_tf32")) or facts.get("matmul_precision") != "highest"
+def allowed_tf32(facts: Mapping[str, Fact]) -> list[str]:
+    """The switches that are on, for a record that does not say which of them applied."""
+    on = {"cudnn": facts.get("cudnn_tf32"), "matmul": facts.get("matmul_precision") != "highest"}
+    return [switch for switch in on if on[switch] and has_tf32(facts)]
 
 
 def label(facts: Mapping[str, Fact]) -> str:

@@ -27,6 +27,15 @@ def classifier():
 BUG = ("eps=1e-5", "eps=1e-3")
 
 
+def in_brief(printed):
+    """A line for each case, if this is the JSON of some."""
+    try:
+        cases = json.loads(printed)["cases"]
+        return "\n".join(f"{c['name']}: {c['verdict']} {c['message']}" for c in cases) or printed
+    except (ValueError, LookupError, TypeError):
+        return printed
+
+
 class Project:
     """A git repository in a temporary folder."""
 
@@ -66,7 +75,7 @@ class Project:
             text=True,
             timeout=600,
         )
-        assert done.returncode == code, done.stdout + done.stderr
+        assert done.returncode == code, in_brief(done.stdout) + done.stderr
         assert "Traceback" not in done.stderr and "reprodb itself failed" not in done.stderr
         return done
 

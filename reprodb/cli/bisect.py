@@ -88,7 +88,7 @@ def command(
     if revisions is not None:
         line = commits.line_up(project.root, revisions, paths[0] if paths else None, job.target)
     elif span is not None:
-        cuda = candidates.needs_cuda(project, job, device)
+        cuda = candidates.needs_cuda(project, job, device or project.device)
         recipes, warnings = offers.recipes(span, installer, packages, cuda)
         for warning in warnings:
             _say(warning)

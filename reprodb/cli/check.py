@@ -73,7 +73,7 @@ def command(
         todo = matrix.combinations(pythons, assignments)
         request = matrix.Request(cases, device, dtype, full, bitwise, save, shard)
         matrix.Matrix(project, request, todo).run(
-            at_once or matrix.default_jobs(todo, device),
+            at_once or matrix.default_jobs(todo, device or project.device),
             lambda combo: (
                 click.echo(combinations.summary(combo), err=True) if sys.stderr.isatty() else None
             ),

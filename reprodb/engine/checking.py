@@ -8,7 +8,7 @@ from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
-from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.outcome import Outcome, device_advice, failure
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema.records import Record
 from reprodb.store.folder import Store
@@ -37,6 +37,9 @@ def check_case(
             else:
                 outcome = failure(job.label, problem, job.target)
             outcome.warnings = unused_tolerances(context.project, case_run.record)
+            if problem is None and (device := _unused_device(context, case_run, known)):
+                outcome.unused_device = device
+                outcome.warnings.append(device_advice(device))
             outcome.actual, outcome.bitwise = case_run.record.without_arrays(), bitwise
             if save_to is not None:
                 outcome.saved = _save(context, case_run, outcome, save_to)
@@ -62,6 +65,14 @@ def _compare(case_run: CaseRun, job: Job, known: lineage.Lineage) -> Outcome:
     if elsewhere and not outcome.comparison.passed:
         outcome.remarks.append("A difference accepted with --here holds for that environment only.")
     return outcome
+
+
+def _unused_device(context: Context, case_run: CaseRun, known: lineage.Lineage) -> str:
+    """An accelerator that is here and has a golden, if no one chose the device."""
+    if context.device or case_run.record.environment["device"] != "cpu":
+        return ""
+    recorded = sorted({str(golden.environment.get("device")) for golden in known.goldens} - {"cpu"})
+    return next(filter(case_run.call.has_device, recorded), "")
 
 
 def unused_tolerances(project: Project, record: Record) -> list[str]:

@@ -45,6 +45,9 @@ class Context:
     full: bool = False
     settings: dict[str, Fact] = field(default_factory=dict)  # switches to force
 
+    def __post_init__(self) -> None:
+        self.device = self.device or self.project.device
+
     @functools.cached_property
     def store(self) -> Store:
         return Store(self.project.golden)

@@ -90,7 +90,7 @@ class Matrix:
         try:
             with worker:
                 with worker.case():
-                    combo.facts = worker.call.environment(request.device or "cpu")
+                    combo.facts = worker.call.environment(request.device or project.device or "cpu")
                 assignments.require_effect(combo.settings, combo.facts)
                 self._cases(combo, Context(project, worker, request.device, request.full))
         except ReprodbError as error:  # the others may still run

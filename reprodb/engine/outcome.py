@@ -41,6 +41,7 @@ class Outcome:
     raised_at: Sequence[Any] = ()  # of an error: the project's file and line
     remarks: list[str] = field(default_factory=list)  # on how it ran, beside the verdict's notes
     bitwise: bool = False
+    unused_device: str = ""  # an accelerator that is here, and that the case has a golden for
 
     @property
     def verdict(self) -> str:
@@ -102,6 +103,13 @@ def describe(record: Record) -> dict[str, Any]:
         "commit": record.provenance.commit,
         "dirty": record.provenance.dirty,
     }
+
+
+def device_advice(device: str) -> str:
+    return (
+        f"This ran on the CPU, so code that only {device} takes was not checked. Give --device "
+        f'{device}, or set device = "{device}" under [tool.reprodb].'
+    )
 
 
 def failure(name: str, error: ReprodbError, target: str = "") -> Outcome:

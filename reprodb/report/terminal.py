@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reprodb import environments
-from reprodb.engine.outcome import Outcome, Report
+from reprodb.engine.outcome import Outcome, Report, device_advice
 from reprodb.report import text, view
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import ERROR, IDENTICAL, ROUNDING
@@ -46,6 +46,8 @@ def render(
         lines += (
             case(outcome, verbose, colour) if detailed or brief else [headline(outcome, colour)]
         )
+    for device in sorted({o.unused_device for o in passing if o.unused_device and not few}):
+        lines += text.wrap(device_advice(device), label="warning")
     for origin in sorted(set(report.left.values())):
         names = [name for name, by in report.left.items() if by == origin]
         caller = "pytest" if origin == "pytest" else "the Python code that recorded them"

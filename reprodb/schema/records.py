@@ -116,6 +116,9 @@ class Measurement:
     dropout: bool = False
     # For each kind of draw: how many were made, and where the generator stood at the first.
     generators: dict[str, tuple[int, int]] = field(default_factory=dict)
+    # The switches under which an operator ran with TF32: cudnn, matmul. None if that was not seen.
+    tf32: list[str] | None = None
+    autocast: bool = False  # whether it was on for the case's device
     redrawn: bool = False  # whether the backward pass repeated a draw, and got other numbers
     optimizer_steps: int = 0  # seen in the run, so also those of a case's own loop
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1

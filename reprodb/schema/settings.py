@@ -214,6 +214,16 @@ SWITCHES = {row.name: row for row in _ROWS if row.write}  # which a running proc
 VARIABLES = [row.name for row in _ROWS if row.read is None]
 
 
+def has_tf32(facts: Mapping[str, Fact]) -> bool:
+    """Whether the hardware has it: NVIDIA's from Ampere on, AMD's MI300 and later, and Intel's."""
+    if facts.get("device") != "cuda" or facts.get("NVIDIA_TF32_OVERRIDE") == "0":
+        return facts.get("device") == "xpu"
+    major = str(facts.get("gpu_capability")).partition(".")[0]
+    if major.startswith("gfx"):
+        return major.startswith(("gfx94", "gfx95"))
+    return not major.isdigit() or int(major) >= 8
+
+
 def is_added(name: str) -> bool:
     return name in SETTINGS and SETTINGS[name].added
 

@@ -12,6 +12,7 @@ from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import causes, thresholds
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.noise import FLOAT32
+from reprodb.verdict.replay import REDRAWING
 from reprodb.verdict.results import WITNESS_DIED, Comparison, some
 from reprodb.verdict.start_state import differing
 
@@ -34,7 +35,7 @@ def edited_state(evidence: Evidence) -> Comparison | None:
         message += " They differ on every build: seed them, and avoid torch.empty."
     elif sides.actual.origin == "pytest" and not moved:
         message += " If you did not edit them, seed the fixture that makes them."
-    elif "torch" in moved and sides.unedited:
+    elif moved.keys() & REDRAWING and sides.unedited:
         message += (
             " They were not replayed: they are too large to keep, are not random draws of the "
             f"same distribution, or another package changed along with torch. {_PORTABLE}"
@@ -109,13 +110,17 @@ def changed_tensors(evidence: Evidence) -> Comparison | None:
 
 
 def stray_float16(evidence: Evidence) -> Comparison | None:
-    """In a bfloat16 model that costs range, not digits, and so never shows in a floor."""
-    old, new = evidence.sides.old.facts, evidence.sides.new.facts
+    """Beside bfloat16 or TF32 that costs range, not digits, and so never shows in a floor."""
+    sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
     appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
+    appeared &= not sides.across_autocast  # which runs cuDNN's RNNs in float16
+    appeared |= (
+        sides.recast and (old.precision, new.precision) == ("float32", "float16") and bool(old.tf32)
+    )
     ours = any(r.verdict == ROUNDING and r.rule != "tolerance" for r in evidence.results)
     message = (
-        "Values now pass through float16 in a bfloat16 model. These inputs lose little by it, but "
-        "float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
+        f"Values now pass through float16 in a {old.precision} model. These inputs lose little by "
+        "it, but float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
     )
     return Comparison(CHANGED, "precision", message) if appeared and ours and old.witness else None
 

@@ -52,7 +52,8 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
     if old.overflows != new.overflows and "structure" not in causes:
         return "nonfinite", _OVERFLOWS.format(*(f.overflows[:8] or "none" for f in (old, new)))
     # Other samples may run to another length, but they give no result another name or dtype.
-    rebuilt = any(e.pair.old.dtype != e.pair.new.dtype for e in evidence.changed)
+    pairs = (each.pair for each in evidence.changed if not each.pair.cast_by_autocast)
+    rebuilt = any(pair.old.dtype != pair.new.dtype for pair in pairs)
     if _generators_moved(sides) and not rebuilt and "nonfinite" not in causes:
         return "random", _MESSAGES["random"]
     if new.redrawn and not old.redrawn and causes == {"math"}:
@@ -66,7 +67,8 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
         better = (pair.new.floor or 0) < (pair.old.floor or 0)
         recast = f" Its narrowest dtype went from {old.precision} to {new.precision}."
         message = _MESSAGES[cause].format("better" if better else "worse")
-        return cause, message + recast * sides.recast
+        tf32 = " TF32 now applies." * (sides.new.tf32 > sides.old.tf32 and not sides.recast)
+        return cause, message + recast * sides.recast + tf32
     if cause == "math" and {each.pair.name for each in deciding} <= set(sides.old.unsettled):
         return cause, _UNSETTLED
     if cause == "math" and all(each.pair.witness is None for each in deciding):
@@ -86,10 +88,10 @@ def _draws_changed(sides: Sides) -> bool:
     old, new = sides.old.facts.draws, sides.new.facts.draws
     if not (old and new):
         return False
-    if (
-        old != new
-    ):  # other operators or arguments: torch's or the device's doing, if the code stood still
-        return sides.unedited and (sides.differ_in("torch") or sides.differ_in("device"))
+    if sides.differ_in("device") and sides.old.facts.dropout and sides.new.facts.dropout:
+        return True
+    if old != new:  # other operators: the doing of torch or its settings, if the code stood still
+        return sides.unedited and any(not key.startswith("package.") for key in sides.moved)
     before, after = (record.array("draws") for record in sides.records)
     apart = difference.distance(before, after) or 0.0
     return before is not None and apart > thresholds.OTHER_DRAWS * sketch.norm(before)

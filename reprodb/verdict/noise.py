@@ -40,7 +40,9 @@ class NoiseModel:
         self.record = record
         self.facts = record.measurement or Measurement()
         self.precision = self.facts.precision
-        if self.precision == "float32" and environments.may_use_tf32(record.environment):
+        seen = self.facts.tf32
+        self.tf32 = set(environments.allowed_tf32(record.environment) if seen is None else seen)
+        if self.precision == "float32" and self.tf32:
             self.precision = "float16"  # TF32 keeps as many bits
         self._typical_gradient = bounds.typical_gradient(record.tensors)
         floats = (f.dtype for f in record.state.values() if dtypes.is_float(f.dtype))

@@ -87,7 +87,9 @@ def _allowed_for(evidence: Evidence) -> Iterator[str]:
             "cannot be seen under torch.compile. Check the model without it to rule out a kernel."
         )
     if sides.across_tf32:
-        yield "One side may use TF32, so its lower precision was allowed for."
+        yield "TF32 applied, so its lower precision was allowed for."
+    if sides.across_autocast:
+        yield "Autocast casts other operators on each device, which was allowed for."
 
 
 def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Iterator[str]:

@@ -11,7 +11,7 @@ from reprodb import environments
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Record, Tolerance, same_sources, unknown_to
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.verdict import difference, thresholds
+from reprodb.verdict import bounds, difference, thresholds
 from reprodb.verdict.noise import FLOAT32, Noise, NoiseModel, to_float32
 from reprodb.verdict.results import Ruling, measured
 
@@ -26,9 +26,22 @@ class Sides:
         self.old, self.new = NoiseModel(golden), NoiseModel(actual)
         self.tolerances = [*actual.rules.tolerances, *tolerances]
         self.tied = bool(self.old.facts.ties or self.new.facts.ties)
-        self.recast = self.old.facts.precision != self.new.facts.precision
-        tf32 = any(environments.may_use_tf32(record.environment) for record in self.records)
-        self.across_tf32 = tf32 and self.differ_in("device")
+        old, new = self.old, self.new
+        # Each device's autocast has its own list of operators, and one for "cuda" is off on a CPU.
+        self.across_autocast = self.differ_in("device") and (
+            old.facts.autocast or new.facts.autocast
+        )
+        one_sided = self.across_autocast and old.facts.autocast != new.facts.autocast
+        self.recast = old.facts.precision != new.facts.precision and not one_sided
+        # Where TF32 is on, cuDNN and cuBLAS choose by hardware and release whether to use it.
+        switched_on = new.tf32 > old.tf32 and not (
+            self.differ_in("device") or self.differ_in("gpu")
+        )
+        self.across_tf32 = bool(old.tf32 or new.tf32) and not (switched_on or self.recast)
+        # The narrow dtype that one side alone may have rounded to, by no one's fault.
+        narrow = ["float16"] * self.across_tf32
+        narrow += [old.precision, new.precision] * self.across_autocast
+        self.lowered = dtypes.coarsest(*narrow) if narrow and not self.recast else ""
         self.unedited = same_sources(golden, actual)
         self.moved = environments.changes(golden.environment, actual.environment)
         self.unjudged = unknown_to(golden, actual)
@@ -66,6 +79,18 @@ class Pair:
     @property
     def same_layout(self) -> bool:
         return self.old.layout == self.new.layout
+
+    @property
+    def cast_by_autocast(self) -> bool:
+        """Whether the two have other float dtypes, as two devices' autocast may give them."""
+        floats = not self.one_sided and all(dtypes.is_float(f.dtype) for f in (self.old, self.new))
+        other = self.old.dtype != self.new.dtype and self.old.shape == self.new.shape
+        return floats and other and self.sides.across_autocast and not self.sides.recast
+
+    @property
+    def excused(self) -> float:
+        """The share of its scale by which either side may be off, through TF32 or autocast."""
+        return bounds.tolerance(self.sides.lowered) if self.sides.lowered else 0.0
 
     @property
     def is_integer(self) -> bool:

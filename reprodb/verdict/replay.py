@@ -18,6 +18,9 @@ from reprodb.verdict import difference, thresholds
 from reprodb.verdict.difference import Stored
 from reprodb.verdict.start_state import within_rounding
 
+# With any of these, one seed may give other numbers. A GPU shares them out among its processors.
+REDRAWING = frozenset(["torch", "device", "gpu_multiprocessors"])
+
 
 def replayable(
     golden: Record, built: Record, others: Iterable[Record], drawn: Callable[[], Collection[str]]
@@ -32,7 +35,7 @@ def replayable(
     unedited = same_sources(golden, built) and not any(k.startswith("package.") for k in changes)
     other_kernels = bool(changes.keys() & {"torch", "torch_build", "cpu", "cpu_capability", "gpu"})
     # A golden that itself ran on replayed values knows only its own instruction set's bits.
-    redrawn = "torch" in changes or bool(golden.replayed and "cpu_capability" in changes)
+    redrawn = changes.keys() & REDRAWING or (golden.replayed and "cpu_capability" in changes)
     vouched = {
         (name, own, other.state[name].sha256)
         for other in (golden, *others)

@@ -32,7 +32,7 @@ def routed_at_a_tie(pair: Pair) -> Ruling | None:
 
 
 def other_layout(pair: Pair) -> Ruling | None:
-    return None if pair.same_layout else Ruling("exact", "structure")
+    return None if pair.same_layout or pair.cast_by_autocast else Ruling("exact", "structure")
 
 
 def integer_tolerance(pair: Pair) -> Ruling | None:
@@ -73,8 +73,7 @@ def trained_value(pair: Pair) -> Ruling | None:
         return None
     cast = sides.recast or pair.new.fits_16_bits > pair.old.fits_16_bits
     ratio = thresholds.FLOOR_RATIO if cast else thresholds.CURVE_RATIO
-    least = bounds.tolerance("float16") if sides.across_tf32 else thresholds.HARMLESS_ERROR
-    least *= pair.before.scale
+    least = (pair.excused or thresholds.HARMLESS_ERROR) * pair.before.scale
     curves = [(pair.new, pair.before), (pair.old, pair.after)][: 2 if sides.recast else 1]
     accuracy = [
         measured("floor", "precision", curve.floor or 0.0, max(ratio * expected.floor, least))
@@ -91,9 +90,7 @@ def truly_zero(pair: Pair) -> Ruling | None:
     zero = all(witness is not None and sketch.norm(witness) < least for witness in witnesses)
     if not zero or pair.new.floor is None or pair.sides.recast:
         return None
-    allowance = thresholds.HARMLESS_RATIO * pair.before.floor
-    if pair.sides.across_tf32:
-        allowance = max(allowance, bounds.tolerance("float16") * pair.before.scale)
+    allowance = max(thresholds.HARMLESS_RATIO * pair.before.floor, pair.excused * pair.before.scale)
     return measured("floor", "precision", pair.new.floor, allowance)
 
 
@@ -102,11 +99,10 @@ def no_witness(pair: Pair) -> Ruling | None:
     sides, before, after = pair.sides, pair.before, pair.after
     if not pair.doubt or (pair.witness and after.far and not before.far):
         return None
-    used = [sides.old.precision, pair.old.dtype, *[sides.new.precision] * sides.across_tf32]
-    narrowest = dtypes.coarsest(*used)
-    allowance = bounds.tolerance(narrowest) * before.scale
+    narrowest = dtypes.coarsest(sides.old.precision, pair.old.dtype)
+    allowance = max(bounds.tolerance(narrowest), pair.excused) * before.scale
     known = not before.doubt or (sides.old.jittered and pair.old.jitter is not None)
-    if known and dtypes.real(narrowest) != "float64" and not sides.across_tf32:
+    if known and dtypes.real(narrowest) != "float64" and not pair.excused:
         allowance = min(allowance, thresholds.HARMLESS_RATIO * before.floor)
         # Other kernels may be less accurate than jitter shows. After an edit, it has to show it.
         if not (sides.unedited and sides.moved):
@@ -148,10 +144,8 @@ def accuracy(pair: Pair) -> Ruling:
             ("floor", side.floor or 0.0, expected.floor, thresholds.FLOOR_RATIO, scale),
             ("peak", side.peak, expected.peak, thresholds.PEAK_RATIO, largest),
         )[: 1 if stepped else 2]:
-            harmless = 0.0
-            if pair.sides.across_tf32:
-                harmless = bounds.tolerance("float16") * size
-            elif not pair.sides.recast:
+            harmless = pair.excused * size
+            if not (pair.excused or pair.sides.recast):
                 harmless = min(thresholds.HARMLESS_RATIO * noise, thresholds.HARMLESS_ERROR * size)
                 if rule == "floor" and ratio * noise < error <= harmless:
                     remark = "other accuracy"

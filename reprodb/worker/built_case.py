@@ -8,6 +8,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Callable, Container, Iterable, Iterator
 
+import numpy as np
 import torch
 
 from reprodb.case import Case
@@ -133,8 +134,24 @@ class BuiltCase(contextlib.ExitStack):
                 if sharded.is_sharded(tensor):
                     wrappers.require_unused(self.contents.modules().values(), self._borrowed)
                 if ours.shape == values[name].shape == tensor.shape and not tensor.is_quantized:
+                    if name.kind is Kind.INPUT:
+                        self._replace_numbers(ours, values[name])
                     self.swap(tensor, tensors.with_strides(values[name], tensor))
         return differing
+
+    def _replace_numbers(self, old: torch.Tensor, new: torch.Tensor) -> None:
+        """A float or an array among the inputs is a tensor only in the record."""
+
+        def replaced(value: Any) -> Any:
+            if isinstance(value, (float, np.floating, np.ndarray)):
+                own = flatten(TensorId(Kind.INPUT), value)
+                if len(own) == 1 and tensors.equal_bits(own.popitem()[1], old):
+                    if isinstance(value, np.ndarray):
+                        return new.numpy().astype(value.dtype)
+                    return type(value)(new.item())
+            return value
+
+        self.args, self.kwargs = mapped(replaced, (self.args, self.kwargs), is_builtin)
 
 
 def _swap_back(tensor: torch.Tensor, original: torch.Tensor) -> None:

@@ -45,7 +45,7 @@ def platform_facts(device: torch.device) -> Environment:
 
 
 def best_device() -> torch.device:
-    return torch.device(next(filter(_available, ("cuda", "xpu", "mps")), "cpu"))
+    return torch.device(next(filter(available, ("cuda", "xpu", "mps")), "cpu"))
 
 
 def require_device(name: str) -> torch.device:
@@ -54,10 +54,10 @@ def require_device(name: str) -> torch.device:
     except RuntimeError:
         raise ReprodbError(f"{name!r} is not a device. Use cpu, cuda, mps or xpu.") from None
     count = _attempt(lambda: getattr(torch, device.type).device_count()) or 1
-    if device.type != "cpu" and not (_available(device.type) and (device.index or 0) < count):
+    if device.type != "cpu" and not (available(device.type) and (device.index or 0) < count):
         raise ReprodbError(
             f"torch {torch.__version__} finds no {name} device here. Run `reprodb env` to see "
-            "what it does find, or leave out --device."
+            "what it does find, or give --device cpu."
         )
     return device
 
@@ -69,7 +69,7 @@ def cuda_allocations() -> int:
     return int(torch.cuda.memory_stats().get("allocation.all.allocated", 0))
 
 
-def _available(kind: str) -> bool:
+def available(kind: str) -> bool:
     module = torch.backends.mps if kind == "mps" else getattr(torch, kind, None)
     return module is not None and bool(_attempt(module.is_available))
 

@@ -11,7 +11,7 @@ from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
 from reprodb.schema.records import EDITION, Fact, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import environment, memory, switches, tensors, warming
+from reprodb.worker import environment, memory, placing, switches, tensors, warming
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, execute
 from reprodb.worker.gradient_hooks import LARGE, Sink
@@ -44,6 +44,7 @@ class LoadedCase:
         self._layout: Layout | None = None
         warming.warm_up()  # after the case's imports, which may set MKL's variables
         self._imported = switches.Snapshot()
+        self._on_host: set[TensorId] = set()  # state that is not moved to the device
         self._first: list[torch.Tensor] = []
         # This rank's own, whereas `state` and `results` are logical tensors.
         self._held: dict[TensorId, torch.Tensor] = {}
@@ -72,7 +73,10 @@ class LoadedCase:
             if self._dtype:  # first, since the device may lack the old dtype or the room for it
                 self._cast(built)
             if self._device:
-                built.convert(lambda tensor: tensor.to(self._device))
+                state = built.state() if self._on_host else {}
+                stay = {id(state[name]) for name in self._on_host if name in state}
+                built.convert(lambda tensor: tensor.to(self._device), but=stay)
+            placing.allow_backward(built.contents.modules().values())
             self.arrange(built)
             yield built
 
@@ -85,6 +89,17 @@ class LoadedCase:
 
     def run(self, replay: Mapping[TensorId, torch.Tensor] | None = None) -> Record:
         """The unobserved run, from which the hashes are taken."""
+        try:
+            return self._run(replay)
+        except (RuntimeError, ValueError) as error:
+            moved = self._device and self._device.type != "cpu" and not group.joined()
+            for choice in placing.host_choices(self._held, error) if moved else ():
+                self._on_host = choice
+                with contextlib.suppress(RuntimeError, ValueError):
+                    return self._run(replay)
+            raise
+
+    def _run(self, replay: Mapping[TensorId, torch.Tensor] | None) -> Record:
         self.results, self._replayed = {}, set()
         with self.build() as built:
             if replay:
@@ -109,7 +124,7 @@ class LoadedCase:
             written = _marks(tensors.dense(after)) != marks
         if group.anyone(written):
             self._guard_weights = True
-            return self.run(replay)
+            return self._run(replay)
         self._produced, results = set(results), built.layout.logical(results)
         if not results:
             raise CaseError("The model produced nothing to record. Have it return its tensors.")

@@ -15,7 +15,7 @@ from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Measurement, Record, digest
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds, thresholds
-from reprodb.worker import memory, predictions, size_budget, statistics, tensors
+from reprodb.worker import memory, placing, predictions, size_budget, statistics, tensors
 from reprodb.worker.gradient_hooks import LARGE, Sink
 from reprodb.worker.loaded_case import LoadedCase, Run
 from reprodb.worker.ranks import group
@@ -97,7 +97,10 @@ class Measurer:
         observer, own = self._observer, self.loaded.device.type
         if observer is None or observer.precision == "float64":
             return
-        for device in [None] if own == "cpu" or group.joined() else [None, torch.device("cpu")]:
+        devices = [None] if own == "cpu" or group.joined() else [None, torch.device("cpu")]
+        if not placing.has_float64(self.loaded.device):
+            devices, self.facts.witness_problem = devices[1:], f"{own} has no float64"
+        for device in devices:
             if not (problem := _failure(self._witness_on, observer, device)):
                 self.facts.witness, self.facts.out_of_memory = (
                     (device.type if device else own),
@@ -135,6 +138,9 @@ class Measurer:
         self.facts.precision = observer.precision
         float16 = group.anyone(observer.uses_float16)
         self.facts.also_float16 = float16 and observer.precision == "bfloat16"
+        observer.tf32 = set().union(*group.exchange(observer.tf32))
+        self.facts.tf32 = sorted(observer.tf32)
+        self.facts.autocast = self.loaded.device.type in observer.autocast
         self.facts.has_kinks = group.anyone(observer.has_kinks)
         self.facts.ties_unseen = self.facts.has_kinks and any(
             not tensors.equal_bits(tensor, self._observed.get(name, tensor))

@@ -21,6 +21,7 @@ from reprodb.schema.case_names import split_target
 from reprodb.schema.records import Environment, Fact, Record
 from reprodb.schema.tensor_ids import TensorId, parse_id
 from reprodb.worker import environment, memory, sources, switches, tensors
+from reprodb.worker.cuda_caches import CudaCaches
 from reprodb.worker.diagnosis import (
     arranging,
     batching,
@@ -77,6 +78,7 @@ class Server:
     def __init__(self, root: str, *, isolated: bool) -> None:
         self.loader = Loader(root, isolated)
         self.spoiled = False  # this process should not be given another case
+        self._caches = CudaCaches() if isolated else None
         self._group = joining.facts("")
         self._clean: switches.Snapshot | None = None
         self._after_large_case = False
@@ -98,6 +100,7 @@ class Server:
                 return getattr(self, method)(*args, **kwargs)
         except ReprodbError:
             self.spoiled |= group.size() > 1  # its process group may be in mid-operation
+            self.spoiled |= bool(self._caches and self._caches.tainted)
             raise
         except BaseException as error:
             # In process, Ctrl-C and pytest's skip and fail belong to the caller.
@@ -118,6 +121,10 @@ class Server:
             lines = traceback.format_tb(error.__traceback__)
         if not group.joined() and any(symptom in text for symptom in _NO_RANKS):
             text = f"{text.rstrip('.')}. To give it ranks, record it under torchrun."
+        elif "cudnn RNN backward" in text:
+            text += ". Leave the recurrent layer in training mode, with its dropout at 0."
+        elif torch.cuda.is_initialized() and (shortage := joining.gpu_shortage()):
+            text = f"{text.rstrip('.')}. {shortage}"
         elif isinstance(error, SystemExit) and any(f.name == "<module>" for f in own):
             parses = any(f.name in ("parse_args", "parse_known_args") for f in frames)
             what = "reads command-line arguments" if parses else "exits"
@@ -131,6 +138,9 @@ class Server:
     def environment(self, device: str | None) -> Environment:
         chosen = environment.require_device(device) if device else environment.best_device()
         return environment.facts(chosen, environment.settings())
+
+    def has_device(self, kind: str) -> bool:
+        return environment.available(kind)
 
     def discover(self, target: str) -> list[Discovered]:
         where = split_target(target)[0]
@@ -157,6 +167,8 @@ class Server:
         """Hashes from one unobserved run of `target` or, in process, of `case`."""
         if self._after_large_case:  # not in `close`, which would slow a lone case down
             memory.release()
+        if device and device.startswith("cuda") and (shortage := joining.gpu_shortage()):
+            raise CaseError(shortage)
         if case is None:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
@@ -180,6 +192,8 @@ class Server:
         started = time.monotonic()
         record = self._record = self.loaded.run(replay)
         self._slow = time.monotonic() - started > _SLOW_SECONDS
+        if self._caches:
+            self._caches.require_own()
         self._after_large_case = sum(f.numel for f in record.state.values()) > _LARGE_CASE
         self._measurer = None
         file, line = _definition(self._function)
@@ -250,6 +264,9 @@ class Server:
             self.spoiled = True
         self.spoiled |= joining.facts("") != self._group
         self._clean = None
+        if self._caches:
+            self._caches.end_case()
+            self.spoiled |= self._caches.tainted
         if self.loader.isolated:
             self.loader.unload()
             if "torch._dynamo" in sys.modules:

@@ -1,4 +1,7 @@
-"""Norms, sketches and distances, in float64 blocks on the tensor's own device."""
+"""Norms, sketches and distances, in float64 blocks on the CPU.
+
+Not on the tensor's device: it may lack float64, and cuBLAS may refuse to run in deterministic mode.
+"""
 
 from __future__ import annotations
 
@@ -35,8 +38,8 @@ class Distance(NamedTuple):
 
 
 def reals(tensor: torch.Tensor) -> torch.Tensor:
-    """Flat real numbers, on a device that has float64."""
-    line = tensors.flat(tensor if tensor.device.type in ("cpu", "cuda") else tensor.cpu())
+    """Flat real numbers."""
+    line = tensors.flat(tensor)
     name = tensors.dtype_name(line)
     if dtypes.is_complex(name):
         return line.view(getattr(torch, dtypes.real(name)))
@@ -46,10 +49,10 @@ def reals(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _blocks(line: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
-    rows = _BLOCK_ROWS * (64 if line.is_cuda else 1)
+    rows = _BLOCK_ROWS * (1 if line.device.type == "cpu" else 64)  # in few copies
     size = rows * sketch.matrix_shape(line.numel())[1]
     for start in range(0, line.numel(), size):
-        yield start, line[start : start + size].double()
+        yield start, line[start : start + size].cpu().double()
 
 
 def _absmax(block: torch.Tensor) -> float:
@@ -69,7 +72,7 @@ def summarise(tensor: torch.Tensor) -> Summary:
     line = reals(tensor)
     rows, columns = sketch.matrix_shape(line.numel())
     whole = line.numel() <= sketch.SIZE
-    result = line.new_zeros(0 if whole else (sketch.SIDE, columns), dtype=torch.float64)
+    result = torch.zeros(0 if whole else (sketch.SIDE, columns), dtype=torch.float64, device="cpu")
     sums = np.zeros(-(-rows // sketch.BAND))
     norm = absmax = 0.0
     nan = inf = 0
@@ -79,7 +82,7 @@ def summarise(tensor: torch.Tensor) -> Summary:
         if not math.isfinite(largest):
             where = (~block.isfinite()).nonzero().view(-1)
             kinds = block[where].nan_to_num(0.0, 1.0, 2.0).long()
-            pattern.update(((where + start) * 3 + kinds).cpu().numpy().data)
+            pattern.update(((where + start) * 3 + kinds).numpy().data)
             nan, inf = nan + int((kinds == 0).sum()), inf + int((kinds != 0).sum())
             block = block.nan_to_num(0.0, 0.0, 0.0)
             largest = _absmax(block)
@@ -92,22 +95,21 @@ def summarise(tensor: torch.Tensor) -> Summary:
             block = torch.nn.functional.pad(block, (0, -block.numel() % columns))
         matrix, first = block.view(-1, columns), start // columns
         signs = torch.from_numpy(sketch.signs("rows", rows)[first : first + len(matrix)])
-        result.addmm_(signs.to(line.device).T, matrix)
+        result.addmm_(signs.T, matrix)
     if not whole:
-        result = result.cpu() @ torch.from_numpy(sketch.signs("columns", columns)) / sketch.SIDE
+        result = result @ torch.from_numpy(sketch.signs("columns", columns)) / sketch.SIDE
     digest = pattern.hexdigest()[:16] if nan or inf else ""
-    sketched = result.cpu().numpy().ravel()
+    sketched = result.numpy().ravel()
     return Summary(sketched, min(norm, _LARGEST), absmax, nan, inf, digest, np.nan_to_num(sums))
 
 
 def distance(one: torch.Tensor, other: torch.Tensor) -> Distance:
     """Over the elements that are finite in both."""
-    first = reals(one)
-    second = reals(other).to(first.device)
+    first, second = reals(one), reals(other)
     norm = peak = 0.0
     peak_at = unmatched = 0
     for start, block in _blocks(first):
-        against = second[start : start + len(block)].double()
+        against = second[start : start + len(block)].cpu().double()
         difference = block - against
         largest = _absmax(difference)
         if not math.isfinite(largest):

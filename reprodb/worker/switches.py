@@ -84,6 +84,11 @@ def read() -> Environment:
         return {name: _read(switch) for name, switch in _SWITCHES.items()}
 
 
+def value(name: str) -> Any:
+    with _quietly():
+        return _read(_SWITCHES[name])
+
+
 def apply(chosen: Mapping[str, Fact]) -> None:
     for name, value in chosen.items():
         if name not in _SWITCHES:

@@ -108,7 +108,9 @@ def with_strides(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
         return values.clone()
     if is_slice(like):
         length = like.untyped_storage().nbytes() // like.element_size()
-        around = like.detach().as_strided((length,), (1,), 0).to(values, copy=True)
+        around = (
+            like.detach().as_strided((length,), (1,), 0).to(values.device, copy=True).to(values)
+        )
         return around.as_strided(like.shape, like.stride(), like.storage_offset()).copy_(values)
     copy = torch.empty_strided(like.shape, like.stride(), dtype=values.dtype, device=values.device)
     return copy.copy_(values)

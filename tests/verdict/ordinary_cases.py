@@ -130,6 +130,13 @@ def input_with_cancelled_elements():
     return (lambda factor, x: x @ factor * (1.001 if EDITED else 1)), (factor, torch.randn(4, 8))
 
 
+def numbers_made_by_torch():
+    """Each instruction set gives these other last bits, which the subtraction lays bare."""
+    drawn = torch.randn(64).sin()
+    inputs = drawn.tolist(), drawn.numpy()
+    return (lambda a, b: (torch.tensor(a) - 0.99 * torch.tensor(b)) * (1 + EDITED)), inputs
+
+
 # What a case returns or updates.
 
 

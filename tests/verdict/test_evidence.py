@@ -33,6 +33,7 @@ AFTER_THE_EDIT = {
     "float64_metric_of_bfloat16": "math",
     "gradient_that_is_a_zero_tensor": "math",
     "input_with_cancelled_elements": "math",
+    "numbers_made_by_torch": "math",
     "returns_a_model": "math",
     "returns_a_model_in_a_dict": "math",
     "submodule_named_input": "math",

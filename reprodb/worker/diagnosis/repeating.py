@@ -56,7 +56,7 @@ class _Signs:
                     self._largest = max(self._largest, sizes.nan_to_num().max().item())
 
     def summary(self) -> dict[str, Any] | None:
-        sizes = [tensor.abs().flatten().double().cpu() for tensor in self._first.values()]
+        sizes = [tensor.abs().flatten().cpu().double() for tensor in self._first.values()]
         if not sum(map(len, sizes)):
             return None
         flipped = sum(int(mask.sum()) for mask in self._flipped.values())
@@ -91,7 +91,7 @@ def repeats(
             spread = max(spread, _spread(first, results))
             signs.add(results)
         if loaded.case.steps:
-            losses.append(results[LOSS].double().tolist())
+            losses.append(results[LOSS].tolist())
     return {
         "bits": bits[0],
         "distinct": len(set(bits)),

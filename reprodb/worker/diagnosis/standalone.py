@@ -41,7 +41,7 @@ def gap(ours: torch.Tensor | None, theirs: torch.Tensor) -> tuple[float, str]:
     if torch.equal(one, other):
         return 0.0, "identical"
     wide = torch.complex128 if ours.is_complex() else torch.float64
-    one, other = ours.to(wide), theirs.to(wide)
+    one, other = ours.cpu().to(wide), theirs.cpu().to(wide)
     lost = int((one.isfinite() != other.isfinite()).sum())
     if lost:
         return float("inf"), f"{lost} of {one.numel()} elements are NaN or Inf on one side only"

@@ -64,6 +64,18 @@ def as_worker(path: str) -> Iterator[None]:
         yield
 
 
+def gpu_shortage() -> str:
+    """What to say if ranks would share a GPU, which NCCL refuses. A job's own gloo group may."""
+    ranks, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", 1)), torch.cuda.device_count()
+    ours = hasattr(dist, "init_process_group") and hasattr(dist.init_process_group, "__self__")
+    if not (group.joined() and 0 < gpus < ranks and (ours or "nccl" in dist.get_backend())):
+        return ""
+    return (
+        f"There are {ranks} ranks and only {gpus} GPU{'s' * (gpus > 1)}, but each rank needs its "
+        f"own. Use --set world_size={gpus}, fewer processes in torchrun, or --device cpu."
+    )
+
+
 def has_process_group() -> bool:
     return bool(dist.is_available() and dist.is_initialized())
 

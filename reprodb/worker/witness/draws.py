@@ -13,6 +13,7 @@ import torch
 from reprodb.schema import sketch
 from reprodb.schema.records import DROPOUT
 from reprodb.worker import statistics, tensors
+from reprodb.worker.witness import attention
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.tape import Tape
 
@@ -21,9 +22,17 @@ OPERATORS = frozenset(
     normal poisson rand rand_like randint randint_like randn randn_like random randperm uniform
     _sample_dirichlet _standard_gamma""".split()
 )
-
-
 _MAX_KINDS = 64  # of draw, whose generators a record describes
+
+
+def is_draw(call: Call) -> bool:
+    return call.name in OPERATORS or attention.drops(call) or _drops_inside_an_rnn(call)
+
+
+def _drops_inside_an_rnn(call: Call) -> bool:
+    """Its masks cannot be had. cuDNN draws them again in float64, or the witness is far."""
+    dropout = call.name == "_cudnn_rnn" and call.argument("train") and call.argument("dropout")
+    return bool(dropout and call.argument("num_layers") > 1)
 
 
 class Draws:
@@ -57,17 +66,21 @@ class Draws:
         generator = _generator(call, devices[0] if devices else call.kwargs.get("device"))
         state = None if generator is None else generator.get_state()
         result = call.run()
-        drawn = result[1] if call.name == "native_dropout" else result
-        self.tape.put(_key(call, drawn), drawn.clone())
+        if attention.drops(call):
+            assert generator is not None and state is not None
+            drawn = attention.dropout_mask(call, lambda: generator.set_state(state))
+        else:
+            drawn = _drawn(call, result)
+        self.tape.put(_key(call, drawn.shape), drawn.clone())
         self.dropout |= _is_dropout(call)
-        kind = f"{_key(call, drawn)[0]}{list(drawn.shape)}"
+        kind = f"{_key(call, drawn.shape)[0]}{list(drawn.shape)}"
         if kind in self.generators:
             count, position = self.generators[kind]
             self.generators[kind] = count + 1, position
         elif generator is not None and len(self.generators) < _MAX_KINDS:
             self.generators[kind] = 1, _position(generator, state)
         # Values that depend on the model's own results say nothing about the seed.
-        if not _has_tensor_parameters(call):
+        if _is_dropout(call) or not _has_tensor_parameters(call):
             numbers = [value for value in call.args if isinstance(value, (int, float))]
             self._calls.update(repr((call.name, list(drawn.shape), numbers)).encode())
             sketched = np.resize(statistics.summarise(drawn).sketch, sketch.SIZE)
@@ -87,11 +100,14 @@ class Draws:
         if _has_tensor_moments(call):
             return _scaled_normal(call, lambda plain: self.replay(plain, change))
         result = call.run()
-        drawn = result[1] if call.name == "native_dropout" else result
-        recorded = self.tape.take(_key(call, drawn))
+        if attention.drops(call):  # not in float64, so the same kernel draws the same mask
+            self.tape.take(_key(call, attention.mask_shape(call)))
+            return result
+        drawn = _drawn(call, result)
+        recorded = self.tape.take(_key(call, drawn.shape))
         # Gamma samples vary smoothly with the model's results, whose rounding they would carry.
         if recorded is not None and call.name not in ("_sample_dirichlet", "_standard_gamma"):
-            drawn.copy_(recorded)
+            drawn.copy_(recorded.view(drawn.shape))
             if change:
                 drawn.copy_(change(drawn))
             if call.name == "native_dropout" and call.argument("train") is not False:
@@ -100,13 +116,21 @@ class Draws:
         return result
 
 
+def _drawn(call: Call, result: Any) -> torch.Tensor:
+    if call.name == "_cudnn_rnn":
+        return torch.empty(0)
+    drawn: torch.Tensor = result[1] if call.name == "native_dropout" else result
+    return drawn
+
+
 def _is_dropout(call: Call) -> bool:
-    return str(call.func) in ("aten.native_dropout.default", "aten.bernoulli_.float")
+    plain = str(call.func) in ("aten.native_dropout.default", "aten.bernoulli_.float")
+    return plain or call.name not in OPERATORS
 
 
-def _key(call: Call, drawn: torch.Tensor) -> tuple[str, torch.Size]:
-    """Each device draws dropout's mask with its own operator."""
-    return DROPOUT if _is_dropout(call) else call.name, drawn.shape
+def _key(call: Call, shape: torch.Size) -> tuple[str, Any]:
+    """Each device and kernel draws dropout's mask with its own operator, in its own shape."""
+    return (DROPOUT, shape.numel()) if _is_dropout(call) else (call.name, shape)
 
 
 def _generator(call: Call, device: torch.device | None) -> torch.Generator | None:

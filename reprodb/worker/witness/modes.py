@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from reprodb.schema import dtypes
 from reprodb.worker import tensors
 from reprodb.worker.ranks import sharded
-from reprodb.worker.witness import constants, draws, promotion, standins, ties
+from reprodb.worker.witness import constants, draws, lowered, promotion, standins, ties
 from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.tape import Tape
 
@@ -120,17 +120,26 @@ class Observer(_StepCounter):
         self.draws = draws.Draws()
         self.precision = "float64"
         self.uses_float16 = False
+        self.tf32: set[str] = set()  # the switches under which an operator ran with it
+        self.autocast: set[str] = set()  # the device types for which it was on
         self.has_kinks = False
         self.overflows: list[bool] = []  # what each of GradScaler's checks found
 
+    @property
+    def rounding(self) -> str:
+        """A dtype that rounds as coarsely as the run did. TF32 keeps as many bits as float16."""
+        return dtypes.coarsest(self.precision, *["float16"] * bool(self.tf32))
+
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        others = self.draws.watching_other_generators()
-        with eagerly(self._counting(), others), constants.recording(self.tape), self:
+        others = self.draws.watching_other_generators(), lowered.noting_autocast(self.autocast)
+        with eagerly(self._counting(), *others), constants.recording(self.tape), self:
             yield
 
     def handle(self, call: Call) -> Any:
-        if call.name in draws.OPERATORS:
+        if switch := lowered.tf32_in(call):
+            self.tf32.add(switch)
+        if draws.is_draw(call):
             result = self.draws.record(call)
         elif ties.decides(call):
             self.has_kinks = True
@@ -169,12 +178,12 @@ class Follower(_StepCounter):
         self._observer = observer
         self._promote = promote
         self._device = device
-        self.adopter = ties.Adopter(observer.tape, observer.precision, free=not adopt)
+        self.adopter = ties.Adopter(observer.tape, observer.rounding, free=not adopt)
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        self._observer.tape.rewind()
-        self._observer.draws.tape.rewind()
+        self._observer.tape.rewind(self._device)
+        self._observer.draws.tape.rewind(self._device)
         with eagerly(self._counting()), constants.replaying(self._observer.tape), self:
             yield
 
@@ -200,7 +209,7 @@ class Follower(_StepCounter):
             call = promotion.promoted(call, self._device)
             if call.name in standins.OPERATORS:
                 return standins.OPERATORS[call.name](call)
-        if call.name in draws.OPERATORS:
+        if draws.is_draw(call):
             return self._observer.draws.replay(call, self._jitter)
         if ties.decides(call):
             return self.adopter.decide(call)

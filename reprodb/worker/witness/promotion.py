@@ -61,6 +61,8 @@ class Promoter(TorchFunctionMode):
         self.escaped |= name in _EXITS and is_real(args[0])
         change = self._tensor if name in _CASTS else self._anything
         args, kwargs = mapped_call(change, args, kwargs)
+        if self._device and isinstance(kwargs.get("device"), str):
+            kwargs["device"] = self._device
         return func(*args, **kwargs)
 
     def _anything(self, value: Any) -> Any:

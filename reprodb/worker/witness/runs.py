@@ -17,7 +17,7 @@ from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Tracer
-from reprodb.worker.witness import promotion
+from reprodb.worker.witness import attention, promotion
 from reprodb.worker.witness.call import is_real
 from reprodb.worker.witness.modes import Follower, Observer
 
@@ -31,7 +31,7 @@ def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None
     torch.set_default_dtype(torch.float64)
     promoter = promotion.Promoter(built.swap, device)
     try:
-        with follower.watching(), promoter:
+        with attention.with_math_kernel(), follower.watching(), promoter:
             yield
         follower.escaped |= promoter.escaped
     finally:
@@ -82,7 +82,7 @@ def jittered(
     How far they move is what rounding can do to them, measured without trusting a witness.
     """
     with loaded.rebuild(sink) as built:
-        built.convert(jitter := jitterer(observer.precision, trial))
+        built.convert(jitter := jitterer(observer.rounding, trial))
         follower = Follower(observer, adopt=True, promote=False, jitter=jitter)
         return loaded.rerun(built, follower.watching())
 

@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from typing import Any, Hashable
 
+import torch
+
+from reprodb.worker.containers import mapped
+
 
 class Tape:
     """Entries are queued by key, so that a step which only one dtype takes shifts no others."""
@@ -12,6 +16,7 @@ class Tape:
     def __init__(self) -> None:
         self._entries: dict[Hashable, list[Any]] = defaultdict(list)
         self._taken: Counter[Hashable] = Counter()
+        self._device: torch.device | None = None
         self.missed = 0  # entries asked for since the last rewind that were not there
 
     def put(self, key: Hashable, entry: Any) -> Any:
@@ -23,8 +28,13 @@ class Tape:
         entries, index = self._entries.get(key, []), self._taken[key]
         self._taken[key] += 1
         self.missed += index >= len(entries)
-        return entries[index] if index < len(entries) else None
+        return mapped(self._moved, entries[index]) if index < len(entries) else None
 
-    def rewind(self) -> None:
+    def _moved(self, value: Any) -> Any:
+        return value.to(self._device) if self._device and isinstance(value, torch.Tensor) else value
+
+    def rewind(self, device: torch.device | None) -> None:
+        """For a run on `device`, if that is not the native run's."""
+        self._device = device
         self._taken.clear()
         self.missed = 0

@@ -1,0 +1,140 @@
+"""The CUDA code paths, on a real GPU or on the simulated one."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from reprodb.store.folder import Store
+
+pytestmark = pytest.mark.gpu
+CUDA = ("--device", "cuda")
+PASSES = ("identical", "rounding")
+
+
+@pytest.fixture
+def cases(project):
+    shutil.copy(Path(__file__).with_name("gpu_cases.py"), project.path / "cases.py")
+    return project
+
+
+@pytest.fixture
+def simulated():
+    if not torch.cuda.get_device_name().startswith("Simulated"):
+        pytest.skip("needs the simulated device's switches")
+
+
+def plant(project):
+    project.edit("cases.py", "BUG = False", "BUG = True")
+
+
+def answers(project, *words, **options):
+    found = project.cases("check", *words, **options)
+    return {
+        name: "passes" if case["verdict"] in PASSES else case["cause"] or case["message"]
+        for name, case in found.items()
+    }
+
+
+def expected(names, otherwise, **by_prefix):
+    return {name: by_prefix.get(name.partition("_")[0], otherwise) for name in names}
+
+
+def test_a_gpu_golden_guards_the_gpu_and_a_cpu_runner(cases):
+    recorded = cases.cases("record", "cases.py", *CUDA)
+    warned = {name: [w[:16] for w in case["warnings"]] for name, case in recorded.items()}
+    warned["dropout_with_no_room_for_float64"].remove("The witness ran ")
+    assert warned == expected(recorded, [], dropout=["Dropout is on, a"])
+    on_the_cpu = answers(cases, "--device", "cpu", code=1)
+    assert on_the_cpu == expected(recorded, "passes", dropout="random")
+    plant(cases)
+    assert answers(cases, *CUDA, code=1) == expected(recorded, "math", stray="precision")
+    on_the_cpu = answers(cases, "--device", "cpu", code=1)
+    assert on_the_cpu == expected(recorded, "math", stray="precision", dropout="random")
+
+
+def test_a_cpu_golden_guards_the_gpu(cases):
+    recorded = cases.cases("record", "cases.py")
+    assert answers(cases, *CUDA, code=1) == expected(recorded, "passes", dropout="random")
+    plant(cases)
+    found = answers(cases, *CUDA, code=1)
+    assert found == expected(recorded, "math", stray="precision", dropout="random")
+
+
+def tf32_of(project, name):
+    return max(Store(project.path / "golden").records(name), key=id).measurement.tf32
+
+
+def test_a_record_says_whether_tf32_applied(cases, simulated):
+    names = ("stray_half", "relu_convnet", "lstm_in_eval_mode")
+    targets = [f"cases.py:{name}" for name in names]
+    for variables, convolutions in (
+        ({}, ["cudnn"]),
+        ({"SIMULATED_CUDA_CAPABILITY": "7.5"}, []),
+        ({"NVIDIA_TF32_OVERRIDE": "0"}, []),
+    ):
+        shutil.rmtree(cases.path / "golden", ignore_errors=True)
+        cases.run("record", *targets, *CUDA, env=variables)
+        assert [tf32_of(cases, name) for name in names] == [[], convolutions, convolutions]
+
+
+def test_tf32_is_no_alarm_on_a_newer_gpu_but_is_one_when_switched_on(cases, simulated):
+    old = {"SIMULATED_CUDA_CAPABILITY": "7.5"}
+    cases.run("record", "cases.py:relu_convnet", *CUDA, env=old)
+    cases.run("record", "cases.py:stray_half", *CUDA)
+    assert set(answers(cases, *CUDA).values()) == {"passes"}
+    found = cases.cases("check", "stray_half", *CUDA, "--set=matmul_precision=high", code=1)
+    assert "TF32 now applies" in found["stray_half"]["message"]
+    plant(cases)
+    assert answers(cases, "stray_half", *CUDA, env=old, code=1) == {"stray_half": "precision"}
+
+
+def test_a_check_that_leaves_the_gpu_idle_says_so(cases):
+    cases.run("record", "cases.py:_branch_for_cuda", *CUDA)
+    plant(cases)
+    assert "Give --device cuda" in cases.run("check").stdout
+    assert not cases.cases("check", "--device", "cpu")["_branch_for_cuda"]["warnings"]
+    cases.write("pyproject.toml", '[tool.reprodb]\ndevice = "CUDA"\n')
+    assert answers(cases, code=1) == {"_branch_for_cuda": "math"}
+    assert answers(cases, "--device", "cpu") == {"_branch_for_cuda": "passes"}
+
+
+def test_no_case_inherits_anothers_convolution_plan(cases, simulated):
+    order = ["_convolution", "_benchmarked", "_benchmarked_briefly"]
+    for name in order:
+        cases.run("record", f"cases.py:{name}", *CUDA)
+    hashes = [cases.json("show", name)["tensors"][0]["sha256"] for name in order]
+    assert hashes[0] != hashes[1] == hashes[2]
+    for names in (order, order[::-1]):
+        cases.run("check", *names, "--bitwise", *CUDA)
+
+
+def test_deterministic_mode_works_where_cublas_insists_on_a_workspace(cases, simulated):
+    names = "stray_half", "_deterministic_without_products", "_deterministic_products"
+    strict = {"SIMULATED_CUDA_DETERMINISTIC_CUBLAS": "0"}
+    found = cases.cases("record", *(f"cases.py:{name}" for name in names), *CUDA, env=strict)
+    assert [case["warnings"] for case in found.values()] == [[], [], []]
+
+
+def test_weights_drawn_on_another_gpu_are_replayed(cases, simulated):
+    cases.run("record", "cases.py:_drawn_on_the_device")
+    (case,) = cases.json("check", env={"SIMULATED_CUDA_MULTIPROCESSORS": "132"})["cases"]
+    assert case["verdict"] == "identical" and "param.0.weight" in case["replayed"]
+
+
+def test_a_device_without_float64_gets_its_witness_from_the_cpu(cases, simulated):
+    lacking = {"env": {"SIMULATED_CUDA_FLOAT64": "0"}}
+    names = "relu_convnet", "dropout_in_fused_attention", "fused_adam", "packed_by_lengths"
+    recorded = cases.cases("record", *(f"cases.py:{name}" for name in names), *CUDA, **lacking)
+    for case in recorded.values():
+        assert case["warnings"][-1] == "The witness ran on the CPU, since cuda has no float64."
+    plant(cases)
+    assert answers(cases, *CUDA, code=1, **lacking) == dict.fromkeys(names, "math")
+
+
+def test_more_ranks_than_gpus_is_a_clear_error(cases):
+    cases.run("record", "cases.py:stray_half")
+    ranks = f"--set=world_size={torch.cuda.device_count() + 1}"
+    (case,) = cases.json("check", ranks, *CUDA, code=2)["cases"]
+    assert "each rank needs its own" in case["message"]
