@@ -23,6 +23,7 @@ class Noise(NamedTuple):
     floor: float  # the distance to expect between this tensor and the truth
     measured: float  # the same, without the least that its dtype and scale imply
     peak: float  # the same for the worst element
+    jitter: float  # the floor that jitter alone implies
     doubt: str  # why its witness cannot be believed; empty if it can
 
     @property
@@ -69,11 +70,12 @@ class NoiseModel:
         few = fingerprint.numel <= thresholds.FEW_ELEMENTS
         share = 1 if few else 1 / thresholds.JITTER_PER_ROUNDING
         counted = share * self._jitter_counts
-        measured, peak = counted * (fingerprint.jitter or 0.0), counted * fingerprint.jitter_peak
+        measured = jitter = counted * (fingerprint.jitter or 0.0)
+        peak = counted * fingerprint.jitter_peak
         if not (doubt := self._doubt(name, fingerprint, scale)):
             measured, peak = max(measured, fingerprint.floor or 0.0), max(peak, fingerprint.peak)
         peak = max(peak, rounding * max(fingerprint.absmax, typical))
-        return Noise(scale, max(measured, rounding * scale), measured, peak, doubt)
+        return Noise(scale, max(measured, rounding * scale), measured, peak, jitter, doubt)
 
     def _doubt(self, name: TensorId, fingerprint: Fingerprint, scale: float) -> str:
         """The gate that a witness passes before anything is concluded from it.

@@ -89,8 +89,14 @@ class Pair:
 
     @property
     def excused(self) -> float:
-        """The share of its scale by which either side may be off, through TF32 or autocast."""
-        return bounds.tolerance(self.sides.lowered) if self.sides.lowered else 0.0
+        """The share of its scale by which either side may be off, through TF32 or autocast.
+
+        Where terms cancel that share is large, and the narrower side's jitter shows it.
+        """
+        if not self.sides.lowered:
+            return 0.0
+        jitter = max(self.before.jitter, self.after.jitter) / (self.before.scale or math.inf)
+        return max(bounds.tolerance(self.sides.lowered), thresholds.FLOOR_RATIO * jitter)
 
     @property
     def is_integer(self) -> bool:

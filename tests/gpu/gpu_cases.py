@@ -68,6 +68,16 @@ def stray_half_beside_tf32():
     return _through_half(nn.Conv1d(16, 32, 3), nn.Conv1d(32, 8, 3), torch.randn(4, 16, 24))
 
 
+def cancelling_sum():
+    conv, x = nn.Conv1d(16, 32, 1, bias=False), torch.randn(4, 16, 24)
+
+    def run(x):
+        y = conv(x)
+        return y * (1.001 if BUG else 1), y.sum()
+
+    return run, x - 0.999 * x.mean(2, keepdim=True)
+
+
 def relu_convnet():
     blocks = [
         nn.Sequential(nn.Conv2d(width, 16, 3, padding=1), nn.BatchNorm2d(16, EPS * 10), nn.ReLU())
