@@ -54,7 +54,7 @@ def _kernel(fault: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
 
 def _lose_tail(y: Tensor) -> Tensor:
     """As when a vectorised loop forgets its remainder: the last eight elements stay zero."""
-    keep = torch.ones(y.numel(), dtype=torch.bool)
+    keep = torch.ones(y.numel(), dtype=torch.bool, device=y.device)
     keep[-8:] = False
     return y * keep.view(y.shape)
 

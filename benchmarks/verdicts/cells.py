@@ -15,10 +15,20 @@ from benchmarks.verdicts.models import MODELS
 from benchmarks.verdicts.rewrites import REWRITES
 
 
+def _autocast(model: torch.nn.Module) -> None:
+    plain = model.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        with torch.autocast(next(model.parameters()).device.type, torch.bfloat16):
+            return plain(*args, **kwargs)
+
+    model.forward = forward
+
+
 def build(name: str, precision: str, change: str) -> dict[str, Any]:
     model, inputs = MODELS[name].build()
     if precision == "autocast":
-        model.forward = torch.autocast("cpu", torch.bfloat16)(model.forward)
+        _autocast(model)
     else:
         dtype = getattr(torch, precision)
         model.to(dtype)

@@ -16,6 +16,7 @@ from benchmarks.verdicts.rewrites import REWRITES
 from reprodb.config import Project
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
+from reprodb.engine.outcome import Outcome
 from reprodb.errors import CaseError
 from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
@@ -45,6 +46,18 @@ CHANGES = {
     "scale on a new CPU": Change("scale", process="scalar"),
     "epsilon in a new release": Change("epsilon", process="2.14.1"),
 }
+_ATTENTION = "math", "flash", "mem_efficient", "cudnn"
+GPU_CHANGES = {
+    "nothing else": Change(),
+    "TF32 on": Change(settings={"matmul_precision": "high"}),
+    "TF32 off": Change(settings={"cudnn_tf32": False}),
+    "no cuDNN": Change(settings={"cudnn_enabled": False}),
+    "cuDNN benchmark": Change(settings={"cudnn_benchmark": True}),
+    **{
+        f"only {only} attention": Change(settings={f"sdp_{k}": k == only for k in _ATTENTION})
+        for only in _ATTENTION
+    },
+}
 
 
 def applies(model: str, precision: str, change: Change) -> bool:
@@ -59,8 +72,9 @@ class Bench(contextlib.ExitStack):
         super().__init__()
         self._project = Project(ROOT, Path(self.enter_context(tempfile.TemporaryDirectory())))
         self._workers: dict[str, Worker] = {}
+        self._recorded: dict[str, Outcome] = {}
 
-    def _context(self, change: Change) -> Context:
+    def _context(self, change: Change, device: str | None) -> Context:
         if change.process not in self._workers:
             python = None
             if change.process not in _PROCESSES:
@@ -70,15 +84,27 @@ class Bench(contextlib.ExitStack):
             self._workers[change.process] = self.enter_context(
                 Worker(ROOT, python, settings=settings)
             )
-        return Context(self._project, self._workers[change.process], settings=change.settings or {})
+        worker = self._workers[change.process]
+        return Context(self._project, worker, device, settings=change.settings or {})
 
-    def run(self, model: str, precision: str, labels: Collection[str]) -> Iterator[dict[str, Any]]:
+    def run(
+        self,
+        model: str,
+        precision: str,
+        labels: Collection[str],
+        recorded_on: str | None = None,
+        checked_on: str | None = None,
+    ) -> Iterator[dict[str, Any]]:
+        name = f"{model}_{precision}_{recorded_on}"
+
         def job(edit: str, dtype: str | None = None) -> Job:
             target = f"benchmarks.verdicts.cells:{model}__{precision}__{edit}"
-            return Job(f"{model}_{precision}", target, dtype)
+            return Job(name, target, dtype)
 
-        plain = self._context(Change())
-        recorded = record_case(plain, job("none"))
+        plain = self._context(Change(), recorded_on)
+        if name not in self._recorded:
+            self._recorded[name] = record_case(plain, job("none"))
+        recorded = self._recorded[name]
         golden = recorded.saved
         if golden is None:
             raise SystemExit(f"{model} in {precision}: {recorded.comparison.message}")
@@ -88,14 +114,14 @@ class Bench(contextlib.ExitStack):
                 CaseRun(plain, job("none", dtype))
                 references.append(_values(plain))
         for label in labels:
-            change = CHANGES[label]
+            change = (CHANGES | GPU_CHANGES)[label]
             row = {
                 "model": model,
                 "precision": precision,
                 "change": label,
                 "bug": change.edit in BUGS,
             }
-            context = self._context(change)
+            context = self._context(change, checked_on)
             with context.runner.case():
                 try:
                     case_run = CaseRun(context, job(change.edit))

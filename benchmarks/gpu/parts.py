@@ -1,0 +1,108 @@
+"""The parts of the proof. Each writes its evidence into a folder, and returns what it found."""
+
+from __future__ import annotations
+
+import functools
+import json
+import shutil
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+
+import click
+
+from benchmarks.gpu import verdicts
+from benchmarks.verdicts.models import PRECISIONS
+from benchmarks.verdicts.trials import ROOT
+
+QUESTIONS = {
+    "sign_attack": "repeat",
+    "input_gradient": "batch",
+    "conv1d_classifier": "backend",
+    "token_sum": "accumulate",
+    "gather_training": "train",
+}
+
+
+class Found(NamedTuple):
+    table: list[str]  # lines of Markdown
+    faults: list[str]  # what is not as it should be
+
+
+def reprodb(*words: str | Path) -> Any:
+    command = [sys.executable, "-m", "reprodb", *words, "--device", "cuda", "--json"]
+    done = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, check=False)
+    document = json.loads(done.stdout)
+    if "error" in document:
+        raise click.ClickException(document["error"])
+    return document
+
+
+def _counted(heading: str, counts: Counter[str]) -> list[str]:
+    return [f"| {heading} | count |", "|---|---|", *(f"| {k} | {n} |" for k, n in counts.items())]
+
+
+def tests(out: Path) -> Found:
+    report = out / "tests.xml"
+    report.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", f"--junitxml={report}"]
+    code = subprocess.run(command, cwd=ROOT, check=False).returncode
+    if not report.exists():
+        raise click.ClickException("pytest did not run. Install this project's `dev` extra.")
+    ends = {
+        test.get("name", ""): next((end.tag for end in test), "passed")
+        for test in ElementTree.parse(report).iter("testcase")
+    }
+    faults = [f"{end}: {name}" for name, end in ends.items() if end in ("failure", "error")]
+    if code and not faults:
+        faults.append(f"pytest ended with exit code {code}")
+    return Found(_counted("tests", Counter(ends.values())), faults)
+
+
+def benchmark(precision: str, out: Path) -> Found:
+    rows = list(verdicts.run(verdicts.MODELS, precision))
+    (out / f"{precision}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return Found(*verdicts.summary(rows))
+
+
+def questions(out: Path) -> Found:
+    found = Found(["| case | probe | verdict |", "|---|---|---|"], [])
+    for case, probe in QUESTIONS.items():
+        target = f"examples/questions.py:{case}"
+        document = reprodb("probe", target, "--only", probe, "--min-agreement", "0")
+        (out / f"{case}.json").write_text(json.dumps(document, indent=1))
+        (verdict,) = (answer["verdict"] for answer in document["probes"])
+        found.table.append(f"| {case} | {probe} | {verdict} |")
+        if verdict not in ("identical", "rounding"):
+            found.faults.append(f"{verdict}: {case}")
+    return found
+
+
+def atlas(out: Path) -> Found:
+    """The runs go into a copy of the atlas."""
+    copy = out / "golden"
+    shutil.rmtree(copy, ignore_errors=True)
+    shutil.copytree(ROOT / "golden", copy, ignore=shutil.ignore_patterns(".cache"))
+    document = reprodb("check", "--save", "--golden", copy)
+    (out / "atlas.json").write_text(json.dumps(document, indent=1))
+    cases = document["cases"]
+    counts = Counter(": ".join(filter(None, (case["verdict"], case["cause"]))) for case in cases)
+    faults = [
+        f"{case['verdict']}: {case['name']}. {case['message']}"
+        for case in cases
+        # A GPU draws other numbers from the same seed.
+        if not (case["passed"] or (case["cause"] == "random" and case["name"].startswith("random")))
+    ]
+    return Found(_counted("cases", counts), faults)
+
+
+PARTS: dict[str, Callable[[Path], Found]] = {
+    "tests": tests,
+    **{precision: functools.partial(benchmark, precision) for precision in PRECISIONS},
+    "questions": questions,
+    "atlas": atlas,
+}
