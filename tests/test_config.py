@@ -51,6 +51,7 @@ def test_a_file_that_is_not_utf8_is_named_and_left_alone(project, encoding, comm
         ("target = []", "Did you mean 'targets'"),
         ("targets = [1]", "list of strings"),
         ("timeout = -1", "at least 0"),
+        ('device = "gpu"', "device must be cpu, cuda"),
         ("rtol = nan", "at least 0"),
         ('rtol = "1e-3"', "must be a number"),
         ("tolerances.output = 3", "rtol, atol or both"),

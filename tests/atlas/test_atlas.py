@@ -5,6 +5,7 @@ import shutil
 import pytest
 from conftest import REPOSITORY
 
+from benchmarks.gpu.saving import is_simulated
 from reprodb import atlas, environments
 from reprodb.store.folder import Store
 
@@ -41,10 +42,17 @@ def test_every_case_has_runs_on_every_release_that_can_run_it():
         assert len(starts) == 1 and not any(r.replayed for r in records), f"{case} is not portable"
 
 
+def test_no_record_is_of_the_simulated_device():
+    store = Store(REPOSITORY / "golden")
+    assert not [
+        r.id for c in store.cases() for r in store.records(c) if is_simulated(r.environment)
+    ]
+
+
 def test_a_fresh_clone_gives_the_documented_findings(clone):
     found, documented = {}, (REPOSITORY / "docs" / "atlas.md").read_text(encoding="utf-8")
     for item in clone.json("breaks")["breaks"]:
-        if item["verdict"] != "rounding":
+        if item["verdict"] != "rounding" and "device" not in item["changes"]:
             release = environments.version(item["changes"]["torch"][1]).base_version
             found.setdefault(item["case"], []).append(release)
     assert found == FINDINGS
