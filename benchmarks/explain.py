@@ -76,7 +76,9 @@ def main() -> int:
         )
         if arguments.elsewhere:
             checking = Context(project, stack.enter_context(Worker(ROOT, settings=ELSEWHERE)))
-        for model in arguments.models or [n for n, m in MODELS.items() if not m.pretrained]:
+        for model in arguments.models or [
+            n for n, m in MODELS.items() if not (m.pretrained or m.gpu_only)
+        ]:
             for precision in arguments.precision or ("float32", "bfloat16"):
                 for outcome, line in trials(recording, checking, model, precision):
                     counts[outcome] += 1

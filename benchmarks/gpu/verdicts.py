@@ -9,7 +9,7 @@ from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.trials import GPU_CHANGES, Bench
 
 Row = dict[str, Any]
-MODELS = "gpt", "moe", "convnet", "unet", "lstm", "gcn"
+MODELS = "wide_gpt", "moe", "convnet", "unet", "lstm", "gcn"
 _REWRITES = "split_linear", "spelled_out_norm", "channels_last"
 # The harmless changes, by where the golden is recorded and checked. TF32 that is switched on
 # for the golden's own GPU is a loss of precision, and so is not among them.

@@ -20,6 +20,7 @@ class Model(NamedTuple):
     activation: str
     held_out: bool = False  # not run until the thresholds were fixed
     pretrained: bool = False
+    gpu_only: bool = False  # run by scripts/gpu-proof alone
 
 
 def _data(*shape: int) -> torch.Tensor:
@@ -72,6 +73,14 @@ _RECURRENT = "embed.0", "embed.1", "embed.2"
 MODELS = {
     "gpt": Model(
         lambda: (small.language_model(), (_tokens(97),)), "1.out", "1.norm1", "1.feed_forward.1"
+    ),
+    # A GPU's fused attention takes 16-bit heads only if their width is a multiple of 8.
+    "wide_gpt": Model(
+        lambda: (small.language_model(width=64), (_tokens(97),)),
+        "1.out",
+        "1.norm1",
+        "1.feed_forward.1",
+        gpu_only=True,
     ),
     "moe": Model(
         lambda: (small.language_model(small.Experts), (_tokens(97),)),

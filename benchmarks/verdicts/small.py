@@ -46,9 +46,10 @@ class Experts(nn.Module):
         return result.view_as(x)
 
 
-def language_model(feed_forward: type[Experts] | None = None) -> nn.Module:
-    blocks = [Block(48, (feed_forward or mlp)(48)) for _ in range(2)]
-    return nn.Sequential(nn.Embedding(97, 48), *blocks, nn.LayerNorm(48), nn.Linear(48, 97))
+def language_model(feed_forward: type[Experts] | None = None, width: int = 48) -> nn.Module:
+    blocks = [Block(width, (feed_forward or mlp)(width)) for _ in range(2)]
+    head = nn.LayerNorm(width), nn.Linear(width, 97)
+    return nn.Sequential(nn.Embedding(97, width), *blocks, *head)
 
 
 class Residual(nn.Sequential):
