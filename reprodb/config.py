@@ -145,15 +145,17 @@ def read_table(path: Path) -> Any:
         if "reprodb" not in text.lower():
             return None
         raise ReprodbError(f"Cannot read {path}: {error}. Fix the file and try again.") from None
+    found = _folded(document.get("tool")).get("reprodb")
     for outer, group in (("", document), *document.items()):
         for name, table in _folded(group).items():
-            ours = difflib.get_close_matches(name, ["reprodb"], cutoff=0.8)
+            # Beside our own table, a similar name is another tool's.
+            ours = difflib.get_close_matches(name, ["reprodb"], cutoff=0.8 if found is None else 1)
             if ours and (outer, name) != ("tool", "reprodb") and _folded(table).keys() & _KEYS:
                 raise ReprodbError(
                     f"{path} has a table [{outer}{outer and '.'}{name}], which nothing reads. "
                     "Rename it to [tool.reprodb]."
                 )
-    return _folded(document.get("tool")).get("reprodb")
+    return found
 
 
 def _folded(table: Any) -> dict[str, Any]:

@@ -43,6 +43,8 @@ def _witnesses(evidence: Evidence) -> Iterator[str]:
         doubted.setdefault(pair.doubt, []).append(pair.name)
     for why, names in doubted.items():
         yield f"Judged without a witness, since {why}: {some(names)}. That misses small bugs."
+    if doubted and sides.new.facts.witness and not sides.old.facts.witness:
+        yield "This run has a witness. `reprodb record` would give the golden one too."
     if grainy := [j.pair.name for j in evidence.judged if j.pair.old.grain or j.pair.new.grain]:
         yield f"A step outside torch stays in float32, which was allowed for in {some(grainy, 2)}."
     for side in (sides.old, sides.new):

@@ -26,28 +26,33 @@ class Sides:
         self.old, self.new = NoiseModel(golden), NoiseModel(actual)
         self.tolerances = [*actual.rules.tolerances, *tolerances]
         self.tied = bool(self.old.facts.ties or self.new.facts.ties)
+        self.unedited = same_sources(golden, actual)
         old, new = self.old, self.new
         # Each device's autocast has its own list of operators, and one for "cuda" is off on a CPU.
-        self.across_autocast = self.differ_in("device") and (
-            old.facts.autocast or new.facts.autocast
-        )
-        one_sided = self.across_autocast and old.facts.autocast != new.facts.autocast
-        self.recast = old.facts.precision != new.facts.precision and not one_sided
+        cast = [side for side in (old, new) if side.facts.autocast]
+        self.across_autocast = self.differ_in("device") and bool(cast)
+        self.recast = old.facts.precision != new.facts.precision and not self._cast_on_one(cast)
+        self.more_tf32 = bool(new.tf32 - old.tf32)
         # Where TF32 is on, cuDNN and cuBLAS choose by hardware and release whether to use it.
-        switched_on = new.tf32 > old.tf32 and not (
-            self.differ_in("device") or self.differ_in("gpu")
-        )
+        switched_on = self.more_tf32 and not (self.differ_in("device") or self.differ_in("gpu"))
         self.across_tf32 = bool(old.tf32 or new.tf32) and not (switched_on or self.recast)
         # The narrow dtype that one side alone may have rounded to, by no one's fault.
         narrow = ["float16"] * self.across_tf32
-        narrow += [old.precision, new.precision] * self.across_autocast
+        narrow += [side.precision for side in cast if self.across_autocast]
         self.lowered = dtypes.coarsest(*narrow) if narrow and not self.recast else ""
-        self.unedited = same_sources(golden, actual)
         self.moved = environments.changes(golden.environment, actual.environment)
         self.unjudged = unknown_to(golden, actual)
         libraries = any(key == "torch" or key.startswith("package.") for key in self.moved)
         # The two ran the same code, but one witness may be of the code before an edit.
         self.borrowed = (golden.borrowed or actual.borrowed) and self.unedited and not libraries
+
+    def _cast_on_one(self, cast: list[NoiseModel]) -> bool:
+        """Whether an autocast that is meant for one device explains its narrower dtype."""
+        if not self.across_autocast or len(cast) > 1:
+            return False
+        plain = self.new if cast[0] is self.old else self.old
+        meant = self.unedited or cast[0].record.environment.get("device") != "cpu"
+        return meant and dtypes.epsilon(plain.facts.precision) <= FLOAT32
 
     def differ_in(self, fact: str) -> bool:
         return self.golden.environment.get(fact) != self.actual.environment.get(fact)
@@ -91,11 +96,15 @@ class Pair:
     def excused(self) -> float:
         """The share of its scale by which either side may be off, through TF32 or autocast.
 
-        Where terms cancel that share is large, and the narrower side's jitter shows it.
+        Where terms cancel that share is large, and the narrower side's jitter shows it. An edit
+        that brings such terms in must not excuse itself.
         """
-        if not self.sides.lowered:
+        sides = self.sides
+        if not sides.lowered:
             return 0.0
-        jitter = max(self.before.jitter, self.after.jitter) / (self.before.scale or math.inf)
+        narrower = dtypes.epsilon(sides.new.precision) > dtypes.epsilon(sides.old.precision)
+        own = self.after.jitter if sides.unedited or narrower else 0.0
+        jitter = max(self.before.jitter, own) / (self.before.scale or math.inf)
         return max(bounds.tolerance(self.sides.lowered), thresholds.FLOOR_RATIO * jitter)
 
     @property

@@ -10,6 +10,7 @@ import torch
 from reprodb.errors import CaseError
 
 _READ_ONCE = ("CUBLAS", "CUDNN", "CUDA_", "NVIDIA_")  # in the names of such variables
+_SET_BY_TORCH = "CUDA_MODULE_LOADING"  # as older releases start CUDA
 
 
 class CudaCaches:
@@ -49,4 +50,5 @@ class CudaCaches:
 
 
 def _variables() -> dict[str, str]:
-    return {k: v for k, v in os.environ.items() if any(word in k for word in _READ_ONCE)}
+    names = (name for name in os.environ if any(word in name for word in _READ_ONCE))
+    return {name: os.environ[name] for name in names if name != _SET_BY_TORCH}

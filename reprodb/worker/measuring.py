@@ -108,8 +108,11 @@ class Measurer:
                 )
                 return
             self._forget_witness()
-            self.facts.out_of_memory = any(words in problem for words in _NO_MEMORY)
-            self.facts.witness_problem = f"float64 failed on {device or own} ({problem})"
+            failed = f"float64 failed on {device or own} ({problem})"
+            # A GPU that lacked only room could have decided, whatever stops the CPU.
+            earlier = f"{self.facts.witness_problem}, and " * self.facts.out_of_memory
+            self.facts.witness_problem = earlier + failed
+            self.facts.out_of_memory |= any(words in problem for words in _NO_MEMORY)
 
     def _observe(self) -> None:
         observer, results = Observer(), {}

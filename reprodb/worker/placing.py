@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from typing import Iterable, Mapping
+from typing import Any, Iterable, Mapping
 
 import torch
 
@@ -16,25 +16,36 @@ _OWN_FORWARDS = (torch.nn.RNN.forward, torch.nn.LSTM.forward, torch.nn.GRU.forwa
 def host_choices(state: Mapping[TensorId, torch.Tensor], error: Exception) -> list[set[TensorId]]:
     """After an error, the sets of tensors to try leaving on the CPU.
 
-    Torch wants some lists of integers there, such as the lengths of a packed sequence.
+    Torch wants some lists of integers there, such as the lengths of a packed sequence. Mixed
+    devices are the case's own fault, and would be one under `model.cuda()` too.
     """
     lists = [
         name
         for name, tensor in state.items()
         if name.kind is not Kind.PARAM and tensor.dim() <= 1 and tensor.dtype == torch.int64
     ]
-    if "cpu" not in str(error).lower():
+    if "cpu" not in str(error).lower() or "same device" in str(error):
         return []
     return [{name} for name in lists[:_MAX_TRIED]] + [set(lists)] * (len(lists) > 1)
 
 
 def allow_backward(modules: Iterable[torch.nn.Module]) -> None:
-    """cuDNN's RNNs have none in eval mode. Training mode without dropout is the same function."""
+    """cuDNN's RNNs have none in eval mode."""
     for module in modules:
-        if isinstance(module, torch.nn.RNNBase) and type(module).forward in _OWN_FORWARDS:
-            on_gpu = any(weight.is_cuda for weight in module.parameters())
-            if on_gpu and not module.training:
-                module.training, module.dropout = True, 0.0
+        own = isinstance(module, torch.nn.RNNBase) and type(module).forward in _OWN_FORWARDS
+        if own and "forward" not in vars(module) and any(w.is_cuda for w in module.parameters()):
+            module.forward = functools.partial(_differentiable, module)
+
+
+def _differentiable(module: Any, *args: Any, **kwargs: Any) -> Any:
+    """Training mode without dropout is the same function."""
+    training, dropout = module.training, module.dropout
+    if not training and torch.is_grad_enabled():
+        module.training, module.dropout = True, 0.0
+    try:
+        return type(module).forward(module, *args, **kwargs)
+    finally:
+        module.training, module.dropout = training, dropout
 
 
 @functools.lru_cache(maxsize=None)

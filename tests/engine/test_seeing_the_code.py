@@ -104,6 +104,11 @@ def test_a_misspelt_table_is_an_error(project, table):
     assert "Rename it to [tool.reprodb]" in project.run("check", code=2).stderr
 
 
+def test_a_similar_table_beside_ours_is_another_tools(project):
+    project.write("pyproject.toml", "[tool.reprodb]\n[tool.repro]\ntimeout = 3\n")
+    assert "no targets" in project.run("check", code=2).stderr
+
+
 def test_other_tables_that_name_reprodb_are_no_misspelling(project):
     project.write(
         "pyproject.toml",

@@ -227,3 +227,26 @@ def _deterministic_without_products():
 def _drawn_on_the_device():
     with torch.device("cuda"):
         return _mlp(), torch.randn(24, 16)
+
+
+def _trained_during_the_run():
+    layers = nn.LSTM(8, 16, 2, dropout=0.5 if BUG else 0.3).eval()
+    return (lambda x: layers.train()(x)[0]), torch.randn(7, 3, 8)
+
+
+def _forgets_the_device():
+    return (lambda x, offsets: x[0] * (torch.arange(8) + offsets)), (
+        torch.randn(2, 8),
+        torch.arange(8),
+    )
+
+
+def _no_room_and_no_cpu_kernel():
+    model = _mlp(nn.LayerNorm(8, eps=EPS))
+
+    def run(x):
+        if x.element_size() == 8 and BUG:
+            raise RuntimeError("CUDA out of memory." if x.is_cuda else "There is no CPU kernel.")
+        return model(x)
+
+    return run, torch.randn(24, 16)

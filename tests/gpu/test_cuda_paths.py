@@ -138,3 +138,13 @@ def test_more_ranks_than_gpus_is_a_clear_error(cases):
     ranks = f"--set=world_size={torch.cuda.device_count() + 1}"
     (case,) = cases.json("check", ranks, *CUDA, code=2)["cases"]
     assert "each rank needs its own" in case["message"]
+
+
+def test_what_is_done_for_the_gpu_hides_no_bug(cases):
+    names = "_trained_during_the_run", "_no_room_and_no_cpu_kernel", "_forgets_the_device"
+    recorded = cases.cases("record", *(f"cases.py:{name}" for name in names), *CUDA, code=2)
+    assert "same device" in recorded["_forgets_the_device"]["message"]
+    plant(cases)
+    found = cases.cases("check", *CUDA, code=1)
+    assert found["_trained_during_the_run"]["verdict"] == "changed"
+    assert "out of memory" in str(found["_no_room_and_no_cpu_kernel"]["notes"])

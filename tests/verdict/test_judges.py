@@ -75,3 +75,45 @@ def test_a_tolerance_excuses_integers_by_exact_name_only(pattern, verdict):
 def test_rounding_may_compound_in_a_trained_weight(steps, verdict):
     golden, actual = (record("param.w", steps=steps, floor=x, moved=x) for x in (1e-6, 1e-2))
     assert compare(golden, actual).verdict == verdict
+
+
+def test_tf32_that_another_switch_brings_is_lost_precision():
+    golden = record(facts={"tf32": ["cudnn"]}, floor=1e-6)
+    actual = record(facts={"tf32": ["matmul"]}, floor=1e-3)
+    assert "TF32 now applies" in compare(golden, actual).message
+
+
+def ran_on(device, precision, source="same", *, autocast=False, also_float16=False, **known):
+    made = record(**known)
+    made.environment, made.sources = {"device": device}, {"cases.py": source}
+    made.measurement = dataclasses.replace(
+        made.measurement, precision=precision, autocast=autocast, also_float16=also_float16, tf32=[]
+    )
+    made.edition = 1
+    return made
+
+
+def test_an_autocast_that_an_edit_brings_to_the_cpu_is_lost_precision():
+    cast = ran_on("cpu", "bfloat16", "edited", autocast=True, floor=3e-3)
+    assert compare(ran_on("cuda", "float32"), cast).cause == "precision"
+
+
+@pytest.mark.parametrize(("precision", "cause"), [("float32", None), ("bfloat16", "precision")])
+def test_an_autocast_for_the_gpu_alone_excuses_no_cast_on_the_cpu(precision, cause):
+    golden = ran_on("cuda", "float16", autocast=True, floor=3e-4)
+    actual = ran_on("cpu", precision, "edited", floor=1e-7 if cause is None else 2e-2)
+    assert compare(golden, actual).cause == cause
+
+
+@pytest.mark.parametrize(("source", "cause"), [("same", None), ("edited", "precision")])
+def test_an_edit_that_cancels_does_not_excuse_itself(source, cause):
+    golden = ran_on("cuda", "bfloat16", autocast=True, floor=3e-3, jitter=9e-3)
+    actual = ran_on("cpu", "bfloat16", source, autocast=True, floor=0.12, jitter=0.1)
+    assert compare(golden, actual).cause == cause
+
+
+@pytest.mark.parametrize(("device", "cause"), [("cuda", None), ("cpu", "precision")])
+def test_only_cudas_autocast_brings_float16_by_itself(device, cause):
+    golden = ran_on({"cpu": "cuda", "cuda": "cpu"}[device], "bfloat16", autocast=True)
+    actual = ran_on(device, "bfloat16", autocast=True, also_float16=True)
+    assert compare(golden, actual).cause == cause
