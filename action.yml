@@ -23,6 +23,12 @@ inputs:
   bitwise:
     description: Fail on any different bit.
     default: "false"
+  allow:
+    description: Set to refactor to pass other names and shapes, if the function is proven the same.
+    default: ""
+  base:
+    description: Compare the cases with themselves at this commit, and read no golden.
+    default: ""
   fail-on:
     description: The verdicts that fail the job, or never.
     default: changed, stale, error
@@ -73,6 +79,8 @@ runs:
         REPRODB_WORKING_DIRECTORY: ${{ inputs.working-directory }}
         REPRODB_DEVICE: ${{ inputs.device }}
         REPRODB_BITWISE: ${{ inputs.bitwise }}
+        REPRODB_ALLOW: ${{ inputs.allow }}
+        REPRODB_BASE: ${{ inputs.base }}
         REPRODB_FAIL_ON: ${{ inputs.fail-on }}
         REPRODB_COMMENT: ${{ inputs.comment }}
         REPRODB_HISTORY: ${{ inputs.history }}

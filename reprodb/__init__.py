@@ -9,10 +9,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Case", "ReprodbError", "Result", "check", "portable_fill", "record"]
+__all__ = ["Case", "ReprodbError", "Result", "check", "compare", "portable_fill", "record"]
 
 if TYPE_CHECKING:
-    from reprodb.api import Result, check, record
+    from reprodb.api import Result, check, compare, record
     from reprodb.case import Case
     from reprodb.errors import ReprodbError
     from reprodb.portable import portable_fill

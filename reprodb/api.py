@@ -6,10 +6,12 @@ import inspect
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from reprodb import config
+from reprodb.case import Case
+from reprodb.diagnose import comparing
 from reprodb.engine.checking import check_case
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome, failure
@@ -41,6 +43,11 @@ class Result:
         return self._outcome.comparison.cause
 
     @property
+    def function(self) -> str:
+        """Whether the two sides compute the same function: same, changed or unknown."""
+        return self._outcome.comparison.function
+
+    @property
     def passed(self) -> bool:
         return self._outcome.exit_code == 0
 
@@ -65,6 +72,7 @@ def record(
     accept: bool = False,
     here: bool = False,
     full: bool = False,
+    allow: str | Sequence[str] | None = None,
 ) -> Result:
     """Store a golden, as `reprodb record` does.
 
@@ -73,7 +81,7 @@ def record(
     """
     if here and not accept:
         raise ReprodbError("here=True needs accept=True.")
-    context, job = prepare(config.load(golden), case, name, device, dtype)
+    context, job = prepare(config.load(golden), case, name, device, dtype, allow)
     context.full = full
     return Result(run(context, job, record_case, accept=accept, here=here))
 
@@ -87,11 +95,50 @@ def check(
     dtype: Any = None,
     bitwise: bool = False,
     save: bool = False,
+    allow: str | Sequence[str] | None = None,
 ) -> Result:
     """Compare a case with its golden, as `reprodb check` does: `assert reprodb.check(case)`."""
-    context, job = prepare(config.load(golden), case, name, device, dtype)
+    context, job = prepare(config.load(golden), case, name, device, dtype, allow)
     save_to = context.store if save else None
     return Result(run(context, job, check_case, bitwise=bitwise, save_to=save_to))
+
+
+def compare(
+    reference: Any,
+    candidate: Any,
+    inputs: Any = None,
+    *,
+    loss: Callable[[Any], Any] | None = None,
+    map: Mapping[str, str] | None = None,
+    own_weights: bool = False,
+    device: Any = None,
+    dtype: Any = None,
+    candidate_device: Any = None,
+    candidate_dtype: Any = None,
+    bitwise: bool = False,
+) -> Result:
+    """Compare two implementations, with no golden: `assert reprodb.compare(eager, fused, x)`.
+
+    With `inputs`, the two are models. Without, they are cases, as `check` takes them. The
+    candidate runs on the reference's weights and inputs, and is then left as it was.
+    """
+    if not isinstance(map, Mapping | None):
+        raise ReprodbError('map must be a dictionary, such as {"encoder": "backbone"}.')
+    if inputs is None and (loss or any(hasattr(m, "forward") for m in (reference, candidate))):
+        raise ReprodbError("To compare two models, give their inputs. Use () for none.")
+    project, sides = config.load(), []
+    for role, given, *placed in (
+        ("reference", reference, device, dtype),
+        ("candidate", candidate, candidate_device or device, candidate_dtype or dtype),
+    ):
+        own = getattr(given, "__name__", "<lambda>").strip("<>")
+        name = None if isinstance(given, str) else role if own == "lambda" else own
+        case = given if inputs is None else Case(given, inputs, loss)
+        sides.append(comparing.Side(*prepare(project, case, name, *placed)))
+    pairing = comparing.Pairing(True, map or {}, own_weights)
+    outcome = comparing.compare(sides[1].job.label, sides[0], sides[1], pairing)
+    outcome.bitwise = bitwise
+    return Result(outcome)
 
 
 def run(context: Context, job: Job, workflow: Callable[..., Outcome], **options: Any) -> Outcome:
@@ -104,8 +151,12 @@ def run(context: Context, job: Job, workflow: Callable[..., Outcome], **options:
 
 
 def prepare(
-    project: config.Project, case: Any, name: str | None, device: Any, dtype: Any
+    project: config.Project, case: Any, name: str | None, device: Any, dtype: Any, allow: Any = None
 ) -> tuple[Context, Job]:
+    try:
+        project.allow = project.allow if allow is None else config.allowed(allow)
+    except ValueError as error:
+        raise ReprodbError(f"allow {error}") from None
     try:
         dtype = config.dtype_name(str(dtype)) if dtype else None
     except ValueError as error:

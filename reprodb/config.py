@@ -15,6 +15,7 @@ from reprodb.case import parse_tolerances
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema.case_names import FLOAT_VARIANTS, as_function, split_target, split_variant
 from reprodb.schema.records import Tolerance
+from reprodb.schema.terms import ALLOWABLE
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,9 +23,10 @@ else:
     import tomli as tomllib
 
 _MAX_BYTES = 2**20
+_NOTHING = "none"
 _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _TOLERANCE_KEYS = ("rtol", "atol", "tolerances")
-_KEYS = ("targets", "golden", "budget_mb", "timeout", "device", "cases", *_TOLERANCE_KEYS)
+_KEYS = ("targets", "golden", "budget_mb", "timeout", "device", "allow", "cases", *_TOLERANCE_KEYS)
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Project:
     general: list[Tolerance] = field(default_factory=list)
     by_case: dict[str, list[Tolerance]] = field(default_factory=dict)
     device: str | None = None
+    allow: list[str] = field(default_factory=list)
+    tensors: list[str] = field(default_factory=list)  # patterns of the only results to judge
 
     def tolerances(self, case: str) -> list[Tolerance]:
         names = dict.fromkeys([case, split_variant(case)[0]])
@@ -121,6 +125,15 @@ def dtype_name(typed: str) -> str:
     return name
 
 
+def allowed(typed: Any) -> list[str]:
+    """One word or several. Raises ValueError, with the end of a sentence."""
+    words = list(typed) if isinstance(typed, list | tuple | set) else [typed]
+    for word in words:
+        if not isinstance(word, str) or word.lower() not in (*ALLOWABLE, _NOTHING):
+            raise ValueError(f"must be {', '.join(ALLOWABLE)} or {_NOTHING}, not {word!r}.")
+    return [word.lower() for word in words if word.lower() != _NOTHING]
+
+
 def read_text(pyproject: Path) -> str:
     """With its line endings as they are. Empty if there is no such file."""
     try:
@@ -185,6 +198,7 @@ def _project(root: Path, raw: Any) -> Project:
             _tolerances(table),
             {name: _tolerances(_checked(own, _TOLERANCE_KEYS)) for name, own in cases.items()},
             _device(table),
+            _allow(table),
         )
     except ValueError as error:
         raise ReprodbError(f"In [tool.reprodb] of {root / 'pyproject.toml'}, {error}") from None
@@ -205,6 +219,13 @@ def _device(table: Mapping[str, Any]) -> str | None:
         return device_name(str(table["device"])) if "device" in table else None
     except ValueError as error:
         raise ValueError(f"device {error}") from None
+
+
+def _allow(table: Mapping[str, Any]) -> list[str]:
+    try:
+        return allowed(table.get("allow", []))
+    except ValueError as error:
+        raise ValueError(f"allow {error}") from None
 
 
 def _number(table: Mapping[str, Any], key: str, default: float) -> float:

@@ -25,22 +25,25 @@ def portable_fill(target: T, *, key: str | None = None) -> T:
                 'portable_fill needs a key for a tensor, such as key="query". Without one, two '
                 "tensors would get the same values, and swapping them would go unseen."
             )
-        _fill(target, key, math.sqrt(3), 0.0)
+        fill(target, key, math.sqrt(3), 0.0)
     elif isinstance(target, torch.nn.Module):
-        key = key or ""
         for name, parameter in target.named_parameters():
-            if not parameter.is_floating_point() or parameter.numel() == 0:
-                continue
-            if parameter.dim() > 1:
-                _fill(parameter, f"{key}/{name}", math.sqrt(3 / parameter[0].numel()), 0.0)
-            else:
-                _fill(parameter, f"{key}/{name}", 0.1, float(name.endswith("weight")))
+            fill_parameter(parameter, key or "", name)
     else:
         raise TypeError(f"portable_fill takes a module or a tensor, not {type(target).__name__}")
     return target
 
 
-def _fill(tensor: Any, key: str, bound: float, centre: float) -> None:
+def fill_parameter(parameter: Any, key: str, name: str) -> None:
+    if not parameter.is_floating_point() or parameter.numel() == 0:
+        return
+    if parameter.dim() > 1:
+        fill(parameter, f"{key}/{name}", math.sqrt(3 / parameter[0].numel()), 0.0)
+    else:
+        fill(parameter, f"{key}/{name}", 0.1, float(name.endswith("weight")))
+
+
+def fill(tensor: Any, key: str, bound: float, centre: float) -> None:
     import torch
 
     if not tensor.is_floating_point():

@@ -34,6 +34,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("bitwise", "fail on any different bit"),
     ):
         group.addoption(f"--reprodb-{flag}", action="store_true", help=text)
+    group.addoption("--reprodb-allow", metavar="refactor", help="pass a proven refactor")
     group.addoption("--reprodb-golden", metavar="DIR", help="the folder of records")
 
 
@@ -111,7 +112,7 @@ class Checker:
         inner = [n.name for n in item.listchain() if isinstance(n, pytest.Class | pytest.Item)]
         node = "::".join([file, *inner])
         label = f"{node}::{name}" if name else node
-        context, job = api.prepare(project, case, label, device, dtype)
+        context, job = api.prepare(project, case, label, device, dtype, option.reprodb_allow)
         job.target, job.origin, job.definition = node, "pytest", (file, (item.location[1] or 0) + 1)
         job.named = any(word.endswith(f"::{item.name}") for word in item.config.args)
         if job.label in self._used:

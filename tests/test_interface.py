@@ -18,7 +18,7 @@ def _parameters(function):
 
 
 def python_names():
-    for name in ("record", "check", "Case", "portable_fill"):
+    for name in ("record", "check", "compare", "Case", "portable_fill"):
         yield name + _parameters(getattr(reprodb, name))
     yield "Result: " + " ".join(name for name in dir(reprodb.Result) if name[0] != "_")
     yield "ReprodbError"

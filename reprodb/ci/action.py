@@ -85,6 +85,7 @@ def check() -> int:
         inputs = state.inputs = read_inputs(os.environ)
         sheet.name, sheet.directory = inputs.name, Path(inputs.working_directory).as_posix()
         sheet.golden, sheet.device, sheet.bitwise = inputs.golden, inputs.device, inputs.bitwise
+        sheet.base, sheet.allow = inputs.base, inputs.allow or []
         if inputs.combine:
             state.sheets = combining.read(Path(inputs.working_directory, inputs.combine))
         else:
@@ -191,6 +192,7 @@ def _comment_key(inputs: Inputs) -> str:
     """Jobs that check different things must not overwrite each other's verdict."""
     job = [os.environ.get(name) for name in ("GITHUB_WORKFLOW", "GITHUB_JOB")]
     what = [inputs.name, inputs.working_directory, inputs.golden, inputs.device, inputs.cases]
+    what += ["base"] * bool(inputs.base)
     return digest([*job, *what, inputs.shard and inputs.shard.index])[:12]
 
 

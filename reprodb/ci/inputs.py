@@ -30,6 +30,8 @@ class Inputs:
     history: bool = False
     name: str = ""
     combine: str = ""
+    allow: list[str] | None = None  # as configured
+    base: str = ""
 
 
 def read_inputs(variables: Mapping[str, str]) -> Inputs:
@@ -53,6 +55,7 @@ def read_inputs(variables: Mapping[str, str]) -> Inputs:
         history=flag("history", False),
         name=given("name") or _matrix_name(given("matrix")),
         combine=given("combine"),
+        base=given("base"),
     )
     if inputs.bitwise and inputs.fail_on:
         inputs.fail_on.append(ROUNDING)
@@ -60,6 +63,12 @@ def read_inputs(variables: Mapping[str, str]) -> Inputs:
         inputs.device = inputs.device and config.device_name(inputs.device)
     except ValueError as error:
         raise ReprodbError(f"The input device {error}") from None
+    try:
+        inputs.allow = config.allowed(_words(given("allow"))) if given("allow") else None
+    except ValueError as error:
+        raise ReprodbError(f"The input allow {error}") from None
+    if inputs.base and inputs.history:
+        raise ReprodbError("A job with a base saves no runs. Set history on one without.")
     if not os.path.isdir(inputs.working_directory):
         raise ReprodbError(
             f"The working-directory {inputs.working_directory} does not exist. Check its name, "

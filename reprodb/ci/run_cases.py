@@ -10,10 +10,12 @@ from typing import Any
 from reprodb import config, environments, git
 from reprodb.ci.event import Event
 from reprodb.ci.inputs import Inputs
+from reprodb.diagnose import base_commit
+from reprodb.diagnose.comparing import Pairing
 from reprodb.engine import jobs
 from reprodb.engine.checking import check_case
 from reprodb.engine.context import Context
-from reprodb.engine.outcome import Outcome
+from reprodb.engine.outcome import NEW, Outcome
 from reprodb.errors import ReprodbError
 from reprodb.report import terminal, view
 from reprodb.report.sheet import Sheet
@@ -21,20 +23,31 @@ from reprodb.runner import Worker
 from reprodb.schema.case_names import split_target
 from reprodb.schema.records import ERROR
 from reprodb.store.folder import Store
+from reprodb.verdict.results import some
 
 
 def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
     """Fill in the sheet, and return the JSON report. The current folder is the project's."""
     project = config.load(inputs.golden or None)
+    project.allow = project.allow if inputs.allow is None else inputs.allow
     with Worker(project.root, timeout=project.timeout) as worker:
         context = Context(project, worker, inputs.device or None)
         context.head = git.head(project.root, project.golden, Event.current().head)
         plan = jobs.plan(context, inputs.cases, None, recording=False)
         plan, sheet.shard = plan.within(inputs.shard, context, inputs.bitwise), inputs.shard
         check = functools.partial(check_case, bitwise=inputs.bitwise, save_to=Store(records))
-        report = plan.report(check(context, job) for job in plan.jobs)
+        if inputs.base:
+            report = base_commit.against(context, plan, inputs.base, Pairing(implementations=False))
+            for outcome in report.outcomes:
+                outcome.bitwise = inputs.bitwise
+        else:
+            report = plan.report(check(context, job) for job in plan.jobs)
     print(*terminal.render(report, words=inputs.cases, colour=False), sep="\n", flush=True)
-    sheet.left = list(plan.left)
+    sheet.left = [name for name, origin in plan.left.items() if origin != NEW]
+    if new := [name for name, origin in plan.left.items() if origin == NEW]:
+        sheet.notes.append(f"New since the base, so not compared: {some(new)}.")
+    if plan.problem and new:
+        raise ReprodbError(plan.problem)
     if plan.problem:
         raise ReprodbError(
             "Every case is left to pytest or Python, so the Action has none to check. Run those "

@@ -57,7 +57,7 @@ def init(project: config.Project, action: str | None) -> Scaffold:
                 f"Add `{setting}` to it."
             )
     elif targets:
-        extended = _with_table(pyproject, f"[tool.reprodb]\n{setting}\n")
+        extended = _with_table(pyproject, f'[tool.reprodb]\n{setting}\nallow = ["refactor"]\n')
         if not cases:
             made.create(project.root / "cases.py", (_TEMPLATES / "cases.py.tmpl").read_bytes())
         made.files[pyproject] = "extended" if pyproject.exists() else "created"

@@ -20,6 +20,7 @@ from reprodb.errors import ReprodbError, explained, suggest
 COMMANDS = {
     "record": "Store golden fingerprints of cases.",
     "check": "Run cases and compare them with their goldens.",
+    "compare": "Compare two implementations, or two commits, with no golden.",
     "merge": "Join the reports of a check that ran in shards.",
     "explain": "Find where a result first differs, and what restores its bits.",
     "probe": "Test a case for batch, back-end and run-to-run effects.",

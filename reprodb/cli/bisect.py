@@ -40,6 +40,7 @@ def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
 @click.option("--torch", "span", metavar="OLD..NEW", help="Search these releases of torch.")
 @click.option("--commits", "revisions", metavar="OLD..NEW", help="Search these commits.")
 @click.option("--bitwise", is_flag=True, help="Look for the first different bit.")
+@options.tensors
 @click.option("--all", "scan", is_flag=True, help="Run every candidate: changes can revert.")
 @click.option(
     "--installer",

@@ -16,6 +16,8 @@ from reprodb.engine import shards
 @click.command("check")
 @click.argument("cases", nargs=-1, metavar="[CASE]...")
 @options.bitwise
+@options.allow
+@options.tensors
 @click.option("--save", is_flag=True, help="Store the results as a run, whatever the verdict.")
 @options.full
 @options.golden
@@ -65,6 +67,8 @@ def command(
       reprodb check classifier --python ../torch-nightly/bin/python
       reprodb check --save --set threads=1,2 --set cpu_capability=default,avx2
     """
+    if save and project.tensors:
+        raise click.UsageError("A saved run has a verdict on all its tensors. Leave out --tensor.")
     shard = None if part is None else shards.parse(part)
     if assignments or len(pythons) > 1:
         from reprodb.engine import matrix

@@ -20,8 +20,8 @@ from reprodb.runner import Worker
 _Command = Callable[..., Any]
 
 
-def _parsed(parse: Callable[[str], str]) -> Callable[..., str | None]:
-    def callback(ctx: click.Context, parameter: click.Parameter, value: str | None) -> str | None:
+def _parsed(parse: Callable[[str], Any]) -> Callable[..., Any]:
+    def callback(ctx: click.Context, parameter: click.Parameter, value: str | None) -> Any:
         try:
             return None if value is None else parse(value)
         except ValueError as error:
@@ -39,6 +39,15 @@ bitwise = click.option("--bitwise", is_flag=True, help="Fail on any different bi
 jobs = click.option(
     "--jobs", "at_once", type=click.IntRange(1, 256), metavar="N", help="Workers to run at once."
 )
+allow = click.option(
+    "--allow",
+    metavar="refactor",
+    callback=_parsed(config.allowed),
+    help="Pass other names and shapes if the function is proven the same; or none.",
+)
+tensors = click.option(
+    "--tensor", "only_tensors", multiple=True, metavar="PATTERN", help="Judge only these tensors."
+)
 span = click.option("--torch", "span", metavar="OLD..NEW", help="Only records of these releases.")
 
 
@@ -50,12 +59,26 @@ def running(command: _Command) -> _Command:
     return device(cast(timeout(command)))
 
 
+def candidate(command: _Command) -> _Command:
+    """--device, --dtype and --python, for the candidate alone."""
+    for name, parse in (("python", None), ("dtype", _dtype), ("device", _device)):
+        text = f"As --{name}, for the candidate alone."
+        command = click.option(f"--candidate-{name}", callback=parse, help=text)(command)
+    return command
+
+
 def golden(command: _Command) -> _Command:
-    """--golden. In place of that and of --timeout, the command gets its `project`."""
+    """--golden. The command gets a `project` for it, and for --timeout, --allow and --tensor."""
 
     @functools.wraps(command)
-    def in_project(golden: str | None, timeout: float | None = None, **arguments: Any) -> Any:
-        return command(project=config.load(golden, timeout=timeout), **arguments)
+    def in_project(
+        golden: str | None = None, timeout: float | None = None, **arguments: Any
+    ) -> Any:
+        project = config.load(golden, timeout=timeout)
+        project.tensors = list(arguments.pop("only_tensors", ()))
+        if (words := arguments.pop("allow", None)) is not None:
+            project.allow = words
+        return command(project=project, **arguments)
 
     text = "The folder of records.  [default: golden]"
     return click.option("--golden", metavar="DIR", help=text)(in_project)

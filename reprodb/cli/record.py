@@ -15,6 +15,7 @@ from reprodb.config import Project
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
 @click.option("--accept", is_flag=True, help="Make the results the new baseline, even if changed.")
 @click.option("--here", is_flag=True, help="With --accept: for this environment alone.")
+@options.allow
 @options.full
 @options.golden
 @options.python

@@ -14,7 +14,7 @@ from reprodb.diagnose import first_operator, repro, restoring
 from reprodb.diagnose.reruns import running
 from reprodb.diagnose.restoring import Settings
 from reprodb.diagnose.settings_search import SettingsSearch
-from reprodb.engine import lineage
+from reprodb.engine import lineage, proving
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
@@ -23,6 +23,7 @@ from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
+from reprodb.verdict.results import UNKNOWN
 from reprodb.verdict.rule import identical
 
 
@@ -52,7 +53,8 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         checked = self.outcome.to_json()
-        shared = "verdict cause first_step golden environment_changes source_changes".split()
+        shared = "verdict cause function refactor first_step golden".split()
+        shared += ["environment_changes", "source_changes"]
         return {
             "case": self.outcome.name,
             **{key: checked[key] for key in shared},
@@ -70,9 +72,7 @@ class Explanation:
 
 
 def _location(location: Location | None) -> dict[str, Any] | None:
-    if location is None:
-        return None
-    return {k: v for k, v in dataclasses.asdict(location).items() if k != "calls"}
+    return location.to_json() if location else None
 
 
 class Explainer:
@@ -98,9 +98,16 @@ class Explainer:
         with running(self._context, self._job) as run:
             golden, why = self._known.choose(run.record.environment)
             run.align(golden, self._known.goldens)
-            comparison = run.against(golden)
-            outcome = Outcome(self._job.label, comparison, self._job.target, golden, why)
-            outcome.actual = run.record.without_arrays()
+            by_name, actual = run.against(golden), run.record.without_arrays()
+            proof = proving.proof(run, golden, by_name, "check")
+            # A verdict on the old weights shows where a slip is, across any rename.
+            self._across = bool(proof and proof.refactor and proof.function != UNKNOWN)
+            if proof and self._across:
+                comparison = proof
+            else:
+                comparison = by_name
+                run.restore()
+            outcome = Outcome(self._job.label, comparison, self._job.target, golden, why, actual)
             self._golden, self.found = golden, Explanation(outcome)
             if comparison.verdict != IDENTICAL:
                 self._golden, self._actual = self._context.store.load(golden), run.traced()
@@ -154,7 +161,7 @@ class Explainer:
     def search(self) -> None:
         found, golden = self.found, self._golden
         outcome = found.outcome
-        if outcome.verdict == IDENTICAL:
+        if outcome.verdict == IDENTICAL or self._across:
             return
         if (
             outcome.source_changes
@@ -230,6 +237,9 @@ class Explainer:
         found = self.found
         if found.outcome.verdict == IDENTICAL:
             found.script_problem = "the case gives its golden's bits"
+            return
+        if self._across:
+            found.script_problem = "the two sides have other weights"
             return
         changed = found.outcome.verdict == CHANGED
         with self._golden_side(python) as golden:

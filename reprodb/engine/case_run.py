@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, get_args
 
 from reprodb import __version__
 from reprodb.engine.context import Context, Job
 from reprodb.errors import WorkerDied
 from reprodb.schema.calls import Step
+from reprodb.schema.links import Link
 from reprodb.schema.records import Record, Tolerance, now
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import rule
 from reprodb.verdict.replay import replayable
 from reprodb.verdict.results import WITNESS_DIED, Comparison
@@ -21,15 +24,28 @@ def settle(
     measure: Callable[[Sequence[Step]], tuple[Record, Record]],
     tolerances: Sequence[Tolerance],
     command: str = "",
+    terms: Terms = ALL,
 ) -> Comparison:
     """Take each step that a judge asks for, until one answers. `measure` gets the steps so far."""
     taken: list[Step] = []
     while True:
         obtainable = [step for step in get_args(Step) if step not in taken]
-        answer = rule.judge(*measure(taken), tolerances, obtainable, command)
+        answer = rule.judge(*measure(taken), tolerances, obtainable, command, terms)
         if isinstance(answer, Comparison):
             return answer
         taken.append(answer)
+
+
+class _Values(NamedTuple):
+    """State to start from, as the worker's `replay` takes it."""
+
+    arrays: Mapping[str, Any] = {}
+    dtypes: Mapping[str, str] = {}
+
+    @staticmethod
+    def of(source: Record, names: Sequence[TensorId]) -> _Values:
+        arrays = {str(name): source.array("state", name) for name in names}
+        return _Values(arrays, {str(name): source.state[name].dtype for name in names})
 
 
 class CaseRun:
@@ -37,15 +53,16 @@ class CaseRun:
 
     def __init__(self, context: Context, job: Job, traced: bool = True) -> None:
         """A record that is neither stored nor explained need not be `traced`, which is quicker."""
-        self._context, self._job, self._traced = context, job, traced
+        self.context, self.job, self._traced = context, job, traced
         self.call = context.runner.call
-        self._replayed: dict[str, Any] = {}
+        self._links: Sequence[Link] = []
+        self._replayed = self._aligned = _Values()
         self._done: set[Step] = set()
         self._witness_died = False
         self._run()
 
     def _run(self) -> None:
-        job, context = self._job, self._context
+        job, context = self.job, self.context
         record = self.call.run(
             target=job.target,
             device=context.device,
@@ -54,13 +71,34 @@ class CaseRun:
             case=job.case,
             arrangement=job.arrangement,
         )
-        self._adopt(self.call.replay(self._replayed) if self._replayed else record)
+        record = self.call.translate(self._links) if self._links else record
+        self._adopt(self.call.replay(*self._replayed) if self._replayed.arrays else record)
+
+    def start_from(
+        self, links: Sequence[Link], source: Record | None = None, names: Sequence[TensorId] = ()
+    ) -> None:
+        """Run again under the old names of `links`, with this state taken from `source`."""
+        self._start(links, _Values.of(source, names) if source else _Values())
+
+    def restore(self) -> None:
+        """Go back to the case's own names, and to the values that `align` chose."""
+        if self._links or self._replayed is not self._aligned:
+            self._start([], self._aligned)
+
+    def _start(self, links: Sequence[Link], values: _Values) -> None:
+        if links != self._links or self._replayed.arrays:
+            self._adopt(self.call.translate(links))
+            self._done = set()
+        if values.arrays:
+            self._adopt(self.call.replay(*values))
+            self._done = set()
+        self._links, self._replayed = links, values
 
     def _adopt(self, record: Record) -> None:
-        self.record, job = record, self._job
+        self.record, job = record, self.job
         record.case, record.target, record.origin = job.label, job.target, job.origin
-        if self._job.definition:
-            record.provenance.file, record.provenance.line = self._job.definition
+        if self.job.definition:
+            record.provenance.file, record.provenance.line = self.job.definition
 
     def align(self, golden: Record, others: Iterable[Record] = ()) -> None:
         """Start again from the golden's weights and inputs, where that can hide no edit.
@@ -70,14 +108,13 @@ class CaseRun:
         names = differing(golden, self.record)
         if not names:
             return
-        golden = self._context.store.load(golden)
+        golden = self.context.store.load(golden)
         kept = [name for name in names if golden.array("state", name) is not None]
         built = self.call.built_state(kept)
         built.environment, built.sources = self.record.environment, self.record.sources
-        safe = replayable(golden, built, others, lambda: self.call.drawn_state(self._job.target))
-        self._replayed = {name: golden.array("state", name) for name in safe}
-        if self._replayed:
-            self._adopt(self.call.replay(self._replayed))
+        safe = replayable(golden, built, others, lambda: self.call.drawn_state(self.job.target))
+        self.start_from([], golden, safe)
+        self._aligned = self._replayed
 
     def _measure(
         self, steps: Sequence[Step], state: Sequence[str], budget: float | None, *whole: list[Any]
@@ -98,31 +135,43 @@ class CaseRun:
 
     def measured(self, *steps: Step) -> Record:
         """The record after these steps, to compare with another that is not stored either."""
-        self._measure(steps, list(self.record.state), self._context.project.budget_mb * 1e6)
+        self._measure(steps, list(self.record.state), self.context.project.budget_mb * 1e6)
+        return self.record
+
+    def as_reference(self) -> Record:
+        """All that a golden would hold, with every weight and input."""
+        state, budget = list(self.record.state), self.context.project.budget_mb * 1e6
+        self._measure(("values", "witness", "jitter"), state, budget, [], state)
         return self.record
 
     def traced(self) -> Record:
         record = self.measured("witness")
         return dataclasses.replace(record, arrays={**record.arrays, **self.call.trace()})
 
-    def against(self, golden: Record, command: str = "check") -> Comparison:
-        if rule.identical(golden, self.record):
-            self._context.store.check_data(golden)
-            return rule.compare(golden, self.record)
-        golden = self._context.store.load(golden)
+    def beside(self, golden: Record, steps: Sequence[Step] = ("values",)) -> Record:
+        """After these steps. Whole tensors are sent only where the golden has them too."""
         state, kept = differing(golden, self.record), golden.arrays.keys()
         results = [n for n in self.record.tensors if kept & {f"values/{n}", f"signs/{n}"}]
+        self._measure(steps, state, 0, results, [n for n in state if f"state/{n}" in kept])
+        return self.record
+
+    def against(
+        self, golden: Record, command: str = "check", terms: Terms | None = None
+    ) -> Comparison:
+        terms = terms or self.context.terms
+        if rule.identical(golden, self.record):
+            self.context.store.check_data(golden)
+            return rule.compare(golden, self.record, terms=terms)
+        golden = self.context.store.load(golden)
 
         def measure(steps: Sequence[Step]) -> tuple[Record, Record]:
-            if steps:  # whole tensors are sent only where the golden has them to compare with
-                self._measure(steps, state, 0, results, [n for n in state if f"state/{n}" in kept])
-            return golden, self.record
+            return golden, self.beside(golden, steps) if steps else self.record
 
-        return settle(measure, self._context.project.tolerances(golden.case), command)
+        return settle(measure, self.context.project.tolerances(golden.case), command, terms)
 
     def complete(self, like: Record | None = None) -> Record:
         """The record to store. With the bits of `like`, it shares that one's measurements."""
-        project = self._context.project
+        project = self.context.project
         own = self.record
         alike = like and like.measurement and (like.rules, like.bits) == (own.rules, own.bits)
         if like and alike and like.state.keys() == own.state.keys() and rule.identical(like, own):
@@ -131,10 +180,10 @@ class CaseRun:
             record.edition = like.edition
             record.borrowed = like.borrowed or like.sources != own.sources
         else:
-            budget = None if self._context.full else project.budget_mb * 1e6
+            budget = None if self.context.full else project.budget_mb * 1e6
             self._measure(get_args(Step), list(self.record.state), budget)
             record = dataclasses.replace(self.record)
-        head, made = self._context.head, dataclasses.replace(record.provenance, time=now())
+        head, made = self.context.head, dataclasses.replace(record.provenance, time=now())
         made.commit, made.dirty, made.edits = head.commit, bool(head.edits), head.edits
         made.reprodb, record.provenance = __version__, made
         return record

@@ -5,12 +5,13 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.config import Project
-from reprodb.engine import lineage
+from reprodb.engine import lineage, proving
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome, device_advice, failure
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema.records import Record
+from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
 from reprodb.verdict.results import some
 
@@ -36,11 +37,14 @@ def check_case(
                 outcome = _compare(case_run, job, known)
             else:
                 outcome = failure(job.label, problem, job.target)
-            outcome.warnings = unused_tolerances(context.project, case_run.record)
+            outcome.actual, outcome.bitwise = (
+                outcome.actual or case_run.record.without_arrays(),
+                bitwise,
+            )
+            outcome.warnings = unused_tolerances(context.project, outcome.actual)
             if problem is None and (device := _unused_device(context, case_run, known)):
                 outcome.unused_device = device
                 outcome.warnings.append(device_advice(device))
-            outcome.actual, outcome.bitwise = case_run.record.without_arrays(), bitwise
             if save_to is not None:
                 outcome.saved = _save(context, case_run, outcome, save_to)
         except ReprodbError as error:
@@ -59,12 +63,23 @@ def _no_golden(job: Job) -> ReprodbError:
 def _compare(case_run: CaseRun, job: Job, known: lineage.Lineage) -> Outcome:
     golden, why = known.choose(case_run.record.environment)
     case_run.align(golden, known.goldens)
-    outcome = Outcome(job.label, case_run.against(golden), job.target, golden, why)
-    outcome.remarks = replay_notes(case_run.record)
+    require_tensors(case_run.context.terms, golden, case_run.record)
+    by_name, actual = case_run.against(golden), case_run.record.without_arrays()
+    comparison = proving.judged(case_run, golden, by_name)
+    outcome = Outcome(job.label, comparison, job.target, golden, why, actual)
+    outcome.remarks = replay_notes(actual)
     elsewhere = any(other.role == "exception" and other is not golden for other in known.goldens)
     if elsewhere and not outcome.comparison.passed:
         outcome.remarks.append("A difference accepted with --here holds for that environment only.")
     return outcome
+
+
+def require_tensors(terms: Terms, *records: Record) -> None:
+    """A pattern that matches nothing would pass on no evidence."""
+    names = [name for record in records for name in record.tensors]
+    if not any(map(terms.covers, names)):
+        pattern = terms.patterns[0]
+        raise ReprodbError(f"The case has no tensor {pattern!r}. {suggest(pattern, names)}")
 
 
 def _unused_device(context: Context, case_run: CaseRun, known: lineage.Lineage) -> str:
@@ -94,6 +109,7 @@ def replay_notes(record: Record) -> list[str]:
 
 def _save(context: Context, case_run: CaseRun, outcome: Outcome, store: Store) -> Record:
     golden = outcome.golden
+    case_run.restore()
     run = case_run.complete(like=None if context.full else golden)
     if store.path != context.store.path:
         run = context.store.load(run)

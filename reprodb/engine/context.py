@@ -13,6 +13,7 @@ from reprodb.runner import Runner
 from reprodb.schema.calls import Arrangement
 from reprodb.schema.case_names import variant
 from reprodb.schema.records import Fact
+from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
 
 
@@ -47,6 +48,10 @@ class Context:
 
     def __post_init__(self) -> None:
         self.device = self.device or self.project.device
+
+    @property
+    def terms(self) -> Terms:
+        return Terms(tuple(self.project.tensors))
 
     @functools.cached_property
     def store(self) -> Store:

@@ -15,6 +15,7 @@ from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Record, digest
 from reprodb.store import files, manifest
+from reprodb.verdict.refactors.certifying import worth_trying
 from reprodb.verdict.rule import identical
 
 
@@ -49,6 +50,8 @@ class Journal:
             if not identical(run, case_run.record) or run.sources != case_run.record.sources:
                 return None
             comparison = lineage.compare_stored(context.project, context.store, golden, run)
+            if worth_trying(golden, run, comparison):  # which takes the running case
+                return None
         except (ReprodbError, OSError, StopIteration):
             return None
         outcome = Outcome(job.label, comparison, job.target, golden, why, run, saved=run)

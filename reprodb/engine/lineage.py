@@ -15,6 +15,7 @@ from reprodb.config import Project
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Fact, Record, digest
 from reprodb.schema.settings import is_added
+from reprodb.schema.terms import ALL, Terms
 from reprodb.store import files, manifest
 from reprodb.store.folder import Store
 from reprodb.verdict.results import Comparison
@@ -65,13 +66,15 @@ def _holds_in(exception: Record, environment: Mapping[str, Fact]) -> bool:
     return all(is_added(key) and key not in exception.environment for key in moved)
 
 
-def compare_stored(project: Project, store: Store, golden: Record, actual: Record) -> Comparison:
+def compare_stored(
+    project: Project, store: Store, golden: Record, actual: Record, terms: Terms = ALL
+) -> Comparison:
     """Arrays are read only if the hashes differ, and a record that has them keeps them."""
     from reprodb.verdict.rule import compare, identical  # numpy, which `list` does without
 
     if not identical(golden, actual):
         golden, actual = store.load(golden), store.load(actual)
-    return compare(golden, actual, project.tolerances(actual.case))
+    return compare(golden, actual, project.tolerances(actual.case), terms)
 
 
 def read(project: Project, case: str, *, brief: bool = False) -> Lineage:
@@ -81,8 +84,8 @@ def read(project: Project, case: str, *, brief: bool = False) -> Lineage:
     by_id, paths = dict[str, Record](), dict[str, Path]()
 
     def agreeing(*pair: Record) -> bool:
-        whole = (manifest.read(paths[record.id]) if brief else record for record in pair)
-        return compare_stored(project, store, *whole).passed
+        one, other = (manifest.read(paths[record.id]) if brief else record for record in pair)
+        return compare_stored(project, store, one, other).passed
 
     for path in store.manifests(store.folder(case)):
         try:

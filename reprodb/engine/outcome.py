@@ -20,8 +20,11 @@ from reprodb.schema.records import (
     edited_sources,
     worst_of,
 )
+from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import Comparison
 from reprodb.verdict.rule import could_not_compare
+
+NEW = "new"  # of a case that is left out, since the base commit has nothing to compare it with
 
 
 @dataclass
@@ -42,6 +45,8 @@ class Outcome:
     remarks: list[str] = field(default_factory=list)  # on how it ran, beside the verdict's notes
     bitwise: bool = False
     unused_device: str = ""  # an accelerator that is here, and that the case has a golden for
+    reference: Record | None = None  # of `compare`, in place of a golden
+    first_difference: Location | None = None  # of `compare`
 
     @property
     def verdict(self) -> str:
@@ -53,13 +58,15 @@ class Outcome:
 
     @property
     def environment_changes(self) -> environments.Changes:
-        if self.golden is None or self.actual is None:
+        old = self.golden or self.reference
+        if old is None or self.actual is None:
             return {}
-        return environments.changes(self.golden.environment, self.actual.environment)
+        return environments.changes(old.environment, self.actual.environment)
 
     @property
     def source_changes(self) -> list[str]:
-        return edited_sources(self.golden, self.actual) if self.golden and self.actual else []
+        old = self.golden or self.reference
+        return edited_sources(old, self.actual) if old and self.actual else []
 
     @property
     def exit_code(self) -> int:
@@ -89,6 +96,20 @@ class Outcome:
             "retired": self.retired,
             "warnings": self.warnings,
             "details": self.details,
+            **self._of_compare(),
+        }
+
+    def _of_compare(self) -> dict[str, Any]:
+        if self.reference is None:
+            return {}
+        made, first = self.reference, self.first_difference
+        return {
+            "reference": {
+                "name": made.case,
+                "target": made.target,
+                "commit": made.provenance.commit,
+            },
+            "first_difference": first and first.to_json(),
         }
 
 

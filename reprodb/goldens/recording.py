@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.config import Project
-from reprodb.engine import lineage
+from reprodb.engine import lineage, proving
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.checking import replay_notes
 from reprodb.engine.context import Context, Job
@@ -52,7 +52,10 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     comparison = without_golden(bool(known.damaged))
     if baseline is not None:
         case_run.align(baseline, known.goldens)
-        comparison = case_run.against(baseline, "record")
+        comparison = proving.judged(
+            case_run, baseline, case_run.against(baseline, "record"), "record"
+        )
+        case_run.restore()
     outcome = Outcome(job.label, comparison, job.target, baseline, "the baseline")
     outcome.actual = case_run.record.without_arrays()
     outcome.remarks = replay_notes(case_run.record)
@@ -75,6 +78,8 @@ def role_of(
 ) -> str | None:
     """What `record` would be, given its comparison with the baseline. None if it is refused."""
     if not known.baselines or known.damaged or known.conflict:
+        return "baseline"
+    if comparison.passed and comparison.refactor:  # only new names can guard the new code
         return "baseline"
     if comparison.passed:  # rounding never moves the baseline, or small steps could carry it away
         return "follower"

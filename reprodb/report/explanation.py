@@ -9,16 +9,11 @@ from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import some
 
 
-def module(at: Location) -> str:
-    words = (at.module or "the model itself") + (f" ({at.type})" if at.type else "")
-    return f"{words}, {at.phase}" + (f", {at.file}:{at.line}" if at.file else "")
-
-
 def _location(label: str, location: Location) -> list[str]:
     size = f"differs by ~{location.difference:.1e}" if location.difference else ""
     evidence = ", ".join(filter(None, [size, location.detail]))
     what = f"{location.what}: {evidence}" if evidence else location.what
-    return text.wrap(module(location), label=label) + text.wrap(what, indent=" " * 15)
+    return text.wrap(view.module(location), label=label) + text.wrap(what, indent=" " * 15)
 
 
 def render(found: Explanation, script_file: str | None = None) -> list[str]:
@@ -31,6 +26,7 @@ def render(found: Explanation, script_file: str | None = None) -> list[str]:
         lines += text.wrap(outcome.comparison.message)
     lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
     lines += text.wrap(view.source(outcome) * bool(outcome.source_changes), label="source")
+    lines += text.wrap(view.refactor(outcome), label="refactor")
     lines += text.wrap(view.training(outcome), label="training")
     if divergence.bits and divergence.bits == divergence.tolerance:
         lines += text.wrap("first differ where tolerance is first exceeded", label="bits")

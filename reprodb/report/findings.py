@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reprodb.diagnose.probes import Finding
-from reprodb.report import explanation, text
+from reprodb.report import text, view
 from reprodb.verdict.divergence import Location
 
 _INDENT = "  "
@@ -60,7 +60,7 @@ def _flips(row: dict[str, Any]) -> str:
 
 def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if leak := facts.get("leak"):
-        yield "leak", explanation.module(Location(**leak))
+        yield "leak", view.module(Location(**leak))
     if facts.get("distinct_across_processes", 1) > 1:
         yield "processes", "{distinct_across_processes} results from {processes}".format(**facts)
     if facts.get("difference"):

@@ -186,7 +186,9 @@ def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
     golden = [f"--golden={sheet.golden}"] if sheet.golden else []
     device = [f"--device={sheet.device}"] if sheet.device else []
     enter = f"cd {shlex.quote(f'./{sheet.directory}')}\n" if sheet.directory != "." else ""
-    check = ["reprodb", "check", *_names(entries), *golden, *device, *["--bitwise"] * sheet.bitwise]
+    how = [f"--base={sheet.base}"] if sheet.base else [f"--allow={word}" for word in sheet.allow]
+    check = ["reprodb", "compare" if sheet.base else "check", *_names(entries), *how, *golden]
+    check += [*device, *["--bitwise"] * sheet.bitwise]
     lines = ["**To reproduce**", "", *block(enter + shlex.join(check), "sh")]
     if saved := [entry for entry in entries if entry.acceptable]:
         accept = shlex.join(["reprodb", "accept", origin.run or "RUN_ID", *_names(saved), *golden])

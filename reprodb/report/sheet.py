@@ -48,6 +48,8 @@ class Sheet:
     problem: str = ""  # why nothing was checked
     directory: str = "."
     golden: str = ""
+    base: str = ""  # the commit that it compared with, in place of goldens
+    allow: list[str] = field(default_factory=list)
     device: str = ""
     bitwise: bool = False
     cases: list[Entry] = field(default_factory=list)

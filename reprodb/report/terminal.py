@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reprodb import environments
-from reprodb.engine.outcome import Outcome, Report, device_advice
+from reprodb.engine.outcome import NEW, Outcome, Report, device_advice
 from reprodb.report import text, view
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import ERROR, IDENTICAL, ROUNDING
@@ -36,7 +36,7 @@ def render(
             lines += case(outcome, verbose, colour)
         elif len(passing) <= _LISTED_PASSES or outcome.action not in (None, "unchanged"):
             lines.append(headline(outcome, colour))
-    if passing and not few and not passing[0].action:
+    if passing and not few and not (passing[0].action or passing[0].reference):
         lines += _shared_context(passing)
     for index, outcome in enumerate(failing):
         detailed = verbose or index < _DETAILED_CASES
@@ -51,7 +51,8 @@ def render(
     for origin in sorted(set(report.left.values())):
         names = [name for name, by in report.left.items() if by == origin]
         caller = "pytest" if origin == "pytest" else "the Python code that recorded them"
-        lines += text.wrap(f"Left to {caller}: {some(names)}.", indent="")
+        said = "New since the base, so not compared" if origin == NEW else f"Left to {caller}"
+        lines += text.wrap(f"{said}: {some(names)}.", indent="")
     if report.shard and not report.outcomes:
         lines.append(f"Shard {report.shard.index}/{report.shard.count} has no cases.")
     if len(report.outcomes) > 1:
@@ -90,6 +91,9 @@ def case(outcome: Outcome, verbose: bool = False, colour: bool = True) -> list[s
     if settled and golden and outcome.action != "unchanged":
         cause = f" ({comparison.cause})" if comparison.cause else ""
         lines += text.wrap(f"{outcome.verdict}{cause} against {golden.id}", label="baseline")
+        lines += text.wrap(
+            comparison.refactor.summary if comparison.refactor else "", label="refactor"
+        )
     if outcome.retired:
         lines += text.wrap(
             f"{some(outcome.retired)}: record those environments again", label="retired"
@@ -98,6 +102,7 @@ def case(outcome: Outcome, verbose: bool = False, colour: bool = True) -> list[s
         lines += text.wrap(comparison.message)
         lines += [f"  | {text.safe(line)}" for line in outcome.details.splitlines()]
         lines += _context(outcome)
+        lines += text.wrap(view.refactor(outcome), label="refactor")
         lines += text.wrap(view.training(outcome), label="training")
         if outcome.exit_code or verbose or outcome.verdict == ROUNDING:
             lines += _tensors(outcome, verbose, colour)
@@ -117,7 +122,9 @@ def case(outcome: Outcome, verbose: bool = False, colour: bool = True) -> list[s
 def _context(outcome: Outcome) -> list[str]:
     golden = outcome.golden
     if golden is None:
-        return []
+        lines = text.wrap(view.reference(outcome), label="reference")
+        lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
+        return lines + text.wrap(view.first_difference(outcome), label="differs in")
     lines = text.wrap(
         f"{golden.id} ({text.origin(golden.provenance)}), {outcome.why}", label="golden"
     )
@@ -137,7 +144,7 @@ def _tensors(outcome: Outcome, verbose: bool, colour: bool) -> list[str]:
 def next_steps(
     report: Report, flags: Sequence[str], words: Sequence[str] | None = None
 ) -> list[str]:
-    failing = [o for o in report.outcomes if o.exit_code == 1 and o.actual]
+    failing = [o for o in report.outcomes if o.exit_code == 1 and o.actual and not o.reference]
     by_target = [o for o in failing if o.actual and o.actual.origin == "target" and o.target]
     if by_target:
         # A bare name would cover the case's dtype variants too.
@@ -152,6 +159,11 @@ def next_steps(
         if accept and all(o.environment_changes and not o.source_changes for o in by_target):
             lines.append("Add --here to admit it for this environment alone.")
         return lines
+    if any(
+        o.golden and o.comparison.refactor and not (o.exit_code or o.action)
+        for o in report.outcomes
+    ):
+        return ["", "`reprodb record --allow refactor` stores the new names, and spares the proof."]
     if any(o.action not in (None, "unchanged", "refused") for o in report.outcomes):
         return ["", "Commit the golden folder; `reprodb check` compares against it."]
     return []

@@ -7,7 +7,8 @@ from reprodb.engine.outcome import Outcome
 from reprodb.report import text
 from reprodb.report.sheet import Entry
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, STALE
-from reprodb.verdict.results import Decision, TensorResult, some
+from reprodb.verdict.divergence import Location
+from reprodb.verdict.results import SAME, Decision, TensorResult, some
 
 _TENSORS = 8
 
@@ -21,6 +22,13 @@ def action(outcome: Outcome) -> str:
 def summary(outcome: Outcome) -> str:
     comparison, total = outcome.comparison, text.plural(len(outcome.comparison.tensors), "tensor")
     moved = sum(result.verdict == outcome.verdict for result in comparison.tensors)
+    if (
+        comparison.passed
+        and comparison.refactor
+        and comparison.refactor.summary
+        and not outcome.bitwise
+    ):
+        return comparison.refactor.summary
     allowed = "which --bitwise refuses" if outcome.bitwise else "all within tolerance"
     return {
         IDENTICAL: total,
@@ -33,6 +41,34 @@ def summary(outcome: Outcome) -> str:
 def source(outcome: Outcome) -> str:
     edited = f"{some(outcome.source_changes)} edited" if outcome.source_changes else "unchanged"
     return "" if outcome.verdict == IDENTICAL else edited
+
+
+def refactor(outcome: Outcome) -> str:
+    """How the models were paired, unless the summary has said it."""
+    paired = outcome.comparison.refactor
+    if paired is None or paired.summary == summary(outcome):
+        return ""
+    refused = outcome.comparison.function == SAME and outcome.comparison.cause != "precision"
+    return paired.summary + ". `--allow refactor` lets that pass." * (
+        refused and not outcome.comparison.passed
+    )
+
+
+def module(at: Location) -> str:
+    words = (at.module or "the model itself") + (f" ({at.type})" if at.type else "")
+    return f"{words}, {at.phase}" + (f", {at.file}:{at.line}" if at.file else "")
+
+
+def reference(outcome: Outcome) -> str:
+    if outcome.reference is None:
+        return ""
+    commit = outcome.reference.provenance.commit
+    return outcome.reference.case + (f" at commit {commit[:8]}" if commit else "")
+
+
+def first_difference(outcome: Outcome) -> str:
+    at = outcome.first_difference
+    return f"{module(at)}: {at.what}" if at else ""
 
 
 def training(outcome: Outcome) -> str:
@@ -87,7 +123,12 @@ def entry(outcome: Outcome) -> Entry:
         made.facts.append(
             ("Golden", f"{golden.id}, recorded {text.origin(golden.provenance)}{why}")
         )
-        told = ("Source", source(outcome)), ("Training", training(outcome))
+        told = [("Source", source(outcome)), ("Training", training(outcome))]
+        told.append(("Refactor", refactor(outcome)))
+        made.facts += [(label, words) for label, words in told if words]
+    if outcome.reference:
+        told = [("Reference", reference(outcome)), ("Refactor", refactor(outcome))]
+        told.append(("First to differ", first_difference(outcome)))
         made.facts += [(label, words) for label, words in told if words]
     made.facts += [("Decisions", decision(d)) for d in comparison.decisions if d.flipped]
     made.facts += [("Note", note) for note in outcome.notes]

@@ -24,6 +24,13 @@ class Arrangement(TypedDict, total=False):
     compiled: bool
 
 
+class Usage(TypedDict):
+    """In which order a run came to a model's parts."""
+
+    calls: list[list[str]]  # the name and class of each module, at each call
+    parameters: list[str]  # those that got a gradient, the last to get it first
+
+
 class BatchLayout(TypedDict):
     size: int
     inputs: list[str]  # those that hold samples

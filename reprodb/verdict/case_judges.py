@@ -115,6 +115,7 @@ def stray_float16(evidence: Evidence) -> Comparison | None:
     appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
     # CUDA's autocast runs cuDNN's RNNs in float16.
     appeared &= not (sides.across_autocast and sides.actual.environment.get("device") == "cuda")
+    appeared &= not sides.across_dtypes
     appeared |= (
         sides.recast and (old.precision, new.precision) == ("float32", "float16") and bool(old.tf32)
     )
@@ -135,7 +136,8 @@ def forbidden_flips(evidence: Evidence) -> Comparison | None:
             "Choose inputs further from a tie, or pin the environment."
         )
         return Comparison(CHANGED, "structure", message)
-    if uncounted := forbidden - {decision.kind for decision in evidence.decisions}:
+    uncounted = forbidden - {decision.kind for decision in evidence.decisions}
+    if uncounted and not evidence.sides.terms.patterns:
         message = (
             f"The case fails on {min(uncounted)} flips, but the golden holds nothing to count them "
             "by. Check that the case has such outputs or gradients, and record it again."
@@ -159,7 +161,7 @@ def no_room_for_the_witness(evidence: Evidence) -> None:
 def edited_without_witness(evidence: Evidence) -> Comparison | None:
     """Nothing but an edit moved these bits, so there is reason to look for a bug."""
     sides = evidence.sides
-    if sides.moved or sides.unedited or not evidence.command:
+    if sides.moved or sides.unedited or sides.terms.implementations or not evidence.command:
         return None
     coarse = dtypes.epsilon(sides.old.facts.precision) > FLOAT32
     # `check` may do without a witness, but a golden would make that permanent.

@@ -29,6 +29,10 @@ _UNWITNESSED = (
     "The results moved beyond tolerance. With no float64 witness to trust here, a changed function "
     "cannot be told from lost precision."
 )
+_RIVAL = (
+    "The candidate is much further from the reference's float64 result than the reference is. It "
+    "has no float64 of its own, so another function cannot be told from lost precision."
+)
 _OVERFLOWS = (
     "GradScaler skipped other steps: it found Inf at checks {}, and now at {}. If the code is as "
     "it was, a gradient lies near float16's limit: start from a lower init_scale."
@@ -52,7 +56,7 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
     if old.overflows != new.overflows and "structure" not in causes:
         return "nonfinite", _OVERFLOWS.format(*(f.overflows[:8] or "none" for f in (old, new)))
     # Other samples may run to another length, but they give no result another name or dtype.
-    pairs = (each.pair for each in evidence.changed if not each.pair.cast_by_autocast)
+    pairs = (each.pair for each in evidence.changed if not each.pair.cast_by_design)
     rebuilt = any(pair.old.dtype != pair.new.dtype for pair in pairs)
     if _generators_moved(sides) and not rebuilt and "nonfinite" not in causes:
         return "random", _MESSAGES["random"]
@@ -71,6 +75,8 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
         return cause, message + recast * sides.recast + tf32
     if cause == "math" and {each.pair.name for each in deciding} <= set(sides.old.unsettled):
         return cause, _UNSETTLED
+    if cause == "math" and all(each.ruling.rule == "reference" for each in deciding):
+        return cause, _RIVAL
     if cause == "math" and all(each.pair.witness is None for each in deciding):
         return cause, _UNWITNESSED
     return cause, _MESSAGES[cause]

@@ -22,7 +22,7 @@ def describe(pair: Pair, ruling: Ruling) -> TensorResult:
     result.rule, result.nan, result.inf = ruling.rule, [old.nan, new.nan], [old.inf, new.inf]
     if pair.one_sided:
         result.detail = "appeared" if old is ABSENT else "vanished"
-    elif old.dtype != new.dtype and not pair.cast_by_autocast:
+    elif old.dtype != new.dtype and not pair.cast_by_design:
         result.detail = f"dtype {old.dtype} -> {new.dtype}"
     elif old.shape != new.shape:
         result.detail = f"shape {old.shape} -> {new.shape}"

@@ -6,8 +6,8 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 from reprodb.schema import dtypes
 from reprodb.schema.records import CHANGED, IDENTICAL, Record
@@ -35,6 +35,9 @@ class Location:
     line: int | None = None
     # Its name and how many calls of that name came before, in the golden's run and in the actual.
     calls: tuple[Key | None, Key | None] = (None, None)
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: value for key, value in asdict(self).items() if key != "calls"}
 
 
 @dataclass
@@ -120,7 +123,9 @@ class _Walk:
         self._old, self._new, self._comparison = old, new, comparison
         self._precision = NoiseModel(golden).precision
         self._training = golden.rules.steps > 1
-        self._pairs = trace.pair_calls(old.calls, new.calls)
+        self._refactored = comparison.refactor is not None
+        keys = comparison.refactor.map if comparison.refactor else None
+        self._pairs, self._alike = trace.pair_across(old.calls, new.calls, keys)
         self._paired = set(self._pairs.values())
         self._keys = _keys(old), _keys(new)
         self._points = {point[:4]: point for point in new.points}
@@ -128,7 +133,7 @@ class _Walk:
         whole = old.complete and new.complete
         self.removed = _names(old, set(self._pairs)) if whole else []
         self.inserted = _names(new, self._paired) if whole else []
-        self._same_calls = whole and len(old.calls) == len(new.calls) == len(self._pairs)
+        self._same_calls = whole and len(old.calls) == len(new.calls) == len(self._alike)
 
     def steps(self) -> list[_Step]:
         """In the order that the golden ran."""
@@ -140,11 +145,16 @@ class _Walk:
 
     def _twin(self, point: Point) -> Point | None:
         other = self._pairs.get(point.other, -2) if point.other >= 0 else -1
-        return self._points.get((self._pairs.get(point.call, -2), point.kind, point.slot, other))
+        twin = self._points.get((self._pairs.get(point.call, -2), point.kind, point.slot, other))
+        if self._refactored and twin and twin.reading and point.reading:
+            laid_out_alike = twin.reading.shape == point.reading.shape
+            return twin if laid_out_alike and point.call in self._alike else None
+        return twin
 
     def _cuts(self) -> list[_Step]:
         """The first tensor that dropped out of the graph, or joined it: a detach or a no_grad."""
-        for point in self._old.points:
+        compared = any(name.is_gradient for name in self._results) or not self._refactored
+        for point in self._old.points if compared else ():
             twin = self._twin(point)
             if twin and point.differentiable != twin.differentiable:
                 location = self._location(point, twin)
@@ -162,7 +172,8 @@ class _Walk:
             if result is not None and point.call in self._pairs:
                 yield _result_step(self._location(point, twin), result)
         elif twin is None:
-            if point.kind == "grad" and self._same_calls and point.slot != "other":
+            lost = point.kind == "grad" and point.slot != "other" and not self._refactored
+            if lost and self._same_calls:
                 location = self._location(point, None)
                 location.detail = "it is no longer computed"
                 if not self._rerouted(point):

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from reprodb.schema.calls import Step
 from reprodb.schema.records import same_bits
+from reprodb.schema.tensor_ids import parse_id
+from reprodb.schema.terms import ALL
 from reprodb.verdict import tensor_judges
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.describing import describe
@@ -31,11 +33,13 @@ class Evidence:
 
     @functools.cached_property
     def same_bits(self) -> bool:
-        return same_bits(*self.sides.records)
+        if self.sides.terms == ALL:
+            return same_bits(*self.sides.records)
+        return all(pair.old.bits == pair.new.bits for pair in self.sides.pairs())
 
     @functools.cached_property
     def state(self) -> StateChanges:
-        return state_changes(*self.sides.records)
+        return state_changes(*self.sides.records, but=self.sides.terms.own_state)
 
     @property
     def restructured(self) -> bool:
@@ -69,4 +73,5 @@ class Evidence:
 
     @functools.cached_property
     def decisions(self) -> list[Decision]:
-        return decisions(*self.sides.records)
+        counted = decisions(*self.sides.records)
+        return [found for found in counted if self.sides.terms.covers(parse_id(found.tensor))]

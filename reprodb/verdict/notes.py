@@ -43,9 +43,12 @@ def _witnesses(evidence: Evidence) -> Iterator[str]:
         doubted.setdefault(pair.doubt, []).append(pair.name)
     for why, names in doubted.items():
         yield f"Judged without a witness, since {why}: {some(names)}. That misses small bugs."
+    if one_sided := [j.pair.name for j in evidence.judged if j.ruling.rule == "reference"]:
+        yield f"The candidate has no float64, so the reference's witness judged {some(one_sided)}."
     if doubted and sides.new.facts.witness and not sides.old.facts.witness:
         yield "This run has a witness. `reprodb record` would give the golden one too."
-    if grainy := [j.pair.name for j in evidence.judged if j.pair.old.grain or j.pair.new.grain]:
+    grainy = [j.pair.name for j in evidence.judged if j.pair.old.grain or j.pair.new.grain]
+    if grainy and not one_sided:
         yield f"A step outside torch stays in float32, which was allowed for in {some(grainy, 2)}."
     for side in (sides.old, sides.new):
         if side.facts.witness not in ("", side.record.environment.get("device")):
@@ -90,6 +93,8 @@ def _allowed_for(evidence: Evidence) -> Iterator[str]:
         )
     if sides.across_tf32:
         yield "TF32 applied, so its lower precision was allowed for."
+    if sides.across_dtypes:
+        yield f"One side works in {sides.lowered}, whose lower precision was allowed for."
     if sides.across_autocast:
         yield "Autocast casts other operators on each device, which was allowed for."
 
@@ -114,7 +119,7 @@ def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Itera
         sorted(f.sha256 for name, f in one.tensors.items() if name not in other.tensors)
         for one, other in (sides.records, sides.records[::-1])
     )
-    if gone and gone == appeared:
+    if gone and gone == appeared and not sides.terms.paired:
         yield "The tensors that appeared have the bits of those that vanished: a rename."
     if new.dropout != old.dropout:
         yield f"Dropout is now {'on' if new.dropout else 'off'}: check .eval()."

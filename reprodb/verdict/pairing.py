@@ -10,7 +10,8 @@ from dataclasses import dataclass
 from reprodb import environments
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Record, Tolerance, same_sources, unknown_to
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import Kind, TensorId
+from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import bounds, difference, thresholds
 from reprodb.verdict.noise import FLOAT32, Noise, NoiseModel, to_float32
 from reprodb.verdict.results import Ruling, measured
@@ -21,7 +22,10 @@ ABSENT = Fingerprint("", [], "")  # the partner of a tensor that only one side h
 class Sides:
     """What holds for every pair of tensors."""
 
-    def __init__(self, golden: Record, actual: Record, tolerances: Sequence[Tolerance]) -> None:
+    def __init__(
+        self, golden: Record, actual: Record, tolerances: Sequence[Tolerance], terms: Terms = ALL
+    ) -> None:
+        self.terms = terms
         self.golden, self.actual = self.records = golden, actual
         self.old, self.new = NoiseModel(golden), NoiseModel(actual)
         self.tolerances = [*actual.rules.tolerances, *tolerances]
@@ -31,7 +35,12 @@ class Sides:
         # Each device's autocast has its own list of operators, and one for "cuda" is off on a CPU.
         cast = [side for side in (old, new) if side.facts.autocast]
         self.across_autocast = self.differ_in("device") and bool(cast)
-        self.recast = old.facts.precision != new.facts.precision and not self._cast_on_one(cast)
+        # Two implementations may be meant for other dtypes, as their weights or autocast show.
+        held = {_held_dtype(golden), _held_dtype(actual)} - {""}
+        chosen = (len(held) > 1 or len(cast) == 1) and old.facts.precision != new.facts.precision
+        self.across_dtypes = terms.implementations and chosen
+        meant = self.across_dtypes or self._cast_on_one(cast)
+        self.recast = old.facts.precision != new.facts.precision and not meant
         self.more_tf32 = bool(new.tf32 - old.tf32)
         # Where TF32 is on, cuDNN and cuBLAS choose by hardware and release whether to use it.
         switched_on = self.more_tf32 and not (self.differ_in("device") or self.differ_in("gpu"))
@@ -39,6 +48,7 @@ class Sides:
         # The narrow dtype that one side alone may have rounded to, by no one's fault.
         narrow = ["float16"] * self.across_tf32
         narrow += [side.precision for side in cast if self.across_autocast]
+        narrow += [old.precision, new.precision] * self.across_dtypes
         self.lowered = dtypes.coarsest(*narrow) if narrow and not self.recast else ""
         self.moved = environments.changes(golden.environment, actual.environment)
         self.unjudged = unknown_to(golden, actual)
@@ -61,11 +71,20 @@ class Sides:
         """By name. An output that holds mask values is paired a second time without them."""
         old, new = self.golden.tensors, self.actual.tensors
         unjudged = set(self.unjudged)
-        names = (name for name in {**old, **new} if name not in unjudged)
+        names = (
+            name for name in {**old, **new} if name not in unjudged and self.terms.covers(name)
+        )
         found = [Pair(self, n, old.get(n, ABSENT), new.get(n, ABSENT)) for n in names]
         old, new = self.golden.unmasked, self.actual.unmasked
         alike = (name for name in old if name in new and old[name].shape == new[name].shape)
-        return found + [Pair(self, name, old[name], new[name]) for name in alike]
+        return found + [Pair(self, n, old[n], new[n]) for n in alike if self.terms.covers(n)]
+
+
+def _held_dtype(record: Record) -> str:
+    """The narrowest of its weights and inputs."""
+    held = (f.dtype for n, f in record.state.items() if n.kind in (Kind.PARAM, Kind.INPUT))
+    floats = list(filter(dtypes.is_float, held))
+    return dtypes.coarsest(*floats) if floats else ""
 
 
 @dataclass
@@ -86,11 +105,12 @@ class Pair:
         return self.old.layout == self.new.layout
 
     @property
-    def cast_by_autocast(self) -> bool:
-        """Whether the two have other float dtypes, as two devices' autocast may give them."""
+    def cast_by_design(self) -> bool:
+        """Whether the two have other float dtypes, as autocast or a chosen dtype gives them."""
         floats = not self.one_sided and all(dtypes.is_float(f.dtype) for f in (self.old, self.new))
         other = self.old.dtype != self.new.dtype and self.old.shape == self.new.shape
-        return floats and other and self.sides.across_autocast and not self.sides.recast
+        meant = self.sides.across_autocast or self.sides.across_dtypes
+        return floats and other and meant and not self.sides.recast
 
     @property
     def excused(self) -> float:

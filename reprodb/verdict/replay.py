@@ -53,7 +53,7 @@ def replayable(
             or (unedited and other_kernels and within_rounding(old, new, computed=True))
         ):
             safe.append(name)
-        elif within_rounding(old, new) or (unedited and redrawn and _drawn_alike(old, new)):
+        elif within_rounding(old, new) or (unedited and redrawn and drawn_alike(old, new)):
             if_drawn.append(name)
     random = drawn() if if_drawn else ()
     return safe + [name for name in if_drawn if name in random]
@@ -72,7 +72,7 @@ def _last_bits_apart(golden: Stored, actual: Stored) -> bool:
     return bool((gaps <= thresholds.BUILD_EPSILONS * steps).all())
 
 
-def _drawn_alike(golden: Stored, actual: Stored) -> bool:
+def drawn_alike(golden: Stored, actual: Stored) -> bool:
     """Whether two tensors could be samples of one distribution, by their first two moments."""
     samples = [np.nan_to_num(side.floats(), posinf=0, neginf=0) for side in (golden, actual)]
     largest = max(np.abs(sample).max(initial=0.0) for sample in samples) or 1.0

@@ -10,6 +10,7 @@ from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING
 from reprodb.schema.tensor_ids import TensorId
 
 WITNESS_DIED = "the float64 run ended the process, perhaps for lack of memory"
+SAME, UNKNOWN = "same", "unknown"
 Cause = Literal["structure", "nonfinite", "random", "math", "precision"]
 
 
@@ -76,6 +77,28 @@ class Decision:
     typical: float | None = None  # the median margin of all
 
 
+@dataclass
+class Regrouping:
+    """Weights that changed shape. The side with one tensor joins the other's along its `axis`."""
+
+    old: dict[str, list[int]]
+    new: dict[str, list[int]]
+    axis: int
+    transposed: bool
+
+
+@dataclass
+class Refactor:
+    """How two models were paired. Weights and buffers go by their keys in `state_dict()`."""
+
+    summary: str
+    map: dict[str, list[str]]  # each old key, and the new ones that hold its numbers
+    regrouped: list[Regrouping]
+    removed: list[str]
+    added: list[str]
+    outputs: dict[str, str]
+
+
 @dataclass(frozen=True)
 class Comparison:
     """Only this package makes one, and nothing amends it."""
@@ -88,6 +111,8 @@ class Comparison:
     stale: list[TensorId] = field(default_factory=list)
     first_step: int | None = None  # of a training case, counted from 1
     notes: list[str] = field(default_factory=list)
+    function: str = UNKNOWN  # or SAME, or CHANGED
+    refactor: Refactor | None = None
 
     @property
     def passed(self) -> bool:

@@ -7,12 +7,14 @@ from dataclasses import replace
 
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Tolerance, same_bits
+from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import notes
 from reprodb.verdict.case_judges import JUDGES
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.pairing import Sides
-from reprodb.verdict.results import Comparison
+from reprodb.verdict.results import SAME, Comparison
+from reprodb.verdict.sameness import function_of
 
 
 def identical(golden: Record, actual: Record) -> bool:
@@ -26,15 +28,17 @@ def judge(
     tolerances: Sequence[Tolerance],
     obtainable: Collection[Step],
     command: str = "",
+    terms: Terms = ALL,
 ) -> Comparison | Step:
     """The verdict, or the one of the `obtainable` steps that has to be measured first.
 
     The case's own tolerances come before `tolerances`, which are the project's.
     """
-    evidence = Evidence(Sides(golden, actual, tolerances), command, obtainable)
+    evidence = Evidence(Sides(golden, actual, tolerances, terms), command, obtainable)
     answer = next(found for each in JUDGES if (found := each(evidence)))
     if not isinstance(answer, Comparison):
         return answer
+    answer = replace(answer, function=function_of(evidence, answer))
     ranks = [] if answer.passed else notes.on_ranks(evidence.sides)
     if answer.verdict == STALE:
         return replace(answer, notes=[*notes.on_state(evidence.sides, answer.stale), *ranks])
@@ -44,9 +48,11 @@ def judge(
     return replace(answer, tensors=evidence.results, decisions=evidence.decisions, notes=remarks)
 
 
-def compare(golden: Record, actual: Record, tolerances: Sequence[Tolerance] = ()) -> Comparison:
+def compare(
+    golden: Record, actual: Record, tolerances: Sequence[Tolerance] = (), terms: Terms = ALL
+) -> Comparison:
     """For records that will be measured no further. They need their arrays unless `identical`."""
-    comparison = judge(golden, actual, tolerances, obtainable=())
+    comparison = judge(golden, actual, tolerances, obtainable=(), terms=terms)
     assert isinstance(comparison, Comparison)
     return comparison
 
@@ -62,7 +68,7 @@ def witnesses_disagree(golden: Record, actual: Record) -> list[str]:
 
 def same_bits_with_decisions(one: Record, other: Record) -> Comparison:
     """For a probe, which counts predictions even where none can have flipped."""
-    return Comparison(IDENTICAL, decisions=decisions(one, other))
+    return Comparison(IDENTICAL, decisions=decisions(one, other), function=SAME)
 
 
 def without_golden(damaged: bool = False) -> Comparison:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -24,17 +25,20 @@ class StateChanges:
     constants: list[TensorId] = field(default_factory=list)  # edited, but the results decide
 
 
-def differing(golden: Record, actual: Record) -> list[TensorId]:
+def differing(golden: Record, actual: Record, any_dtype: bool = False) -> list[TensorId]:
     """State that both have, in the same shape and dtype, with other values."""
     both = ((n, golden.state[n], new) for n, new in actual.state.items() if n in golden.state)
-    return [name for name, old, new in both if old.layout == new.layout and old.bits != new.bits]
+    alike = (each for each in both if each[1].shape == each[2].shape)
+    return [
+        n for n, old, new in alike if old.bits != new.bits and (any_dtype or old.dtype == new.dtype)
+    ]
 
 
-def state_changes(golden: Record, actual: Record) -> StateChanges:
+def state_changes(golden: Record, actual: Record, but: Container[TensorId] = ()) -> StateChanges:
     found = StateChanges()
     for name in dict.fromkeys([*golden.state, *actual.state]):
         old, new = golden.state.get(name), actual.state.get(name)
-        if old and new and old.bits == new.bits:
+        if name in but or (old and new and old.bits == new.bits):
             continue
         is_input, is_constant = name.kind is Kind.INPUT, name.kind is Kind.CONSTANT
         if not (old and new):

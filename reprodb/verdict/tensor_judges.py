@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.tensor_ids import LOSS, Kind
-from reprodb.verdict import bounds, thresholds
+from reprodb.verdict import bounds, difference, thresholds
 from reprodb.verdict.pairing import ABSENT, Pair
 from reprodb.verdict.results import Ruling, decisive, measured
 
@@ -32,7 +32,7 @@ def routed_at_a_tie(pair: Pair) -> Ruling | None:
 
 
 def other_layout(pair: Pair) -> Ruling | None:
-    return None if pair.same_layout or pair.cast_by_autocast else Ruling("exact", "structure")
+    return None if pair.same_layout or pair.cast_by_design else Ruling("exact", "structure")
 
 
 def integer_tolerance(pair: Pair) -> Ruling | None:
@@ -94,6 +94,21 @@ def truly_zero(pair: Pair) -> Ruling | None:
     return measured("floor", "precision", pair.new.floor, allowance)
 
 
+def against_one_witness(pair: Pair) -> Ruling | None:
+    """A rival without float64 has to come about as near the witness as its reference does."""
+    sides, truth = pair.sides, pair.sides.golden.array("witness", pair.name)
+    if not sides.terms.implementations or pair.before.doubt or pair.after.far:
+        return None
+    if not (pair.after.doubt or pair.new.grain):
+        return None
+    own = difference.result(sides.actual, pair.name).sketch()
+    truths = (truth, sides.golden.array("tied", pair.name))
+    errors = [gap for each in truths if (gap := difference.distance(each, own)) is not None]
+    allowance = max(thresholds.RIVAL_FLOORS * pair.before.floor, pair.excused * pair.before.scale)
+    error = min(errors, default=math.inf)
+    return measured("reference", "math", error, allowance, pair.old.numel > sketch.SIZE)
+
+
 def no_witness(pair: Pair) -> Ruling | None:
     """The native results decide, against what rounding was measured to do to them."""
     sides, before, after = pair.sides, pair.before, pair.after
@@ -139,7 +154,8 @@ def accuracy(pair: Pair) -> Ruling:
     largest = max(pair.old.absmax, scale / math.sqrt(pair.old.numel))
     # Adam follows the sign of a gradient near zero, which moves a lone weight by a whole step.
     stepped = pair.sides.new.facts.optimizer_steps and not pair.name.of_one_pass
-    for side, expected in ((pair.new, pair.before), (pair.old, pair.after)):
+    ways = (pair.new, pair.before), (pair.old, pair.after)
+    for side, expected in ways[: 1 if pair.sides.terms.implementations else 2]:  # it may be better
         for rule, error, noise, ratio, size in (
             ("floor", side.floor or 0.0, expected.floor, thresholds.FLOOR_RATIO, scale),
             ("peak", side.peak, expected.peak, thresholds.PEAK_RATIO, largest),
@@ -165,6 +181,7 @@ JUDGES: list[Callable[[Pair], Ruling | None]] = [
     own_tolerance,
     trained_value,
     truly_zero,
+    against_one_witness,
     no_witness,
     newly_far,
     witness_moved,

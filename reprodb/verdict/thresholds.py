@@ -47,6 +47,8 @@ ZERO = 1e-7
 # A tensor newly far from its witness has a faulty kernel if it moved by this many floors. If
 # not, it is the witness that lost its way.
 NEWLY_FAR_FLOORS = 3
+# How far from the reference's witness a rival without float64 may be, in the reference's floors.
+RIVAL_FLOORS = 4
 # The share of the scale that healthy rounding stays under, by the narrowest dtype in use. A tensor
 # may move this far only if it has neither a witness nor a measured jitter.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2, "float8": 0.1}
@@ -97,6 +99,18 @@ TABLE_SLACK = 256
 # error is itself unreliable in a small sample, so it is doubled at the second number of elements.
 # Below the third, moments say nothing.
 DRAW_ERRORS, DRAW_SMALL, DRAW_LEAST = 6, 16, 8
+
+# Was it a refactor?
+
+# Results within this share of their scale show that weights found their partners. Two that are
+# mixed up move each other's gradients by about all of it.
+PAIRED = 0.25
+# Values this well correlated are one draw, edited. Four independent pairs reach it once in 20,000.
+SAME_DRAW, SAME_DRAW_LEAST = 0.9999, 4
+# A uniform sample comes within 1/n of its bound, and misses it by this many once in 10^9 times.
+BOUND_STEPS = 21
+# Its largest value is 1.73 times its root mean square. Among 256 normal ones it is 2 or more.
+UNIFORM_CREST, UNIFORM_LEAST = 1.85, 256
 
 # Naming the cause.
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import json
 import re
-from collections.abc import Hashable, Sequence
+from collections import Counter
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -115,6 +116,45 @@ def pair_calls(old: Sequence[Call], new: Sequence[Call]) -> dict[int, int]:
                 pairs[index] = match
                 spare.remove(match)
     return pairs
+
+
+def pair_across(
+    old: Sequence[Call], new: Sequence[Call], keys: Mapping[str, Sequence[str]] | None
+) -> tuple[dict[int, int], set[int]]:
+    """`pair_calls` across a refactor that maps these `keys`, and the old calls that stayed alike.
+
+    A container may have taken over a norm or a residual, so what goes in and out says nothing.
+    """
+    modules = {
+        old.rpartition(".")[0]: [k.rpartition(".")[0] for k in new]
+        for old, new in (keys or {}).items()
+    }
+    if keys is None or [call.name for call in old] == [call.name for call in new]:
+        pairs = pair_calls(old, new)
+        return pairs, set(pairs)
+    joined = Counter(name for names in modules.values() for name in names)
+    counts = [Counter(call.name for call in calls) for calls in (old, new)]
+    renamed = {
+        name: now[0]
+        for name, now in modules.items()
+        if name and len(now) == joined[now[0]] == 1 and counts[0][name] == counts[1][now[0]]
+    }
+    # The others go by their class, unless they hold weights that went elsewhere.
+    pairs = _matched(
+        [renamed.get(c.name) or (c.kind, c.name in modules and c.name) for c in old],
+        [
+            c.name if c.name in renamed.values() else (c.kind, c.name in joined and c.name)
+            for c in new
+        ],
+    )
+    pairs[0] = 0
+    containers = [{call.parent for call in calls} for calls in (old, new)]
+    alike = {a for a, b in pairs.items() if not a or not (a in containers[0] or b in containers[1])}
+    for before, after in sorted(pairs.items(), reverse=True):
+        parents = old[before].parent, new[after].parent
+        if min(parents) >= 0 and parents[0] not in pairs and parents[1] not in pairs.values():
+            pairs[parents[0]] = parents[1]
+    return pairs, alike
 
 
 def _matched(old: Sequence[Hashable], new: Sequence[Hashable]) -> dict[int, int]:

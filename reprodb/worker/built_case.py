@@ -21,6 +21,7 @@ from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.model_contents import ModelContents, module_tensors
 from reprodb.worker.ranks import sharded, wrappers
 from reprodb.worker.ranks.layout import Layout
+from reprodb.worker.translating import Translation
 
 _MUTABLE = (dict, list, set, collections.deque)
 _ADVICE = {
@@ -39,6 +40,7 @@ class BuiltCase(contextlib.ExitStack):
         super().__init__()
         self.case = case
         self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
+        self.translation = Translation()
         self._borrowed = borrowed
         self._last = self.enter_context(contextlib.ExitStack())  # when the parameters are back
         self.contents = ModelContents(case.model, case.loss)

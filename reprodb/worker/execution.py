@@ -106,7 +106,7 @@ def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
     shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
     output = built.forward()
-    results = flatten(OUTPUT, output, built.returned_modules)
+    results = built.translation.outputs(flatten(OUTPUT, output, built.returned_modules))
     if built.case.loss is None:
         roots = {name: t for name, t in results.items() if t.requires_grad}
         roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}

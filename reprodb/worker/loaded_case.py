@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
 
 import torch
@@ -17,6 +18,7 @@ from reprodb.worker.execution import Backward, execute
 from reprodb.worker.gradient_hooks import LARGE, Sink
 from reprodb.worker.ranks import group, joining
 from reprodb.worker.ranks.layout import Layout
+from reprodb.worker.translating import Translation
 
 Run = Callable[[Optional[Sink]], Mapping[TensorId, torch.Tensor]]
 
@@ -37,10 +39,11 @@ class LoadedCase:
         """`shared` says that every build returns the caller's own objects."""
         self._build = build
         self.arrange: Callable[[BuiltCase], None] = lambda built: None  # a probe's last touch
+        self.translation = Translation()  # of the names in `state` and `results`
         self._device = environment.require_device(device) if device else None
         self._dtype = getattr(torch, dtype) if dtype else None
         self._settings = settings
-        self._shared = self._guard_weights = shared
+        self.shared = self._guard_weights = shared
         self._layout: Layout | None = None
         warming.warm_up()  # after the case's imports, which may set MKL's variables
         self._imported = switches.Snapshot()
@@ -60,8 +63,8 @@ class LoadedCase:
         switches.apply(self._settings)
         switches.seed(BUILD_SEED)
         case = as_case((function or self._build)())
-        with BuiltCase(case, self._layout, self._shared) as built:
-            self._layout = built.layout
+        with BuiltCase(case, self._layout, self.shared) as built:
+            self._layout, built.translation = built.layout, self.translation
             switches.apply(self._settings)  # the caller's word is the last
             if self._first:
                 known = {id(tensor) for tensor in self._first}
@@ -103,14 +106,18 @@ class LoadedCase:
         self.results, self._replayed = {}, set()
         with self.build() as built:
             if replay:
-                own = built.layout.own(replay, self.state, self._held)
+                own = self.translation.to_own(replay, self.state)
+                own = built.layout.own(own, self.state, self._held)
                 self._replayed = set(own)
                 built.start_from(own)
             live = built.state()
             self._first = list(live.values())
             self._held = tensors.dense(live)
-            self.state = built.layout.logical(self._held)
-            self.case = built.case
+            self.state = self.logical(built, self._held)
+            predictions = rules_of(built.case).predictions
+            self.case = dataclasses.replace(
+                built.case, predictions=self.translation.output_name(predictions)
+            )
             record = Record("", rules=rules_of(self.case), edition=EDITION)
             record.state = tensors.hashed(self.state)
             weights = {name: t for name, t in self._held.items() if name.kind is Kind.PARAM}
@@ -125,7 +132,7 @@ class LoadedCase:
         if group.anyone(written):
             self._guard_weights = True
             return self._run(replay)
-        self._produced, results = set(results), built.layout.logical(results)
+        self._produced, results = set(results), self.logical(built, results)
         if not results:
             raise CaseError("The model produced nothing to record. Have it return its tensors.")
         self.results = results
@@ -162,12 +169,20 @@ class LoadedCase:
         results = execute(
             built, guarded=guarded, updated=self._produced, watching=watching, backward=backward
         )
-        return built.layout.logical(results)
+        return self.logical(built, results)
+
+    def logical(
+        self, built: BuiltCase, own: Mapping[TensorId, torch.Tensor]
+    ) -> dict[TensorId, torch.Tensor]:
+        """This rank's tensors as a record names them."""
+        return self.translation.to_old(built.layout.logical(own))
 
     @property
     def can_stream(self) -> bool:
         """An optimizer reads the gradients after the backward pass, and so do DDP and FSDP."""
         if self.case.steps or group.joined() or joining.has_process_group():
+            return False
+        if not self.translation.is_empty:  # it may need several gradients at once
             return False
         return any(n.is_gradient and t.numel() >= LARGE for n, t in self.results.items())
 

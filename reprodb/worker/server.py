@@ -10,7 +10,7 @@ import os
 import sys
 import time
 import traceback
-from typing import TYPE_CHECKING, Any, Callable, Sequence, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, TypeVar
 
 import numpy as np
 import torch
@@ -18,9 +18,10 @@ import torch
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.schema.calls import Arrangement, Discovered, Step
 from reprodb.schema.case_names import split_target
+from reprodb.schema.links import Link
 from reprodb.schema.records import Environment, Fact, Record
 from reprodb.schema.tensor_ids import TensorId, parse_id
-from reprodb.worker import environment, memory, sources, switches, tensors
+from reprodb.worker import environment, memory, refilling, sources, switches, tensors, tracing
 from reprodb.worker.cuda_caches import CudaCaches
 from reprodb.worker.diagnosis import (
     arranging,
@@ -35,6 +36,7 @@ from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
 from reprodb.worker.ranks import group, joining
+from reprodb.worker.translating import Translation
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.modes import OperatorMode
@@ -74,6 +76,9 @@ class Server:
     unstable_operator = _question(operators.unstable)
     take_excerpt = _question(excerpt.take)
     evaluate = _question(excerpt.evaluate)
+    # What pairing two models asks.
+    usage = _question(tracing.usage)
+    refilled = _question(refilling.refilled)
 
     def __init__(self, root: str, *, isolated: bool) -> None:
         self.loader = Loader(root, isolated)
@@ -179,10 +184,16 @@ class Server:
         self._function = case
         return self._first_run({})
 
-    def replay(self, arrays: dict[str, np.ndarray]) -> Record:
-        """Run again, starting from recorded values of this state."""
+    def translate(self, links: Sequence[Link]) -> Record:
+        """Run again from the case's own state. From now on its tensors get their old names."""
+        self.loaded.translation = Translation(links)
+        return self._first_run({})
+
+    def replay(self, arrays: Mapping[str, np.ndarray], dtypes: Mapping[str, str]) -> Record:
+        """Run again, starting from these values of some state, which have these `dtypes`."""
         before, state = self._record.state, self.loaded.state
-        replay = {n: tensors.from_numpy(arrays[n], state[n]) for n in state if n in arrays}
+        given = (name for name in state if name in arrays)
+        replay = {n: tensors.from_numpy(arrays[n], state[n], dtypes[n]) for n in given}
         record = self._first_run(replay)
         other = (name for name in replay if record.state[name].sha256 != before[name].sha256)
         record.replayed = {name: before[name].sha256 for name in other}
@@ -215,13 +226,13 @@ class Server:
 
     def drawn_state(self, target: str) -> list[str]:
         """The state that comes from torch's random numbers, and so may differ between releases."""
-        with _Redraw():
+        with _Redraw(), refilling.with_other_values():
             build = None
             if self.loader.isolated:  # module-level tensors are drawn on import
                 self.loader.unload()
                 (build,) = self.loader.cases(target).values()
             with self.loaded.build(build) as built:
-                state = built.layout.logical(tensors.dense(built.state()))
+                state = self.loaded.logical(built, tensors.dense(built.state()))
         first = self.loaded.state
         return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
 

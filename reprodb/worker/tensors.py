@@ -83,9 +83,11 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return array.view(dtypes.storage(dtype_name(tensor)))
 
 
-def from_numpy(array: np.ndarray, like: torch.Tensor) -> torch.Tensor:
+def from_numpy(array: np.ndarray, like: torch.Tensor, dtype: str | None = None) -> torch.Tensor:
+    """`dtype` is the one that the array was stored from, if that is not `like`'s."""
     raw = torch.from_numpy(array.view(np.uint8).copy())
-    return raw.view(like.dtype).reshape(like.shape).to(like.device)
+    stored = getattr(torch, dtype) if dtype else like.dtype
+    return raw.view(stored).reshape(like.shape).to(like.dtype).to(like.device)
 
 
 def is_slice(tensor: torch.Tensor) -> bool:

@@ -17,12 +17,14 @@ from unittest.mock import patch
 
 import torch
 
+from reprodb.schema.calls import Usage
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.containers import tensors_in
 from reprodb.worker.execution import Backward
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tensors import unobserved
+from reprodb.worker.witness.modes import eagerly
 
 MAX_CALLS = 4096
 _MAX_TENSORS = 16  # of one call's arguments, or of its result
@@ -224,6 +226,14 @@ class Tracer:
         if _has_values(gradient):
             part = self._measure(gradient.detach())
             self.points[point] = [*self.points.pop(point, []), part]
+
+
+def usage(loaded: LoadedCase) -> Usage:
+    tracer = Tracer(lambda tensor: None)
+    with loaded.rebuild() as built:
+        tracer.run(loaded, built, eagerly())
+    reached = [point.slot for point in tracer.points if point.kind == "param"]
+    return {"calls": [[c.name, c.kind] for c in tracer.calls], "parameters": reached[::-1]}
 
 
 def _is_leaf(node: Any) -> bool:

@@ -22,6 +22,7 @@ from reprodb.errors import ReprodbError
 from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
 from reprodb.schema.records import ERROR, IDENTICAL, Record
+from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
 from reprodb.verdict.results import Comparison
 
@@ -217,10 +218,13 @@ class Search:
             return True
         if again.record.bits == visit.record.bits:
             return False
-        return self.bitwise or not self._compare(visit, again).passed
+        comparison = self._compare(visit, again)
+        return comparison.verdict != IDENTICAL if self.bitwise else not comparison.passed
 
     def _compare(self, old: Visit, new: Visit) -> Comparison:
-        return compare_stored(self.project, self._store, old.record, new.record)
+        return compare_stored(
+            self.project, self._store, old.record, new.record, Terms(self.project.tensors)
+        )
 
     def _boundaries(self, line: Sequence[Visit]) -> list[dict[str, Any]]:
         """Each candidate against the one before it, and not against the first."""

@@ -1,0 +1,88 @@
+"""reprodb compare"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+
+import click
+
+from reprodb.cli import options
+from reprodb.cli.options import Output
+from reprodb.config import Project
+from reprodb.runner import Worker
+
+
+@click.command("compare")
+@click.argument("cases", nargs=-1, metavar="[REFERENCE [CANDIDATE]]")
+@click.option("--base", metavar="REV", help="Compare each case with itself at this commit.")
+@click.option(
+    "--map", "entries", multiple=True, metavar="OLD=NEW", help="Pair these weights or outputs."
+)
+@click.option("--own-weights", is_flag=True, help="Leave the candidate the weights that it builds.")
+@options.candidate
+@options.tensors
+@options.bitwise
+@options.golden
+@options.python
+@options.running
+@options.verbose
+@options.as_json
+def command(
+    cases: tuple[str, ...],
+    base: str | None,
+    entries: tuple[str, ...],
+    own_weights: bool,
+    candidate_device: str | None,
+    candidate_dtype: str | None,
+    candidate_python: str | None,
+    bitwise: bool,
+    project: Project,
+    python: str | None,
+    device: str | None,
+    dtype: str | None,
+    verbose: bool,
+) -> Output:
+    """Compare two implementations, or cases with themselves at another commit.
+
+    The candidate runs on the reference's weights and inputs, whatever their names. No golden or
+    tolerance is needed. The exit codes are those of `check`.
+
+    \b
+    Example:
+      reprodb compare cases.py:eager cases.py:fused
+      reprodb compare cases.py:classifier --candidate-dtype bfloat16
+      reprodb compare cases.py --base main
+    """
+    other = candidate_device or candidate_dtype or candidate_python
+    if base is not None and other:
+        raise click.UsageError("--base runs both sides alike. Leave out the --candidate options.")
+    if base is None and len(cases) not in ((1, 2) if other else (2,)):
+        raise click.UsageError(
+            "Give a reference and a candidate; or one case and a --candidate option; or --base."
+        )
+    with options.started(project, python, device) as context, contextlib.ExitStack() as workers:
+        from reprodb.diagnose import base_commit, choosing, comparing
+        from reprodb.engine import jobs
+        from reprodb.engine.outcome import Report
+        from reprodb.report import terminal
+        from reprodb.verdict.refactors import given_map
+
+        pairing = comparing.Pairing(base is None, given_map.parse(entries), own_weights)
+        if base is not None:
+            plan = jobs.plan(context, cases, dtype, recording=False)
+            report = base_commit.against(context, plan, base, pairing)
+        else:
+            first, second = (choosing.one(context, word, dtype) for word in (cases[0], cases[-1]))
+            second.dtype = candidate_dtype or second.dtype
+            own = dataclasses.replace(context, device=candidate_device or device)
+            if candidate_python:
+                own.runner = workers.enter_context(
+                    Worker(project.root, candidate_python, project.timeout)
+                )
+            sides = comparing.Side(context, first), comparing.Side(own, second)
+            report = Report([comparing.compare(second.label, *sides, pairing)])
+    for outcome in report.outcomes:
+        outcome.bitwise = bitwise
+    lines = terminal.render(report, verbose=verbose)
+    return Output(report.to_json, lines, report.exit_code, [report.problem] * bool(report.problem))

@@ -1,0 +1,118 @@
+"""`compare`: two implementations, or one case at two commits. No golden is read or written."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from reprodb.engine.case_run import CaseRun
+from reprodb.engine.checking import require_tensors
+from reprodb.engine.context import Context, Job
+from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.proving import Prover
+from reprodb.errors import CaseError, ReprodbError
+from reprodb.schema import dtypes
+from reprodb.schema.links import Link
+from reprodb.schema.records import CHANGED, Record
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.verdict.divergence import Location, locate
+
+
+class Side(NamedTuple):
+    context: Context
+    job: Job
+
+
+@dataclass
+class Pairing:
+    """What the user says about how the two belong together."""
+
+    implementations: bool = True  # or one model at two commits, whose initialisers count too
+    by_hand: Mapping[str, str] = field(default_factory=dict)
+    own_weights: bool = False
+
+
+class _Concession(NamedTuple):
+    """What the reference has to give up, so that the two can be compared."""
+
+    outputs: Sequence[Link] = ()  # those that the candidate lacks
+    source: Record | None = None
+    rounded: Sequence[TensorId] = ()  # state that the candidate holds in a narrower dtype
+
+
+def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Outcome:
+    """The two never run at once, so they may share a process, a GPU and even a model."""
+    try:
+        golden = _reference(reference, _Concession())
+        found = _candidate(name, candidate, golden, pairing, may_ask=pairing.implementations)
+        if isinstance(found, _Concession):
+            golden = _reference(reference, found)
+            found = _candidate(name, candidate, golden, pairing, may_ask=False)
+    except ReprodbError as error:
+        return failure(name, error, candidate.job.target)
+    assert isinstance(found, Outcome)
+    return found
+
+
+def _blamed(role: str, error: CaseError) -> CaseError:
+    return CaseError(f"In the {role}: {error}", error.details, error.raised_at)
+
+
+def _reference(side: Side, concession: _Concession) -> Record:
+    with side.context.runner.case():
+        try:
+            run = CaseRun(*side)
+            run.start_from(concession.outputs, concession.source, concession.rounded)
+            record = run.as_reference()
+        except CaseError as error:
+            raise _blamed("reference", error) from None
+    # In process they share memory with the model, which the candidate may be about to change.
+    return dataclasses.replace(record, arrays={k: a.copy() for k, a in record.arrays.items()})
+
+
+def _candidate(
+    name: str, side: Side, golden: Record, pairing: Pairing, may_ask: bool
+) -> Outcome | _Concession:
+    terms = dataclasses.replace(side.context.terms, implementations=pairing.implementations)
+    with side.context.runner.case():
+        try:
+            run = CaseRun(*side)
+            actual = run.record.without_arrays()
+            require_tensors(terms, golden)
+            prover = Prover(run, golden, terms, pairing.by_hand, pairing.own_weights)
+            if may_ask and any(asked := _concession(prover, run)):
+                return asked
+            outcome = Outcome(name, prover.verdict(), side.job.target, actual=actual)
+            outcome.reference = golden.without_arrays()
+            if outcome.verdict == CHANGED:
+                outcome.first_difference = _first_difference(prover.golden, run, outcome)
+        except CaseError as error:
+            raise _blamed("candidate", error) from None
+    return outcome
+
+
+def _concession(prover: Prover, run: CaseRun) -> _Concession:
+    old, trial = prover.old, prover.best
+    lone = [name for name in old.outputs if name not in trial.guess.linked(0)]
+    shared = len(lone) < len(old.outputs)
+    held = ((n, f.dtype, run.record.state.get(n, f).dtype) for n, f in old.state.items())
+    rounded = [
+        name
+        for name, theirs, ours in held
+        if dtypes.is_float(theirs)
+        and dtypes.is_float(ours)
+        and ours != theirs
+        and dtypes.coarsest(ours, theirs) == ours
+        and name not in trial.kept
+    ]
+    source = run.call.built_state(rounded) if rounded else None
+    return _Concession([Link({}, old.shapes([n])) for n in lone if shared], source, rounded)
+
+
+def _first_difference(golden: Record, run: CaseRun, outcome: Outcome) -> Location | None:
+    found = locate(golden, run.traced(), outcome.comparison).tolerance
+    if found and found.calls[1]:
+        found.file, found.line = run.call.lines_of([found.module]).get(found.module, (None, None))
+    return found

@@ -1,0 +1,96 @@
+"""A golden's weights and inputs, from wherever they can still be had."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+
+from reprodb import git
+from reprodb.engine import checkout
+from reprodb.engine.case_run import CaseRun
+from reprodb.errors import ReprodbError
+from reprodb.runner import Worker
+from reprodb.schema.records import Record, same_sources
+from reprodb.schema.tensor_ids import Kind, TensorId
+from reprodb.verdict import difference
+from reprodb.verdict.start_state import within_rounding
+
+
+class OldWeights:
+    """`record` is the golden, and gains the values that are found."""
+
+    def __init__(self, golden: Record, run: CaseRun) -> None:
+        self.record = dataclasses.replace(golden, arrays=dict(golden.arrays))
+        self._run, self._own = run, run.record
+        self._built = False
+
+    def lacks(self, names: Sequence[TensorId]) -> list[TensorId]:
+        return [name for name in names if self.record.array("state", name) is None]
+
+    def find(self, names: Sequence[TensorId]) -> None:
+        """This may run the case again, under its own names."""
+        for source in (self._renamed, self._refilled, self._from_git):
+            if lacking := self.lacks(names):
+                source(lacking)
+
+    def _renamed(self, names: list[TensorId]) -> None:
+        by_hash = {(f.dtype, f.sha256): name for name, f in self._own.state.items()}
+        keys = {
+            name: (self.record.state[name].dtype, self.record.state[name].sha256) for name in names
+        }
+        if twins := {name: by_hash[key] for name, key in keys.items() if key in by_hash}:
+            self._run.start_from([])
+            built = self._run.call.built_state(list(twins.values()))
+            for name, twin in twins.items():
+                self.record.arrays[f"state/{name}"] = built.arrays[f"state/{twin}"]
+
+    def _refilled(self, names: list[TensorId]) -> None:
+        wanted = {str(n): self.record.state[n].bits for n in names if n.kind is Kind.PARAM}
+        for name, values in self._run.call.refilled(wanted).items():
+            self.record.arrays[f"state/{name}"] = values
+
+    def _from_git(self, names: list[TensorId]) -> None:
+        """Once, and for all that is lacking: each commit costs a checkout and a process."""
+        if self._built or self._run.job.origin != "target" or same_sources(self.record, self._own):
+            return
+        self._built = True
+        for commit in dict.fromkeys(self._commits()):
+            if self.lacks(names):
+                with contextlib.suppress(
+                    ReprodbError
+                ):  # a shallow clone, or a case that came later
+                    self._build(commit)
+
+    def _commits(self) -> Iterator[str]:
+        """A golden is often recorded before its code is committed, and then committed with it."""
+        context, made = self._run.context, self.record.provenance
+        pattern = context.store.folder(self.record.case) / f"golden-{self.record.id}-*.json"
+        log = "log", "-1", "--format=%H", "--diff-filter=A", "--", str(pattern)
+        added = git.trusted(context.project.root).ask(*log)
+        for commit in (added, made.commit, context.head.commit)[:: 1 if made.dirty else -1]:
+            if commit and re.fullmatch("[0-9a-f]{40,64}", commit):
+                yield commit
+
+    def _build(self, commit: str) -> None:
+        context, golden = self._run.context, self.record
+        python = getattr(context.runner, "python", None)
+        job = dataclasses.replace(self._run.job, target=golden.target, case=None)
+        with (
+            checkout.at_commit(context.project.root, commit, python) as setup,
+            Worker(setup.root, setup.python, context.project.timeout, setup.settings) as worker,
+            worker.case(),
+        ):
+            run = CaseRun(dataclasses.replace(context, runner=worker), job)
+            layouts = {name: fingerprint.layout for name, fingerprint in run.record.state.items()}
+            names = [
+                n
+                for n in self.lacks(list(golden.state))
+                if layouts.get(n) == golden.state[n].layout
+            ]
+            built = run.call.built_state(names)
+        for name in names:
+            before, after = (difference.state(record, name) for record in (golden, built))
+            if before.fingerprint.bits == after.fingerprint.bits or within_rounding(before, after):
+                golden.arrays[f"state/{name}"] = built.arrays[f"state/{name}"]

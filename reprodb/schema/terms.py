@@ -1,0 +1,29 @@
+"""What a comparison is asked, beyond its two records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reprodb.schema.records import Tolerance
+from reprodb.schema.tensor_ids import TensorId
+
+REFACTOR = "refactor"
+ALLOWABLE = (REFACTOR,)
+
+
+@dataclass(frozen=True)
+class Terms:
+    patterns: Sequence[str] = ()  # of the results to judge; all of them if there is none
+    left_out: frozenset[TensorId] = frozenset()  # results that are not judged
+    own_state: frozenset[TensorId] = frozenset()  # state that may differ: the results decide
+    paired: bool = False  # a result that one side lacks has no partner under another name either
+    implementations: bool = False  # the two are rivals, and not one model before and after
+
+    def covers(self, name: TensorId) -> bool:
+        name = name.with_masks(True) if name.unmasked else name
+        wanted = not self.patterns or any(Tolerance(p).matches(name) for p in self.patterns)
+        return wanted and name not in self.left_out
+
+
+ALL = Terms()

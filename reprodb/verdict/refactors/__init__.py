@@ -1,0 +1,1 @@
+"""Pairing two models whose tensors have other names or shapes, and what comes of it."""

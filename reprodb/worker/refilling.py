@@ -1,0 +1,46 @@
+"""`portable_fill` across a rename. Its values go by name, so they count as random draws."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from typing import Any, Iterator, Mapping, Sequence
+from unittest.mock import patch
+
+import numpy as np
+import torch
+
+from reprodb import portable
+from reprodb.schema.tensor_ids import parse_id
+from reprodb.worker import tensors
+from reprodb.worker.loaded_case import LoadedCase
+
+
+@contextlib.contextmanager
+def with_other_values() -> Iterator[set[str]]:
+    """Gives the keys that modules are filled with meanwhile."""
+    keys: set[str] = set()
+    fill = portable.fill
+
+    def shifted(tensor: torch.Tensor, key: str, *scale: float) -> None:
+        keys.add(key.rpartition("/")[0])
+        fill(tensor, f"other {key}", *scale)
+
+    with patch.object(portable, "fill", shifted):
+        yield keys
+
+
+def refilled(loaded: LoadedCase, wanted: Mapping[str, Sequence[Any]]) -> dict[str, np.ndarray]:
+    """Of parameters given by dtype, shape and hash: those that this case's keys make again."""
+    with with_other_values() as keys, loaded.build():
+        pass
+    found = {}
+    for name, (dtype, shape, sha256) in wanted.items() if keys else ():
+        tensor, path = torch.empty(shape, dtype=getattr(torch, dtype)), parse_id(name).keys
+        # The module that was filled may lie anywhere above the parameter.
+        for start, key in itertools.product(range(len(path)), sorted(keys)):
+            portable.fill_parameter(tensor, key, ".".join(path[start:]))
+            if tensors.sha256(tensor) == sha256:
+                found[name] = tensors.to_numpy(tensor)
+                break
+    return found

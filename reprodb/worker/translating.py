@@ -1,0 +1,88 @@
+"""Showing a model's tensors under the names and in the shapes of another model's."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Mapping, Sequence
+
+import torch
+
+from reprodb.schema.links import Link, Shapes, squeezed, swapped
+from reprodb.schema.tensor_ids import Kind, TensorId, parse_id
+
+Tensors = Mapping[TensorId, torch.Tensor]
+_GRADIENTS = {Kind.PARAM: Kind.PARAM_GRAD, Kind.INPUT: Kind.INPUT_GRAD}
+
+
+class Translation:
+    """A tensor that no link names keeps its own name."""
+
+    def __init__(self, links: Sequence[Sequence[Any]] = ()) -> None:
+        given = [Link(_parsed(old), _parsed(new), *rest) for old, new, *rest in links]
+        self._outputs = [link for link in given if _kind(link) is Kind.OUTPUT]
+        self._state = [link for link in given if _kind(link) is not Kind.OUTPUT]
+        trained = [link for link in self._state if _kind(link) in _GRADIENTS]
+        self._gradients = [
+            link._replace(old=_of_gradients(link.old), new=_of_gradients(link.new))
+            for link in trained
+        ]
+        self.is_empty = not given
+
+    def outputs(self, own: Tensors) -> dict[TensorId, torch.Tensor]:
+        """Before the backward pass, since the default loss goes by an output's name."""
+        names = {new: next(iter(link.old), None) for link in self._outputs for new in link.new}
+        return {old: t for new, t in own.items() if (old := names.get(new, new)) is not None}
+
+    def output_name(self, own: str | None) -> str | None:
+        return own and next(iter(self.outputs({parse_id(own): torch.empty(0)})), None)
+
+    def to_old(self, own: Tensors) -> dict[TensorId, torch.Tensor]:
+        """State, or the results other than outputs."""
+        links = [link for link in (*self._state, *self._gradients) if link.new.keys() <= own.keys()]
+        linked = {name for link in links for name in link.new}
+        found = {name: tensor for name, tensor in own.items() if name not in linked}
+        for link in links:
+            found.update(_convert(link, own, to_old=True))
+        return found
+
+    def to_own(self, values: Tensors, current: Tensors) -> dict[TensorId, torch.Tensor]:
+        """Some state, from its old names. A fused tensor's other parts stay as in `current`."""
+        linked = {name for link in self._state for name in link.old}
+        found = {name: tensor for name, tensor in values.items() if name not in linked}
+        for link in self._state:
+            if link.old.keys() & values.keys():
+                found.update(_convert(link, {**current, **values}, to_old=False))
+        return found
+
+
+def _parsed(shapes: Mapping[str, Sequence[int]]) -> Shapes:
+    return {parse_id(name): list(shape) for name, shape in shapes.items()}
+
+
+def _kind(link: Link) -> Kind:
+    return next(iter(link.new)).kind
+
+
+def _of_gradients(shapes: Shapes) -> Shapes:
+    return {name.as_kind(_GRADIENTS.get(name.kind, name.kind)): s for name, s in shapes.items()}
+
+
+def _convert(link: Link, tensors: Tensors, to_old: bool) -> dict[TensorId, torch.Tensor]:
+    source, target = (link.new, link.old) if to_old else (link.old, link.new)
+    given = [tensors[name] for name in source]
+    if not target or (link.one_to_one and not link.transposed):
+        same = [*source.values()] == [*target.values()]  # a run may have given it another shape
+        return {name: given[0] if same else given[0].reshape(s) for name, s in target.items()}
+    if len(target) == 1:
+        ((name, shape),) = target.items()
+        piece = [-1 if axis == link.axis else size for axis, size in enumerate(shape)]
+        parts = [part.squeeze().mT if link.transposed else part for part in given]
+        return {name: torch.cat([part.reshape(piece) for part in parts], link.axis)}
+    (whole,) = given
+    across = whole.numel() // whole.shape[link.axis]
+    pieces = whole.split([math.prod(shape) // across for shape in target.values()], link.axis)
+    found = {}
+    for (name, shape), part in zip(target.items(), pieces):
+        part = part.reshape(swapped(shape)).mT if link.transposed else part.reshape(squeezed(shape))
+        found[name] = part.reshape(shape).contiguous()
+    return found
