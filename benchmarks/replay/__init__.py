@@ -1,0 +1,1 @@
+"""Replays the commits of public model repositories. Run it with `python -m benchmarks.replay`."""
