@@ -18,4 +18,4 @@ def test_only_the_rule_makes_a_verdict():
         return isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Comparison")
 
     makers = [p for p in FILES if any(map(makes_one, ast.walk(ast.parse(p.read_bytes()))))]
-    assert {path.parent.name for path in makers} == {"verdict"}
+    assert {path.relative_to(REPOSITORY).parts[1] for path in makers} == {"verdict"}

@@ -80,3 +80,12 @@ def test_accepting_every_test_keeps_an_exception_where_it_is(project, monkeypatc
     monkeypatch.setenv("MKL_CBWR", "AUTO")
     run(project, "--reprodb-accept", "--reprodb-here")
     assert "1 unchanged" in run(project, "--reprodb-accept")
+
+
+def test_a_refactor_passes_only_if_allowed(project):
+    test = TESTS.split("@")[0] + "def test_net(reprodb_check):\n    reprodb_check(net())\n"
+    project.write("test_net.py", test)
+    run(project, "--reprodb-record")
+    project.edit("test_net.py", "nn.Sequential(", "nn.Sequential(nn.Identity(), ")
+    assert "the same function; 4 parameters renamed" in run(project, code=1)
+    assert "1 identical" in run(project, "--reprodb-allow=refactor")

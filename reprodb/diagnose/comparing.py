@@ -18,6 +18,7 @@ from reprodb.schema.links import Link
 from reprodb.schema.records import CHANGED, Record
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict.divergence import Location, locate
+from reprodb.verdict.results import some
 
 
 class Side(NamedTuple):
@@ -44,15 +45,20 @@ class _Concession(NamedTuple):
 
 def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Outcome:
     """The two never run at once, so they may share a process, a GPU and even a model."""
+    lone: list[TensorId] = []
     try:
         golden = _reference(reference, _Concession())
         found = _candidate(name, candidate, golden, pairing, may_ask=pairing.implementations)
         if isinstance(found, _Concession):
+            lone = [output for link in found.outputs for output in link.new]
             golden = _reference(reference, found)
             found = _candidate(name, candidate, golden, pairing, may_ask=False)
     except ReprodbError as error:
         return failure(name, error, candidate.job.target)
     assert isinstance(found, Outcome)
+    found.remarks += [f"Not compared, since only the reference has them: {some(lone)}."] * bool(
+        lone
+    )
     return found
 
 
@@ -75,13 +81,15 @@ def _reference(side: Side, concession: _Concession) -> Record:
 def _candidate(
     name: str, side: Side, golden: Record, pairing: Pairing, may_ask: bool
 ) -> Outcome | _Concession:
-    terms = dataclasses.replace(side.context.terms, implementations=pairing.implementations)
+    terms = dataclasses.replace(
+        side.context.terms, implementations=pairing.implementations, own_weights=pairing.own_weights
+    )
     with side.context.runner.case():
         try:
             run = CaseRun(*side)
             actual = run.record.without_arrays()
             require_tensors(terms, golden)
-            prover = Prover(run, golden, terms, pairing.by_hand, pairing.own_weights)
+            prover = Prover(run, golden, terms, pairing.by_hand)
             if may_ask and any(asked := _concession(prover, run)):
                 return asked
             outcome = Outcome(name, prover.verdict(), side.job.target, actual=actual)

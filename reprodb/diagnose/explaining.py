@@ -23,7 +23,7 @@ from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
-from reprodb.verdict.results import UNKNOWN
+from reprodb.verdict.refactors.certifying import for_check
 from reprodb.verdict.rule import identical
 
 
@@ -100,12 +100,10 @@ class Explainer:
             run.align(golden, self._known.goldens)
             by_name, actual = run.against(golden), run.record.without_arrays()
             proof = proving.proof(run, golden, by_name, "check")
-            # A verdict on the old weights shows where a slip is, across any rename.
-            self._across = bool(proof and proof.refactor and proof.function != UNKNOWN)
-            if proof and self._across:
-                comparison = proof
-            else:
-                comparison = by_name
+            comparison = for_check(by_name, proof, self._context.project.allow)
+            # The run on the old weights shows where a slip is, across any rename.
+            self._across = proof if comparison.refactor else None
+            if not self._across:
                 run.restore()
             outcome = Outcome(self._job.label, comparison, self._job.target, golden, why, actual)
             self._golden, self.found = golden, Explanation(outcome)
@@ -116,7 +114,7 @@ class Explainer:
 
     def _locate_against(self, golden: Record, run: CaseRun) -> None:
         found = self.found
-        comparison = found.outcome.comparison
+        comparison = self._across or found.outcome.comparison
         divergence = found.divergence = locate(golden, self._actual, comparison)
         locations = [location for location in (divergence.bits, divergence.tolerance) if location]
         present = [location for location in locations if location.calls[1] or not location.calls[0]]
@@ -127,8 +125,13 @@ class Explainer:
 
     def _gaps(self, golden: Record) -> Iterator[str]:
         """What the evidence does not say."""
-        comparison, divergence = self.found.outcome.comparison, self.found.divergence
-        if golden.array("trace", "table") is None:
+        comparison, divergence = (
+            self._across or self.found.outcome.comparison,
+            self.found.divergence,
+        )
+        if self._across and self._across.passed:
+            yield "On the old weights, no module differs by more than rounding."
+        elif golden.array("trace", "table") is None:
             yield (
                 "The golden holds no per-module trace. Record it again where it passes, or give "
                 "--golden-python an interpreter that reproduces it."

@@ -10,7 +10,7 @@ from reprodb.engine.old_weights import OldWeights
 from reprodb.errors import Aborted, CaseError
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.schema.terms import ALL, REFACTOR, Terms
+from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import rule
 from reprodb.verdict.refactors import certifying, given_map, guessing, initialisers
 from reprodb.verdict.refactors.certifying import Trial
@@ -28,11 +28,10 @@ class Prover:
         golden: Record,
         terms: Terms = ALL,
         by_hand: Mapping[str, str] | None = None,
-        own_weights: bool = False,
     ) -> None:
         """`golden` has its arrays."""
         run.start_from([])
-        self._run, self._terms, self._own_weights = run, terms, own_weights
+        self._run, self._terms = run, terms
         self._values = OldWeights(golden, run)
         self.golden = self._values.record
         self.old = Structure(golden, traced_usage(golden))
@@ -54,7 +53,7 @@ class Prover:
         links, trial = guessing.for_the_worker(guess, self.old, self.new), Trial(guess)
         run.start_from(links)
         names = differing(golden, run.record, any_dtype=rivals)
-        if self._own_weights:
+        if self._terms.own_weights:
             trial.kept = [name for name in names if name.kind is not Kind.INPUT]
             names = [name for name in names if name.kind is Kind.INPUT]
         self._values.find(names)
@@ -113,5 +112,6 @@ def proof(run: CaseRun, golden: Record, plain: Comparison, command: str) -> Comp
 
 def judged(run: CaseRun, golden: Record, plain: Comparison, command: str = "check") -> Comparison:
     """The verdict of `check` or `record`. Call `run.restore()` before going on with the run."""
-    found, allowed = proof(run, golden, plain, command), REFACTOR in run.context.project.allow
-    return certifying.for_check(plain, found, allowed) if found else plain
+    return certifying.for_check(
+        plain, proof(run, golden, plain, command), run.context.project.allow
+    )

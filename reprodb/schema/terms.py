@@ -19,6 +19,7 @@ class Terms:
     own_state: frozenset[TensorId] = frozenset()  # state that may differ: the results decide
     paired: bool = False  # a result that one side lacks has no partner under another name either
     implementations: bool = False  # the two are rivals, and not one model before and after
+    own_weights: bool = False  # and the second is not given the weights of the first
 
     def covers(self, name: TensorId) -> bool:
         name = name.with_masks(True) if name.unmasked else name

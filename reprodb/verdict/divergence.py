@@ -126,6 +126,7 @@ class _Walk:
         self._refactored = comparison.refactor is not None
         keys = comparison.refactor.map if comparison.refactor else None
         self._pairs, self._alike = trace.pair_across(old.calls, new.calls, keys)
+        self._shapes = _shapes(old), _shapes(new)
         self._paired = set(self._pairs.values())
         self._keys = _keys(old), _keys(new)
         self._points = {point[:4]: point for point in new.points}
@@ -147,8 +148,9 @@ class _Walk:
         other = self._pairs.get(point.other, -2) if point.other >= 0 else -1
         twin = self._points.get((self._pairs.get(point.call, -2), point.kind, point.slot, other))
         if self._refactored and twin and twin.reading and point.reading:
-            laid_out_alike = twin.reading.shape == point.reading.shape
-            return twin if laid_out_alike and point.call in self._alike else None
+            before, after = self._shapes[0][point[:2]], self._shapes[1][twin[:2]]
+            alike = twin.reading.shape == point.reading.shape and point.call in self._alike
+            return twin if alike and (point.kind == "grad" or before == after) else None
         return twin
 
     def _cuts(self) -> list[_Step]:
@@ -250,6 +252,14 @@ class _Walk:
             "precision": high / low / thresholds.FLOOR_RATIO,
             **excess,
         }
+
+
+def _shapes(whole: Trace) -> dict[tuple[int, str], list[list[int]]]:
+    """Of each call's arguments and results. With one more or less, their places mean nothing."""
+    found = defaultdict(list)
+    for point in whole.points:
+        found[point.call, point.kind].append(point.reading.shape if point.reading else [])
+    return found
 
 
 def _keys(whole: Trace) -> list[Key]:

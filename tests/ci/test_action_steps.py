@@ -262,3 +262,18 @@ def test_shards_combine_and_a_missing_one_is_an_error(guarded):
         ran = run_steps(guarded.path, combine="reports")
         assert ("no report from shard 2/2" in ran.log) == (ran.code == 2) == (index == 1)
     assert ran.code == 0 and "**1 identical** in 2 jobs" in ran.summary
+
+
+def test_a_refactor_is_said_in_a_line_with_goldens_or_a_base(guarded, hub):
+    base = guarded.git("rev-parse", "HEAD")
+    guarded.edit("sub/cases.py", "model.eval()", "nn.Sequential(model).eval()")
+    options = {"working_directory": "sub", "hub": hub, "event": pull_request(base=base)}
+    for inputs in ({"allow": "Refactor"}, {"base": base}):
+        ran = run_steps(guarded.path, **options, **inputs)
+        assert (ran.code, ran.outputs["verdict"]) == (0, "identical")
+        assert "the same function; 6 parameters renamed" in ran.summary
+    guarded.edit("sub/cases.py", *BUG)
+    ran = run_steps(guarded.path, **options, base=base)
+    assert ran.code == 1 and "First to differ" in ran.summary
+    assert f"reprodb compare classifier --base={base}" in ran.summary
+    assert "reprodb accept" not in ran.summary

@@ -11,9 +11,11 @@ from by_hand import built, record, values
 from reprodb.schema import sketch
 from reprodb.schema.records import Fingerprint
 from reprodb.schema.tensor_ids import parse_id
+from reprodb.schema.terms import Terms
 from reprodb.verdict import bounds, divergence, thresholds
 from reprodb.verdict.difference import Stored
 from reprodb.verdict.noise import NoiseModel
+from reprodb.verdict.refactors import certifying, initialisers
 from reprodb.verdict.replay import replayable
 from reprodb.verdict.rule import compare
 from reprodb.verdict.start_state import within_rounding
@@ -97,7 +99,30 @@ def no_witness(dtype):
 
 BFLOAT16 = {"dtype": "bfloat16", "floor": 1e-2, "peak": 1e-2}
 TRAINED = {"name": "param.w", "steps": 5, "wobble": 1e-3}
+
+
 # The threshold, a question, a number for which it holds, and one for which it does not.
+def rival_passes(moved):
+    actual = record(moved=moved, witness=None)
+    return compare(record(), actual, terms=Terms(implementations=True)).passed
+
+
+def better_guess_is_taken(gap):
+    trials = [certifying.Trial(None, [1.0]), certifying.Trial(None, [gap])]
+    return certifying.likeliest(trials) is trials[1]
+
+
+def edited_draw(old, new, factor):
+    sides = built(values(list(old))), built(values(np.multiply(list(new), factor)))
+    return bool(initialisers.edited(*sides, list(sides[0].state), ["param.w"]))
+
+
+def edited_bound(count, factor, largest=1.0):
+    """Two unrelated orders of one uniform sample."""
+    sample = np.append(np.linspace(-1, 1, count - 1), largest)
+    return edited_draw(sample, np.random.default_rng(0).permutation(sample), factor)
+
+
 SIDES = [
     ("WITNESS_FLOORS", lambda x: passes(witness=x), 3.9e-6, 4.1e-6),
     ("WITNESS_CAP", lambda x: passes({"floor": 1e-2, "jitter": 1e-2}, witness=x), 3.9e-4, 4.1e-4),
@@ -148,6 +173,18 @@ SIDES = [
     ("DRAW_ERRORS", lambda x: redrawn(10_000, x), 0.08, 0.09),
     ("DRAW_SMALL", lambda x: redrawn(16, x), 4.1, 4.4),
     ("DRAW_LEAST", lambda n: redrawn(n, 100), 7, 8),
+    ("RIVAL_FLOORS", rival_passes, 3.9e-6, 4.1e-6),
+    ("PAIRED", better_guess_is_taken, 0.24, 0.26),
+    (
+        "SAME_DRAW",
+        lambda noise: edited_draw([1, -2, 3, -1], [1, -2, 3, -1 + noise], 1.01),
+        0.05,
+        0.1,
+    ),
+    ("SAME_DRAW_LEAST", lambda n: not edited_draw(range(1, n + 1), range(1, n + 1), 2), 3, 4),
+    ("BOUND_STEPS", lambda x: not edited_bound(1000, x), 1.02, 1.023),
+    ("UNIFORM_CREST", lambda x: edited_bound(1000, 1.03, x), 1.06, 1.08),
+    ("UNIFORM_LEAST", lambda n: not edited_bound(n, 1.1), 255, 256),
     ("OTHER_DRAWS", same_draws, 9e-6, 1.1e-5),
     ("CURVES_PART", first_steps_agree, 9e-10, 1.1e-9),
     ("ONSET", before_the_onset("math"), 0.09, 0.11),

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from reprodb.schema import sketch
 from reprodb.schema.records import CHANGED, ERROR, STALE, Record
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
-from reprodb.schema.terms import Terms
+from reprodb.schema.terms import REFACTOR, Terms
 from reprodb.verdict import bounds, difference, thresholds
 from reprodb.verdict.noise import NoiseModel
 from reprodb.verdict.refactors import key_map
@@ -18,6 +18,12 @@ from reprodb.verdict.refactors.structure import TABLES, Structure
 from reprodb.verdict.results import SAME, UNKNOWN, Comparison, some
 
 _LISTED = 12
+_BY_HAND = "Pair them by hand with `reprodb compare --map OLD=NEW`, or with map={...} in Python."
+_DOUBTFUL = "Undecided: the results are far apart, and the weights may have been paired wrongly."
+_EDITED = (
+    "On the old values it gives the old results, but it now builds {} in another way. An edited "
+    "initialiser, input or table is no refactor."
+)
 
 
 @dataclass
@@ -85,6 +91,7 @@ def terms_for(golden: Record, actual: Record, terms: Terms, kept: Collection[Ten
     one_sided = golden.tensors.keys() ^ actual.tensors.keys()
     left_out = {name for name in one_sided if name.is_gradient and _truly_zero(golden, name)}
     left_out |= {name.as_kind(Kind.PARAM_GRAD) for name in kept if name.kind is Kind.PARAM}
+    left_out |= {name for name in one_sided if terms.own_weights and name.kind is Kind.PARAM_GRAD}
     if terms.implementations:
         left_out |= {n for n in one_sided if not n.is_gradient and n.kind is not Kind.OUTPUT}
         for kind in (Kind.PARAM_GRAD, Kind.INPUT_GRAD, Kind.UNNAMED_GRAD):
@@ -109,68 +116,47 @@ def conclude(
     old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
 ) -> Comparison:
     """`run` is the trial against the golden. A proof is a pass whose `function` is the same."""
-    paired = key_map.of(old, new, trial.guess)
-    left = [
-        [n for n in side.weights if n not in trial.guess.linked(i)]
-        for i, side in enumerate((old, new))
-    ]
-    notes = [*run.notes, *_uncompared(old, new, trial, terms)]
+    guess, notes = trial.guess, [*run.notes, *_uncompared(new, trial, terms)]
+    paired = key_map.of(old, new, guess)
+    run = replace(run, refactor=paired, notes=notes)
     if run.passed:
-        edited = (
-            []
-            if terms.implementations
-            else [*trial.edited, *_resized_tables(old, new, trial.guess)]
+        if not terms.implementations and (edited := trial.edited + _resized(old, new, guess)):
+            return Comparison(
+                STALE, None, _EDITED.format(some(edited)), stale=edited, refactor=paired
+            )
+        words = ["the same function" * (run.function == SAME), paired.summary]
+        return replace(run, refactor=replace(paired, summary="; ".join(filter(None, words))))
+    if terms.own_weights or (terms.implementations and not (old.weights and new.weights)):
+        return run
+    lost, gained = _left_over(old, guess.linked(0)), _left_over(new, guess.linked(1))
+    if lost or gained:
+        sizes = {
+            sum(side.state[n].numel for n in names) for side, names in ((old, lost), (new, gained))
+        }
+        trained = any(
+            r.name.kind is Kind.PARAM_GRAD and r.cause == "structure" for r in run.tensors
         )
-        if not edited:
-            same = "the same function" if run.function == SAME else ""
-            summary = "; ".join(filter(None, (same, paired.summary)))
-            return replace(run, refactor=replace(paired, summary=summary), notes=notes)
-        message = (
-            f"On the old values it gives the old results, but it now builds {some(edited)} in "
-            "another way. An edited initialiser, input or table is no refactor."
-        )
-        return Comparison(STALE, None, message, stale=edited, refactor=paired)
-    lone = [
-        r.name
-        for r in run.tensors
-        if r.name.kind is Kind.PARAM_GRAD and r.detail in ("appeared", "vanished")
-    ]
-    matter = [
-        [n for n in names if not (side.trained and n not in side.trained)]
-        for side, names in zip((old, new), left, strict=True)
-    ]
-    if terms.implementations and any(matter) and old.weights and new.weights and not trial.kept:
-        return unpaired(old, new, left)
-    if lone and any(matter):
-        counts = [
-            sum(side.state[n].numel for n in names)
-            for side, names in zip((old, new), matter, strict=True)
-        ]
-        if counts[0] == counts[1]:
-            return unpaired(old, new, matter)
-        words = [
-            f"{word} {some([n.path for n in names])}"
-            for word, names in zip(("lost", "gained"), matter, strict=True)
-            if names
-        ]
-        message = f"The model trains other parameters: it {' and '.join(words)}."
-        return replace(
-            run, cause="structure", message=message, function=CHANGED, refactor=paired, notes=notes
-        )
-    near = max(trial.gaps, default=math.inf) <= thresholds.PAIRED
-    if near or (trial.guess.plain and not any(matter)):
-        return replace(run, refactor=paired, notes=notes)
-    doubt = "The results are far apart, and the weights may have been paired wrongly."
-    return replace(
-        run,
-        function=UNKNOWN,
-        refactor=paired,
-        message=f"Undecided: {doubt} {_BY_HAND}",
-        notes=notes,
-    )
+        if terms.implementations or (trained and len(sizes) == 1):
+            return unpaired(old, new, [lost, gained])
+        if trained:
+            message = _other_parameters(lost, gained)
+            return replace(run, cause="structure", message=message, function=CHANGED)
+    elif guess.plain:
+        return run
+    if max(trial.gaps, default=math.inf) <= thresholds.PAIRED:
+        return run
+    return replace(run, function=UNKNOWN, message=f"{_DOUBTFUL} {_BY_HAND}")
 
 
-_BY_HAND = "Pair them by hand with `reprodb compare --map OLD=NEW`, or with map={...} in Python."
+def _left_over(side: Structure, linked: Collection[TensorId]) -> list[TensorId]:
+    """Where some weights have a gradient, those without one may well be dead."""
+    return [n for n in side.weights if n not in linked and (n in side.trained or not side.trained)]
+
+
+def _other_parameters(lost: Sequence[TensorId], gained: Sequence[TensorId]) -> str:
+    both = ("lost", lost), ("gained", gained)
+    words = [f"{verb} {some([name.path for name in names])}" for verb, names in both if names]
+    return f"The model trains other parameters: it {' and '.join(words)}."
 
 
 def unpaired(old: Structure, new: Structure, left: Sequence[Sequence[TensorId]]) -> Comparison:
@@ -193,7 +179,7 @@ def without_old_weights(names: Sequence[TensorId]) -> Comparison:
     return Comparison(ERROR, None, message)
 
 
-def _resized_tables(old: Structure, new: Structure, guess: Guess) -> list[TensorId]:
+def _resized(old: Structure, new: Structure, guess: Guess) -> list[TensorId]:
     """Tables and inputs that kept their name and dtype, but not their size."""
     lone = (
         n for n in old.of_kind(Kind.INPUT, *TABLES) if n in new.state and n not in guess.linked(0)
@@ -201,7 +187,7 @@ def _resized_tables(old: Structure, new: Structure, guess: Guess) -> list[Tensor
     return [name for name in lone if old.state[name].dtype == new.state[name].dtype]
 
 
-def _uncompared(old: Structure, new: Structure, trial: Trial, terms: Terms) -> list[str]:
+def _uncompared(new: Structure, trial: Trial, terms: Terms) -> list[str]:
     notes = []
     if lone := [name for name in new.outputs if name not in trial.guess.linked(1)]:
         notes.append(f"Not compared, since only the new side has them: {some(lone)}.")
@@ -213,27 +199,20 @@ def _uncompared(old: Structure, new: Structure, trial: Trial, terms: Terms) -> l
     return notes
 
 
-def for_check(plain: Comparison, proof: Comparison, allowed: bool) -> Comparison:
+def for_check(plain: Comparison, proof: Comparison | None, allow: Collection[str]) -> Comparison:
     """The verdict stays `plain` unless refactors are allowed and the `proof` decides."""
-    if proof.function == UNKNOWN and proof.verdict != STALE:
-        why = (
-            proof.message or "It passes on the old weights, but has no float64 witness to prove it."
-        )
-        return replace(plain, notes=[*plain.notes, f"Not shown to be a refactor. {why}"])
-    if proof.verdict == STALE and plain.verdict == STALE:
-        return replace(plain, notes=[*plain.notes, proof.message])
-    if allowed:
+    allowed = REFACTOR in allow
+    if proof is None:
+        return plain
+    if proof.verdict == STALE:
+        stays, note = plain.verdict == STALE or not allowed, proof.message
+    elif proof.function == UNKNOWN:
+        why = proof.message or "It passes on the old weights, but no float64 witness proves it."
+        stays, note = True, f"Not shown to be a refactor. {why}"
+    else:
+        stays, note = not allowed, proof.message and f"On the old weights: {proof.message}"
+    if not stays:
         return proof
-    said = (
-        ""
-        if proof.passed
-        else f"On the old weights: {proof.message}"
-        if proof.verdict != STALE
-        else proof.message
-    )
-    return replace(
-        plain,
-        function=proof.function,
-        refactor=proof.refactor,
-        notes=[*plain.notes, *filter(None, [said])],
-    )
+    paired = proof.refactor if proof.function != UNKNOWN else None
+    notes = [*plain.notes, *filter(None, [note])]
+    return replace(plain, function=proof.function, refactor=paired, notes=notes)

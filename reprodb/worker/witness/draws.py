@@ -13,7 +13,7 @@ import torch
 from reprodb.schema import sketch
 from reprodb.schema.records import DROPOUT
 from reprodb.worker import statistics, tensors
-from reprodb.worker.witness import attention
+from reprodb.worker.witness import attention_dropout
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.tape import Tape
 
@@ -26,7 +26,7 @@ _MAX_KINDS = 64  # of draw, whose generators a record describes
 
 
 def is_draw(call: Call) -> bool:
-    return call.name in OPERATORS or attention.drops(call) or _drops_inside_an_rnn(call)
+    return call.name in OPERATORS or attention_dropout.drops(call) or _drops_inside_an_rnn(call)
 
 
 def _drops_inside_an_rnn(call: Call) -> bool:
@@ -66,9 +66,9 @@ class Draws:
         generator = _generator(call, devices[0] if devices else call.kwargs.get("device"))
         state = None if generator is None else generator.get_state()
         result = call.run()
-        if attention.drops(call):
+        if attention_dropout.drops(call):
             assert generator is not None and state is not None
-            drawn = attention.dropout_mask(call, lambda: generator.set_state(state))
+            drawn = attention_dropout.dropout_mask(call, lambda: generator.set_state(state))
         else:
             drawn = _drawn(call, result)
         self.tape.put(_key(call, drawn.shape), drawn.clone())
@@ -100,8 +100,8 @@ class Draws:
         if _has_tensor_moments(call):
             return _scaled_normal(call, lambda plain: self.replay(plain, change))
         result = call.run()
-        if attention.drops(call):  # not in float64, so the same kernel draws the same mask
-            self.tape.take(_key(call, attention.mask_shape(call)))
+        if attention_dropout.drops(call):  # not in float64, so the same kernel draws the same mask
+            self.tape.take(_key(call, attention_dropout.mask_shape(call)))
             return result
         drawn = _drawn(call, result)
         recorded = self.tape.take(_key(call, drawn.shape))

@@ -17,7 +17,7 @@ from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Tracer
-from reprodb.worker.witness import attention, promotion
+from reprodb.worker.witness import attention_dropout, promotion
 from reprodb.worker.witness.call import is_real
 from reprodb.worker.witness.modes import Follower, Observer
 
@@ -31,7 +31,7 @@ def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None
     torch.set_default_dtype(torch.float64)
     promoter = promotion.Promoter(built.swap, device)
     try:
-        with attention.with_math_kernel(), follower.watching(), promoter:
+        with attention_dropout.with_math_kernel(), follower.watching(), promoter:
             yield
         follower.escaped |= promoter.escaped
     finally:
