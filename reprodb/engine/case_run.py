@@ -159,7 +159,7 @@ class CaseRun:
         self, golden: Record, command: str = "check", terms: Terms | None = None
     ) -> Comparison:
         terms = terms or self.context.terms
-        if rule.identical(golden, self.record):
+        if rule.settled_by_hashes(golden, self.record, terms):
             self.context.store.check_data(golden)
             return rule.compare(golden, self.record, terms=terms)
         golden = self.context.store.load(golden)

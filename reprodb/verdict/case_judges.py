@@ -53,7 +53,8 @@ def rounded_state_in_16_bits(evidence: Evidence) -> Comparison | None:
 
 
 def needs_witness(evidence: Evidence) -> Step | None:
-    return "witness" if "witness" in evidence.obtainable and not evidence.same_bits else None
+    open_question = evidence.sides.bits_prove_little or not evidence.same_bits
+    return "witness" if "witness" in evidence.obtainable and open_question else None
 
 
 def same_results(evidence: Evidence) -> Comparison | None:

@@ -51,6 +51,7 @@ class Sides:
         narrow += [old.precision, new.precision] * self.across_dtypes
         self.lowered = dtypes.coarsest(*narrow) if narrow and not self.recast else ""
         self.moved = environments.changes(golden.environment, actual.environment)
+        self.bits_prove_little = bits_prove_little(golden, terms)
         self.unjudged = unknown_to(golden, actual)
         libraries = any(key == "torch" or key.startswith("package.") for key in self.moved)
         # The two ran the same code, but one witness may be of the code before an edit.
@@ -78,6 +79,11 @@ class Sides:
         old, new = self.golden.unmasked, self.actual.unmasked
         alike = (name for name in old if name in new and old[name].shape == new[name].shape)
         return found + [Pair(self, n, old[n], new[n]) for n in alike if self.terms.covers(n)]
+
+
+def bits_prove_little(golden: Record, terms: Terms) -> bool:
+    precision = golden.measurement.precision if golden.measurement else "float64"
+    return terms.paired and dtypes.epsilon(precision) > FLOAT32
 
 
 def _held_dtype(record: Record) -> str:

@@ -12,7 +12,7 @@ from reprodb.verdict import notes
 from reprodb.verdict.case_judges import JUDGES
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.evidence import Evidence
-from reprodb.verdict.pairing import Sides
+from reprodb.verdict.pairing import Sides, bits_prove_little
 from reprodb.verdict.results import SAME, Comparison
 from reprodb.verdict.sameness import function_of
 
@@ -20,6 +20,10 @@ from reprodb.verdict.sameness import function_of
 def identical(golden: Record, actual: Record) -> bool:
     """From hashes alone: the same start, and the same results."""
     return same_bits(golden, actual, "state") and same_bits(golden, actual)
+
+
+def settled_by_hashes(golden: Record, actual: Record, terms: Terms) -> bool:
+    return identical(golden, actual) and not bits_prove_little(golden, terms)
 
 
 def judge(

@@ -12,6 +12,14 @@ from reprodb.verdict.pairing import ABSENT, Pair
 from reprodb.verdict.results import Ruling, decisive, measured
 
 
+def hidden_by_16_bits(pair: Pair) -> Ruling | None:
+    """A slight slip can leave their bits as they were. A proof asks the witnesses all the same."""
+    if not (pair.sides.bits_prove_little and pair.old.bits == pair.new.bits) or pair.is_integer:
+        return None
+    steady = not pair.doubt and pair.name not in pair.sides.old.unsettled
+    return pair.witness if steady and pair.witness and pair.witness.cause else None
+
+
 def same_hash(pair: Pair) -> Ruling | None:
     return Ruling(None) if pair.old.bits == pair.new.bits else None
 
@@ -171,6 +179,7 @@ def accuracy(pair: Pair) -> Ruling:
 
 
 JUDGES: list[Callable[[Pair], Ruling | None]] = [
+    hidden_by_16_bits,
     same_hash,
     written_on_one_side,
     routed_at_a_tie,

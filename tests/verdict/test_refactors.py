@@ -46,6 +46,15 @@ def test_bfloat16_is_as_sharp(across, model):
     assert answer(found := check(case(model, True, 1e-3))) == ("math", "changed"), found
 
 
+def test_a_slip_that_moves_no_bit_of_bfloat16_is_found(across):
+    def build(name, factor):
+        return Net(lambda m, x: getattr(m, name)(x) * factor, **{name: nn.Linear(16, 4)}), tokens()
+
+    check = across(lambda: build("old", 1), dtype="bfloat16")
+    assert check(lambda: build("new", 1)).verdict == "identical"
+    assert answer(check(lambda: build("new", 1.0001))) == ("math", "changed")
+
+
 def test_by_default_the_verdict_stays_and_the_function_is_told(across):
     check = functools.partial(across(case(models.renamed, False)), allow="none")
     assert answer(check(case(models.renamed, False))) == ("passes", "same")
