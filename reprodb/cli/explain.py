@@ -38,6 +38,7 @@ def _require_free(path: Path) -> None:
     metavar="PATH",
     help="An interpreter with the golden's torch, to find the operator that differs.",
 )
+@options.allow
 @options.golden
 @options.python
 @options.running

@@ -52,18 +52,23 @@ def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Ou
         if isinstance(found, _Concession):
             lone = [output for link in found.outputs for output in link.new]
             golden = _reference(reference, found)
+            by_hand = {old: new for old, new in pairing.by_hand.items() if new.strip()}
+            pairing = dataclasses.replace(pairing, by_hand=by_hand)  # the rest is gone now
             found = _candidate(name, candidate, golden, pairing, may_ask=False)
     except ReprodbError as error:
         return failure(name, error, candidate.job.target)
     assert isinstance(found, Outcome)
-    found.remarks += [f"Not compared, since only the reference has them: {some(lone)}."] * bool(
-        lone
-    )
+    if lone:
+        found.remarks.append(f"Not compared, since only the reference has them: {some(lone)}.")
     return found
 
 
 def _blamed(role: str, error: CaseError) -> CaseError:
-    return CaseError(f"In the {role}: {error}", error.details, error.raised_at)
+    advice = " To cast its inputs too, give candidate_dtype or --candidate-dtype."
+    mixed = role == "candidate" and ("same dtype" in str(error) or "scalar type" in str(error))
+    return CaseError(
+        f"In the {role}: {error}{advice if mixed else ''}", error.details, error.raised_at
+    )
 
 
 def _reference(side: Side, concession: _Concession) -> Record:
@@ -90,7 +95,7 @@ def _candidate(
             actual = run.record.without_arrays()
             require_tensors(terms, golden)
             prover = Prover(run, golden, terms, pairing.by_hand)
-            if may_ask and any(asked := _concession(prover, run)):
+            if may_ask and not prover.refusal and any(asked := _concession(prover, run)):
                 return asked
             outcome = Outcome(name, prover.verdict(), side.job.target, actual=actual)
             outcome.reference = golden.without_arrays()
@@ -103,8 +108,7 @@ def _candidate(
 
 def _concession(prover: Prover, run: CaseRun) -> _Concession:
     old, trial = prover.old, prover.best
-    lone = [name for name in old.outputs if name not in trial.guess.linked(0)]
-    shared = len(lone) < len(old.outputs)
+    lone = [name for name in old.outputs if name not in trial.guess.old_paired]
     held = ((n, f.dtype, run.record.state.get(n, f).dtype) for n, f in old.state.items())
     rounded = [
         name
@@ -116,7 +120,7 @@ def _concession(prover: Prover, run: CaseRun) -> _Concession:
         and name not in trial.kept
     ]
     source = run.call.built_state(rounded) if rounded else None
-    return _Concession([Link({}, old.shapes([n])) for n in lone if shared], source, rounded)
+    return _Concession([Link({}, old.shapes([n])) for n in lone], source, rounded)
 
 
 def _first_difference(golden: Record, run: CaseRun, outcome: Outcome) -> Location | None:

@@ -23,7 +23,7 @@ from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
-from reprodb.verdict.refactors.certifying import for_check
+from reprodb.verdict.refactors.allowing import for_check
 from reprodb.verdict.rule import identical
 
 

@@ -58,7 +58,7 @@ class CaseRun:
         self._links: Sequence[Link] = []
         self._replayed = self._aligned = _Values()
         self._done: set[Step] = set()
-        self._witness_died = False
+        self._witness_died = self._lent = False
         self._run()
 
     def _run(self) -> None:
@@ -78,21 +78,24 @@ class CaseRun:
         self, links: Sequence[Link], source: Record | None = None, names: Sequence[TensorId] = ()
     ) -> None:
         """Run again under the old names of `links`, with this state taken from `source`."""
-        self._start(links, _Values.of(source, names) if source else _Values())
+        values = _Values.of(source, names) if source else _Values()
+        if links != self._links or self._replayed.arrays:
+            self._links, self._replayed, self._done = links, _Values(), set()
+            self._adopt(self.call.translate(links))
+        if values.arrays:
+            self._replayed, self._done = values, set()
+            self._adopt(self.call.replay(*values))
+
+    def lend(self) -> None:
+        """Before runs that leave it in any state, or end its process."""
+        self._lent = True
 
     def restore(self) -> None:
         """Go back to the case's own names, and to the values that `align` chose."""
-        if self._links or self._replayed is not self._aligned:
-            self._start([], self._aligned)
-
-    def _start(self, links: Sequence[Link], values: _Values) -> None:
-        if links != self._links or self._replayed.arrays:
-            self._adopt(self.call.translate(links))
-            self._done = set()
-        if values.arrays:
-            self._adopt(self.call.replay(*values))
-            self._done = set()
-        self._links, self._replayed = links, values
+        if self._lent:
+            self._links, self._replayed, self._done, self._lent = [], self._aligned, set(), False
+            self.context.runner.start_clock()
+            self._run()
 
     def _adopt(self, record: Record) -> None:
         self.record, job = record, self.job

@@ -15,7 +15,7 @@ from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Record, digest
 from reprodb.store import files, manifest
-from reprodb.verdict.refactors.certifying import worth_trying
+from reprodb.verdict.refactors.allowing import worth_trying
 from reprodb.verdict.rule import identical
 
 

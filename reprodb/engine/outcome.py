@@ -61,7 +61,9 @@ class Outcome:
         old = self.golden or self.reference
         if old is None or self.actual is None:
             return {}
-        return environments.changes(old.environment, self.actual.environment)
+        moved = environments.changes(old.environment, self.actual.environment)
+        # Two implementations import other packages, which says nothing of the machine.
+        return {k: pair for k, pair in moved.items() if self.golden or None not in pair}
 
     @property
     def source_changes(self) -> list[str]:

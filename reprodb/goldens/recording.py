@@ -52,10 +52,10 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     comparison = without_golden(bool(known.damaged))
     if baseline is not None:
         case_run.align(baseline, known.goldens)
-        comparison = proving.judged(
-            case_run, baseline, case_run.against(baseline, "record"), "record"
-        )
-        case_run.restore()
+        comparison = case_run.against(baseline, "record")
+        if not accept:
+            comparison = proving.judged(case_run, baseline, comparison, "record")
+            case_run.restore()
     outcome = Outcome(job.label, comparison, job.target, baseline, "the baseline")
     outcome.actual = case_run.record.without_arrays()
     outcome.remarks = replay_notes(case_run.record)

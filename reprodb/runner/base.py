@@ -27,6 +27,9 @@ class Runner:
     def send(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    def start_clock(self) -> None:
+        """Give the case its whole time limit again."""
+
     @contextlib.contextmanager
     def case(self, ranks: int | None = None) -> Iterator[None]:
         """The span of one case. Nothing that it changes in the process outlasts this.

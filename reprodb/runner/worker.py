@@ -104,10 +104,10 @@ class Worker(Runner):
             self.stop()
             raise ReprodbError(str(error)) from None
         self._ready = True
-        self._start_clock()
+        self.start_clock()
         return processes
 
-    def _start_clock(self) -> None:
+    def start_clock(self) -> None:
         self._deadline = time.monotonic() + self._timeout if self._timeout else None
 
     @contextlib.contextmanager
@@ -116,7 +116,7 @@ class Worker(Runner):
         if self._processes is not None and self._processes.ranks != self._ranks:
             self.stop()
         self._started().forget_printed()
-        self._start_clock()
+        self.start_clock()
         try:
             yield
         except KeyboardInterrupt:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Dict, List, NamedTuple
 
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import Kind, TensorId
 
 Shapes = Dict[TensorId, List[int]]
 
@@ -21,6 +21,10 @@ class Link(NamedTuple):
     new: Shapes
     axis: int = 0
     transposed: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return next(iter(self.new or self.old)).kind
 
     @property
     def one_to_one(self) -> bool:

@@ -100,7 +100,8 @@ def _buffers(comparison: Comparison) -> list[_Step]:
     steps = []
     for result in comparison.tensors:
         if result.name.kind is Kind.BUFFER:
-            module, _, name = result.name.path.rpartition(".")
+            keys = comparison.refactor.map.get(result.name.path) if comparison.refactor else None
+            module, _, name = (keys[0] if keys else result.name.path).rpartition(".")
             steps.append(
                 _result_step(Location(module, "forward", what=f"its buffer {name}"), result)
             )
@@ -208,7 +209,7 @@ class _Walk:
         phase = "forward" if point.kind in ("in", "out") else "backward"
         if phase == "forward" and twin is not None:
             if (maker := _maker(self._new, twin)) not in self._paired:
-                what = "its output (the golden has no such call)"
+                what = "its output (the call is new)"
                 calls = None, self._keys[1][maker]
                 return Location(new[maker].name, phase, new[maker].kind, what, calls=calls)
             if (maker := _maker(self._old, point)) not in self._pairs:

@@ -25,13 +25,13 @@ class StateChanges:
     constants: list[TensorId] = field(default_factory=list)  # edited, but the results decide
 
 
-def differing(golden: Record, actual: Record, any_dtype: bool = False) -> list[TensorId]:
-    """State that both have, in the same shape and dtype, with other values."""
+def differing(golden: Record, actual: Record, retyped: Container[Kind] = ()) -> list[TensorId]:
+    """State that both have in one shape, with other values. In one dtype too, unless `retyped`."""
     both = ((n, golden.state[n], new) for n, new in actual.state.items() if n in golden.state)
-    alike = (each for each in both if each[1].shape == each[2].shape)
-    return [
-        n for n, old, new in alike if old.bits != new.bits and (any_dtype or old.dtype == new.dtype)
-    ]
+    other = (
+        each for each in both if each[1].shape == each[2].shape and each[1].bits != each[2].bits
+    )
+    return [name for name, old, new in other if old.dtype == new.dtype or name.kind in retyped]
 
 
 def state_changes(golden: Record, actual: Record, but: Container[TensorId] = ()) -> StateChanges:

@@ -109,7 +109,7 @@ PAIRED = 0.25
 SAME_DRAW, SAME_DRAW_LEAST = 0.9999, 4
 # A uniform sample comes within 1/n of its bound, and misses it by this many once in 10^9 times.
 BOUND_STEPS = 21
-# Its largest value is 1.73 times its root mean square. Among 256 normal ones it is 2 or more.
+# It reaches 1.73 standard deviations from its middle. 256 normal values reach 2 or more.
 UNIFORM_CREST, UNIFORM_LEAST = 1.85, 256
 
 # Naming the cause.

@@ -19,9 +19,9 @@ class Translation:
 
     def __init__(self, links: Sequence[Sequence[Any]] = ()) -> None:
         given = [Link(_parsed(old), _parsed(new), *rest) for old, new, *rest in links]
-        self._outputs = [link for link in given if _kind(link) is Kind.OUTPUT]
-        self._state = [link for link in given if _kind(link) is not Kind.OUTPUT]
-        trained = [link for link in self._state if _kind(link) in _GRADIENTS]
+        self._outputs = [link for link in given if link.kind is Kind.OUTPUT]
+        self._state = [link for link in given if link.kind is not Kind.OUTPUT]
+        trained = [link for link in self._state if link.kind in _GRADIENTS]
         self._gradients = [
             link._replace(old=_of_gradients(link.old), new=_of_gradients(link.new))
             for link in trained
@@ -57,10 +57,6 @@ class Translation:
 
 def _parsed(shapes: Mapping[str, Sequence[int]]) -> Shapes:
     return {parse_id(name): list(shape) for name, shape in shapes.items()}
-
-
-def _kind(link: Link) -> Kind:
-    return next(iter(link.new)).kind
 
 
 def _of_gradients(shapes: Shapes) -> Shapes:

@@ -105,15 +105,28 @@ def test_outputs_that_one_side_lacks_are_named_and_left_out(x):
         assert reprodb.compare(build(extra), build(not extra, 1e-4), x).cause == "math"
 
 
-def test_with_no_output_in_common_nothing_passes(x):
+def test_an_output_to_spare_on_each_side_is_an_error(x):
     model = mlp()
-    assert not reprodb.compare(model, lambda x: {"sum": model(x).sum()}, x)
+    assert "output.sum[]" in repr(reprodb.compare(model, lambda x: {"sum": model(x).sum()}, x))
+    rivals = (lambda x: (model(x), x.tanh())), (lambda x: {"y": model(x)[None] * 7, "h": x.tanh()})
+    found = reprodb.compare(*rivals, x)
+    assert found.verdict == "error" and "output.y[1, 8, 5]" in repr(found)
+    assert reprodb.compare(*rivals, x, map={"output.0": ""})
+
+
+def test_a_flag_among_the_inputs_stays_the_candidates_own():
+    def case(flag):
+        return (lambda x, flag: x.tril() if flag else x * 1), (torch.randn(4, 4), flag)
+
+    found = reprodb.compare(lambda: case(True), lambda: case(False))
+    assert found.cause == "math" and "kept its own: input.1" in repr(found)
 
 
 def test_a_candidate_without_gradients_is_judged_on_its_outputs(x):
     model = mlp()
     found = reprodb.compare(model, torch.no_grad()(model.forward), x)
-    assert found and "Not compared" in repr(found)
+    assert answer(found) == ("passes", "unknown") and "Not compared" in repr(found)
+    assert reprodb.compare(model, lambda x: model(x.detach()), x).cause == "structure"
     frozen = mlp()
     frozen[0].weight.requires_grad_(False)
     assert reprodb.compare(model, frozen, x).cause == "structure"
@@ -143,11 +156,13 @@ def test_a_map_by_hand(x):
     assert answer(reprodb.compare(reference, fused, x))[1] == "unknown"
     assert reprodb.compare(reference, fused, x, map={"+".join(f"old.{i}" for i in order): "new.0"})
     assert reprodb.compare(reference, Parallel("new", order), x, map={"old.*": "new.*"})
+    in_order = Parallel("old", range(5))
+    assert reprodb.compare(in_order, fused, x, map={"old.*.weight": "new.0.weight"})
     for entry, words in (
         ({"odl": "new"}, "which the reference lacks"),
         ({"old.0": "new.7"}, "which the candidate lacks"),
         ({"old.0": "new.0"}, "does not fit"),
-        ({"old.*": "new.0"}, "as many *"),
+        ({"old.*": "new.*.*"}, "as many *"),
         ({"old": 3}, "from text to text"),
     ):
         found = reprodb.compare(reference, fused, x, map=entry)

@@ -189,9 +189,36 @@ class Both:
 def tuple_to_dataclass(new, eps):
     def run(m, x):
         hidden = m.body(x)
-        return Both(hidden, norm(hidden, eps)) if new else (norm(hidden, eps), hidden)
+        return Both(hidden, norm(hidden, eps)) if new else (hidden, norm(hidden, eps))
 
     return Net(run, body=nn.Linear(16, 16)), tokens()
+
+
+def gated_layers_renamed_and_called_in_another_order(new, eps):
+    def run(m, x):
+        if new:
+            up = m.up(x)
+            return norm(m.down(F.silu(m.gate(x)) * up), eps)
+        return norm(m.w2(F.silu(m.w1(x)) * m.w3(x)), eps)
+
+    def block():
+        names = ("up", "down", "gate") if new else ("w1", "w2", "w3")
+        layers = nn.Linear(16, 24), nn.Linear(24, 16), nn.Linear(16, 24)
+        return Net(run, **dict(zip(names, layers, strict=True)))
+
+    return nn.Sequential(block(), block()), tokens()
+
+
+def parameters_renamed_and_declared_in_another_order(new, eps):
+    scale, shift = ("gain", "offset") if new else ("a", "b")
+    parts = {name: nn.Parameter(torch.randn(16)) for name in (scale, shift)[:: -1 if new else 1]}
+    return Net(lambda m, x: norm(x, eps) * getattr(m, scale) + getattr(m, shift), **parts), tokens()
+
+
+def mask_turned_boolean(new, eps):
+    mask = torch.ones(6, 6).tril()
+    parts = {f"layer{new}": nn.Linear(16, 6), "mask": mask.bool() if new else mask}
+    return Net(lambda m, x: norm(getattr(m, f"layer{new}")(x) * m.mask, eps), **parts), tokens()
 
 
 def inputs_by_keyword(new, eps):
@@ -233,6 +260,9 @@ REFACTORS = [
     mask_buffer_removed,
     output_gains_a_key,
     tuple_to_dataclass,
+    gated_layers_renamed_and_called_in_another_order,
+    parameters_renamed_and_declared_in_another_order,
+    mask_turned_boolean,
     inputs_by_keyword,
     training_with_batch_norm,
 ]

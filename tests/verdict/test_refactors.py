@@ -133,6 +133,60 @@ def test_a_table_edited_where_the_inputs_do_not_reach_is_no_refactor(across):
     assert answer(across(lambda: build(0, 9))(lambda: build(1, 7))) == ("stale", "unknown")
 
 
+@pytest.mark.parametrize("mask", [torch.ones(8, 8).tril(), torch.ones(9, 9).tril().triu(-6).bool()])
+def test_nor_is_one_that_moved_and_has_another_size_or_dtype(across, mask):
+    def build(name, mask):
+        inner = Net(lambda m, x: m.mask[:6, :6].to(x) @ m.mix(x), mix=nn.Linear(16, 4), mask=mask)
+        return Net(lambda m, x: getattr(m, name)(x), **{name: inner}), tokens()
+
+    check = across(lambda: build("old", torch.ones(9, 9).tril()))
+    assert answer(check(lambda: build("new", mask))) == ("stale", "unknown")
+
+
+def test_another_distribution_with_the_same_spread_is_no_refactor(across):
+    def build(initialise):
+        model = nn.Linear(16, 32)
+        initialise(model.weight)
+        return model, tokens()
+
+    check = across(lambda: build(nn.init.xavier_uniform_))
+    assert answer(check(lambda: build(nn.init.xavier_normal_))) == ("stale", "unknown")
+
+
+def test_a_renamed_integer_output_of_another_dtype(across):
+    check = across(lambda: (lambda x: (x.exp(), x.argmax(-1)), tokens()))
+    found = check(lambda: (lambda x: {"y": x.exp(), "ids": x.argmax(-1).int()}, tokens()))
+    assert found.cause == "structure"
+
+
+def test_a_tolerance_proves_no_refactor(across):
+    def build(new, eps):
+        return reprodb.Case(*models.renamed(new, eps), rtol=1e-2)
+
+    found = across(lambda: build(False, 1e-5))(lambda: build(True, 1e-4))
+    assert answer(found) == ("structure", "changed") and "by your tolerance" in repr(found)
+
+
+def test_outputs_that_get_each_others_new_names_are_undecided(across):
+    check = across(lambda: (lambda x: (x.sin(), x.exp()), tokens()))
+    found = check(lambda: (lambda x: {"sin": x.exp(), "exp": x.sin()}, tokens()))
+    assert answer(found) == ("structure", "unknown") and "output.0=output.exp" in repr(found)
+
+
+def test_a_proof_that_fails_leaves_the_saved_run_whole(across, project):
+    def build(new):
+        def run(m, x):
+            assert not new or m.bias.abs().max() > 1
+            return getattr(m, f"layer{new}")(x) + m.bias
+
+        parts = {f"layer{new}": nn.Linear(16, 4), "bias": nn.Parameter(torch.full((4,), 2.0 * new))}
+        return Net(run, **parts), tokens()
+
+    found = across(lambda: build(0))(lambda: build(1), save=True)
+    assert answer(found) == ("structure", "unknown") and "could not be run" in repr(found)
+    assert "grad.layer1.bias" in str(project.json("show", found.to_json()["saved"])["tensors"])
+
+
 def test_other_weights_from_a_file_are_no_other_draw(across):
     stored = [nn.Linear(16, 16).state_dict() for _ in range(2)]
 
@@ -163,6 +217,14 @@ def transposed_by_mistake(new):
     ), tokens()
 
 
+def swapped_under_a_renamed_parent(new):
+    def run(m, x):
+        return m.up(x).tanh() * m.gate(x) if new else m.gate(x).tanh() * m.up(x)
+
+    inner = Net(run, gate=nn.Linear(16, 16), up=nn.Linear(16, 16))
+    return Net(lambda m, x: getattr(m, f"mlp{new}")(x), **{f"mlp{new}": inner}), tokens()
+
+
 def outputs_swapped(new):
     def run(m, x):
         y = getattr(m, f"head{new}")(x)
@@ -171,7 +233,9 @@ def outputs_swapped(new):
     return Net(run, **{f"head{new}": nn.Linear(16, 4)}), tokens()
 
 
-@pytest.mark.parametrize("model", [swapped_roles, transposed_by_mistake, outputs_swapped])
+@pytest.mark.parametrize(
+    "model", [swapped_roles, swapped_under_a_renamed_parent, transposed_by_mistake, outputs_swapped]
+)
 def test_no_pairing_hides_a_bug_under_a_name_that_stayed(across, model):
     assert answer(found := across(lambda: model(0))(lambda: model(1))) == ("math", "changed"), found
 

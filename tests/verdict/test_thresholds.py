@@ -15,7 +15,7 @@ from reprodb.schema.terms import Terms
 from reprodb.verdict import bounds, divergence, thresholds
 from reprodb.verdict.difference import Stored
 from reprodb.verdict.noise import NoiseModel
-from reprodb.verdict.refactors import certifying, initialisers
+from reprodb.verdict.refactors import initialisers, ranking
 from reprodb.verdict.replay import replayable
 from reprodb.verdict.rule import compare
 from reprodb.verdict.start_state import within_rounding
@@ -108,8 +108,8 @@ def rival_passes(moved):
 
 
 def better_guess_is_taken(gap):
-    trials = [certifying.Trial(None, [1.0]), certifying.Trial(None, [gap])]
-    return certifying.likeliest(trials) is trials[1]
+    trials = [ranking.Trial(None, [1.0]), ranking.Trial(None, [gap])]
+    return ranking.likeliest(trials) is trials[1]
 
 
 def edited_draw(old, new, factor):
@@ -183,7 +183,7 @@ SIDES = [
     ),
     ("SAME_DRAW_LEAST", lambda n: not edited_draw(range(1, n + 1), range(1, n + 1), 2), 3, 4),
     ("BOUND_STEPS", lambda x: not edited_bound(1000, x), 1.02, 1.023),
-    ("UNIFORM_CREST", lambda x: edited_bound(1000, 1.03, x), 1.06, 1.08),
+    ("UNIFORM_CREST", lambda x: edited_bound(1000, 1.03, x), 1.12, 1.16),
     ("UNIFORM_LEAST", lambda n: not edited_bound(n, 1.1), 255, 256),
     ("OTHER_DRAWS", same_draws, 9e-6, 1.1e-5),
     ("CURVES_PART", first_steps_agree, 9e-10, 1.1e-9),

@@ -2,173 +2,34 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
-from reprodb.schema import sketch
-from reprodb.schema.records import CHANGED, ERROR, STALE, Record
+from reprodb.schema.records import CHANGED, ERROR, STALE
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
-from reprodb.schema.terms import REFACTOR, Terms
-from reprodb.verdict import bounds, difference, thresholds
-from reprodb.verdict.noise import NoiseModel
+from reprodb.schema.terms import Terms
+from reprodb.verdict import thresholds
 from reprodb.verdict.refactors import key_map
 from reprodb.verdict.refactors.guessing import Guess
-from reprodb.verdict.refactors.structure import TABLES, Structure
+from reprodb.verdict.refactors.leaving_out import has_gradients
+from reprodb.verdict.refactors.ranking import Trial
+from reprodb.verdict.refactors.structure import TABLES, Structure, last_word
 from reprodb.verdict.results import SAME, UNKNOWN, Comparison, some
 
 _LISTED = 12
-_BY_HAND = "Pair them by hand with `reprodb compare --map OLD=NEW`, or with map={...} in Python."
+_BY_HAND = "Pair them by hand: `reprodb compare` takes --map OLD=NEW, with --base REV for old code."
 _DOUBTFUL = "Undecided: the results are far apart, and the weights may have been paired wrongly."
-_EDITED = (
-    "On the old values it gives the old results, but it now builds {} in another way. An edited "
-    "initialiser, input or table is no refactor."
-)
 
 
-@dataclass
-class Trial:
-    """One guess, run on the old weights."""
-
-    guess: Guess
-    gaps: list[float] = field(default_factory=list)  # of each result, as a share of its scale
-    edited: list[TensorId] = field(default_factory=list)
-    missing: list[TensorId] = field(default_factory=list)  # old values that could not be had
-    kept: list[TensorId] = field(default_factory=list)  # differs, and stayed the new model's own
-
-    @property
-    def rank(self) -> tuple[bool, float]:
-        """The lowest is the best."""
-        return bool(self.missing), sum(min(gap, 1) for gap in self.gaps) / (len(self.gaps) or 1)
-
-
-def worth_trying(golden: Record, actual: Record, comparison: Comparison) -> bool:
-    """Whether other names, shapes or starting values may be all that is wrong."""
-    if comparison.passed or comparison.verdict == ERROR or "world_size" in actual.environment:
-        return False
-    both = [(f, actual.state[name]) for name, f in golden.state.items() if name in actual.state]
-    weights = (name for name in golden.state if name in actual.state and name.kind not in TABLES)
-    if any(golden.state[name].dtype != actual.state[name].dtype for name in weights):
-        return False
-    renamed = (golden.tensors.keys(), golden.state.keys()) != (
-        actual.tensors.keys(),
-        actual.state.keys(),
-    )
-    return renamed or any(old.bits != new.bits for old, new in both)
-
-
-def gaps(golden: Record, actual: Record, terms: Terms) -> list[float]:
-    """A result that only one side has counts as far, unless that is an old output."""
-    noise, found = NoiseModel(golden), []
-    for name in filter(terms.covers, {**golden.tensors, **actual.tensors}):
-        old, new = golden.tensors.get(name), actual.tensors.get(name)
-        if not (old and new and old.shape == new.shape):
-            found += [math.inf] * (name.kind is not Kind.OUTPUT or bool(new))
-        elif old.bits == new.bits:
-            found.append(0.0)
-        else:
-            apart = difference.between(*(difference.result(r, name) for r in (golden, actual)))
-            scale = noise.of(name, old).scale if old.norm is not None else 0.0
-            found.append(apart.norm / scale if apart and scale else math.inf)
-    return found
-
-
-def fits(golden: Record, trial: Trial) -> bool:
-    """Whether rounding may be all that is left, so that no other guess need be tried."""
-    return not trial.missing and max(trial.gaps, default=0) <= bounds.tolerance(
-        NoiseModel(golden).precision
-    )
-
-
-def likeliest(trials: Sequence[Trial]) -> Trial:
-    """Where none fits. If none even comes near, the first guess is as good as any."""
-    best = min(trials, key=lambda trial: trial.rank)
-    return best if trials[0].missing or best.rank[1] <= thresholds.PAIRED else trials[0]
-
-
-def terms_for(golden: Record, actual: Record, terms: Terms, kept: Collection[TensorId]) -> Terms:
-    """What cannot be compared, between a golden and a run under its names."""
-    one_sided = golden.tensors.keys() ^ actual.tensors.keys()
-    left_out = {name for name in one_sided if name.is_gradient and _truly_zero(golden, name)}
-    left_out |= {name.as_kind(Kind.PARAM_GRAD) for name in kept if name.kind is Kind.PARAM}
-    left_out |= {name for name in one_sided if terms.own_weights and name.kind is Kind.PARAM_GRAD}
-    if terms.implementations:
-        left_out |= {n for n in one_sided if not n.is_gradient and n.kind is not Kind.OUTPUT}
-        for kind in (Kind.PARAM_GRAD, Kind.INPUT_GRAD, Kind.UNNAMED_GRAD):
-            sides = [{n for n in record.tensors if n.kind is kind} for record in (golden, actual)]
-            if LOSS in one_sided or not all(sides):
-                left_out.update(*sides)
-    own = frozenset([*kept, *(golden.state.keys() ^ actual.state.keys())])
-    if terms.implementations:  # it holds the same numbers, in a dtype of its own
-        own |= {n for n, f in golden.state.items() if f.dtype != actual.state.get(n, f).dtype}
-    return replace(terms, left_out=terms.left_out | left_out, own_state=own, paired=True)
-
-
-def _truly_zero(golden: Record, name: TensorId) -> bool:
-    """As the gradient of a bias before a norm is. Such a parameter is dead."""
-    old, witness = golden.tensors.get(name), golden.array("witness", name)
-    if old is None or witness is None or not old.floor:
-        return False
-    return sketch.norm(witness) < thresholds.ZERO * old.floor
-
-
-def conclude(
-    old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
-) -> Comparison:
-    """`run` is the trial against the golden. A proof is a pass whose `function` is the same."""
-    guess, notes = trial.guess, [*run.notes, *_uncompared(new, trial, terms)]
-    paired = key_map.of(old, new, guess)
-    run = replace(run, refactor=paired, notes=notes)
-    if run.passed:
-        if not terms.implementations and (edited := trial.edited + _resized(old, new, guess)):
-            return Comparison(
-                STALE, None, _EDITED.format(some(edited)), stale=edited, refactor=paired
-            )
-        words = ["the same function" * (run.function == SAME), paired.summary]
-        return replace(run, refactor=replace(paired, summary="; ".join(filter(None, words))))
-    if terms.own_weights or (terms.implementations and not (old.weights and new.weights)):
-        return run
-    lost, gained = _left_over(old, guess.linked(0)), _left_over(new, guess.linked(1))
-    if lost or gained:
-        sizes = {
-            sum(side.state[n].numel for n in names) for side, names in ((old, lost), (new, gained))
-        }
-        trained = any(
-            r.name.kind is Kind.PARAM_GRAD and r.cause == "structure" for r in run.tensors
-        )
-        if terms.implementations or (trained and len(sizes) == 1):
-            return unpaired(old, new, [lost, gained])
-        if trained:
-            message = _other_parameters(lost, gained)
-            return replace(run, cause="structure", message=message, function=CHANGED)
-    elif guess.plain:
-        return run
-    if max(trial.gaps, default=math.inf) <= thresholds.PAIRED:
-        return run
-    return replace(run, function=UNKNOWN, message=f"{_DOUBTFUL} {_BY_HAND}")
-
-
-def _left_over(side: Structure, linked: Collection[TensorId]) -> list[TensorId]:
-    """Where some weights have a gradient, those without one may well be dead."""
-    return [n for n in side.weights if n not in linked and (n in side.trained or not side.trained)]
-
-
-def _other_parameters(lost: Sequence[TensorId], gained: Sequence[TensorId]) -> str:
-    both = ("lost", lost), ("gained", gained)
-    words = [f"{verb} {some([name.path for name in names])}" for verb, names in both if names]
-    return f"The model trains other parameters: it {' and '.join(words)}."
-
-
-def unpaired(old: Structure, new: Structure, left: Sequence[Sequence[TensorId]]) -> Comparison:
-    before, after = (
-        some([f"{name.path}{side.shape(name)}" for name in names], _LISTED) or "nothing"
-        for side, names in zip((old, new), left, strict=True)
-    )
-    message = (
-        f"The models cannot be paired. Left over in the reference: {before}. In the candidate: "
-        f"{after}. {_BY_HAND} If the candidate converts the weights itself, let it keep its own."
-    )
-    return Comparison(ERROR, None, message)
+def outputs_apart(old: Structure, new: Structure, guess: Guess, terms: Terms) -> Comparison | None:
+    """Before anything runs. If each rival has an output to spare, the two may be one result."""
+    lost = [name for name in old.outputs if name not in guess.old_named]
+    gained = [name for name in new.outputs if name not in guess.new_named]
+    none_shared = old.outputs and guess.old_paired.isdisjoint(old.outputs)
+    if none_shared or (terms.implementations and lost and gained):
+        advice = "Return them in one shape, or leave one out with `--map NAME=`."
+        return _unpaired(old, lost, new, gained, advice)
+    return None
 
 
 def without_old_weights(names: Sequence[TensorId]) -> Comparison:
@@ -179,40 +40,100 @@ def without_old_weights(names: Sequence[TensorId]) -> Comparison:
     return Comparison(ERROR, None, message)
 
 
-def _resized(old: Structure, new: Structure, guess: Guess) -> list[TensorId]:
-    """Tables and inputs that kept their name and dtype, but not their size."""
-    lone = (
-        n for n in old.of_kind(Kind.INPUT, *TABLES) if n in new.state and n not in guess.linked(0)
+def conclude(
+    old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
+) -> Comparison:
+    """`run` is the trial against the golden. A proof is a pass whose `function` is the same."""
+    notes = [*run.notes, *_uncompared(new, trial, terms)]
+    run = replace(run, refactor=key_map.of(old, new, trial.guess), notes=notes)
+    return (_passed if run.passed else _failed)(old, new, trial, run, terms)
+
+
+def _passed(
+    old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
+) -> Comparison:
+    """The results agree. That proves nothing if an initialiser was edited, or two were swapped."""
+    paired = run.refactor
+    assert paired is not None
+    if not terms.implementations and (edited := trial.edited + _rebuilt(old, new, trial.guess)):
+        message = (
+            f"On the old values it gives the old results, but it now builds {some(edited)} in "
+            "another way. An edited initialiser, input or table is no refactor."
+        )
+        return Comparison(STALE, None, message, stale=edited, refactor=paired)
+    if trial.guess.crossed:
+        pairs = some([f"{before}={after}" for before, after in paired.outputs.items()], _LISTED)
+        message = f"The outputs agree only in another order, which may be a slip: {pairs}."
+        return Comparison(ERROR, None, f"{message} {_BY_HAND}")
+    if new.weights and has_gradients(old.record) and not has_gradients(new.record):
+        run = replace(run, function=UNKNOWN)
+    redrawn = "" if terms.implementations or not trial.given else "other random draws"
+    words = ["the same function" if run.function == SAME else "", paired.summary or redrawn]
+    return replace(run, refactor=replace(paired, summary="; ".join(filter(None, words))))
+
+
+def _failed(
+    old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
+) -> Comparison:
+    """The results differ. Is that the model's doing, or the pairing's?"""
+    if terms.own_weights or (terms.implementations and not (old.weights and new.weights)):
+        return run
+    lost = _left_over(old, trial.guess.old_named, terms)
+    gained = _left_over(new, trial.guess.new_named, terms)
+    trains = any(r.name.kind is Kind.PARAM_GRAD and r.cause == "structure" for r in run.tensors)
+    as_many = sum(old.state[n].numel for n in lost) == sum(new.state[n].numel for n in gained)
+    if (lost or gained) and (terms.implementations or (trains and as_many)):
+        advice = f"If the candidate converts the weights itself, give --own-weights. {_BY_HAND}"
+        return _unpaired(old, lost, new, gained, advice)
+    if (lost or gained) and trains:
+        both = ("lost", lost), ("gained", gained)
+        words = [f"{verb} {some([name.path for name in names])}" for verb, names in both if names]
+        message = f"The model trains other parameters: it {' and '.join(words)}."
+        return replace(run, cause="structure", message=message, function=CHANGED, refactor=None)
+    if trial.worst_gap <= thresholds.PAIRED or (trial.guess.plain and not (lost or gained)):
+        return run
+    return replace(run, function=UNKNOWN, message=f"{_DOUBTFUL} {_BY_HAND}")
+
+
+def _left_over(side: Structure, named: Collection[TensorId], terms: Terms) -> list[TensorId]:
+    """Where some weights have a gradient, those without one may well be dead."""
+    live = (n for n in side.weights if n in side.trained or not side.trained)
+    dead = set() if terms.implementations else terms.left_out  # their gradients are truly zero
+    return [n for n in live if n not in named and n.as_kind(Kind.PARAM_GRAD) not in dead]
+
+
+def _unpaired(
+    old: Structure,
+    lost: Sequence[TensorId],
+    new: Structure,
+    gained: Sequence[TensorId],
+    advice: str,
+) -> Comparison:
+    before, after = (
+        some([f"{side.key(name)}{side.shape(name)}" for name in names], _LISTED) or "nothing"
+        for side, names in ((old, lost), (new, gained))
     )
-    return [name for name in lone if old.state[name].dtype == new.state[name].dtype]
+    message = (
+        f"The models cannot be paired. Left over in the reference: {before}. In the candidate: "
+        f"{after}. {advice}"
+    )
+    return Comparison(ERROR, None, message)
+
+
+def _rebuilt(old: Structure, new: Structure, guess: Guess) -> list[TensorId]:
+    """Tables and inputs without a partner, whose name lives on in one of another size."""
+    kinds = (Kind.INPUT, *TABLES)
+    added = {last_word(name) for name in new.of_kind(*kinds) if name not in guess.new_named}
+    return [n for n in old.of_kind(*kinds) if n not in guess.old_named and last_word(n) in added]
 
 
 def _uncompared(new: Structure, trial: Trial, terms: Terms) -> list[str]:
     notes = []
-    if lone := [name for name in new.outputs if name not in trial.guess.linked(1)]:
+    if lone := [name for name in new.outputs if name not in trial.guess.new_paired]:
         notes.append(f"Not compared, since only the new side has them: {some(lone)}.")
     skipped = sorted(n for n in terms.left_out if n.is_gradient or n == LOSS)
     if terms.implementations and skipped:
         notes.append(f"Not compared, since the other side has no counterpart: {some(skipped)}.")
-    if tables := [name for name in trial.kept if name.kind in TABLES]:
+    if tables := [name for name in trial.kept if name.kind in (Kind.INPUT, *TABLES)]:
         notes.append(f"These differ, and the new side kept its own: {some(tables)}.")
     return notes
-
-
-def for_check(plain: Comparison, proof: Comparison | None, allow: Collection[str]) -> Comparison:
-    """The verdict stays `plain` unless refactors are allowed and the `proof` decides."""
-    allowed = REFACTOR in allow
-    if proof is None:
-        return plain
-    if proof.verdict == STALE:
-        stays, note = plain.verdict == STALE or not allowed, proof.message
-    elif proof.function == UNKNOWN:
-        why = proof.message or "It passes on the old weights, but no float64 witness proves it."
-        stays, note = True, f"Not shown to be a refactor. {why}"
-    else:
-        stays, note = not allowed, proof.message and f"On the old weights: {proof.message}"
-    if not stays:
-        return proof
-    paired = proof.refactor if proof.function != UNKNOWN else None
-    notes = [*plain.notes, *filter(None, [note])]
-    return replace(plain, function=proof.function, refactor=paired, notes=notes)

@@ -27,14 +27,23 @@ def links_of(entries: Mapping[str, str], old: Structure, new: Structure) -> list
     for left, right in entries.items():
         if not (isinstance(left, str) and isinstance(right, str)):
             raise ReprodbError(f"A map goes from text to text, not from {left!r} to {right!r}.")
-        links += _expanded(left, right, old, new)
+        both = left.strip() and right.strip()
+        links += (_expanded if both else _left_out)(left, right, old, new)
     return links
 
 
 def _keys(side: Structure) -> dict[str, TensorId]:
-    """Weights and buffers as in `state_dict()`. Inputs and outputs as in a report."""
-    names = (*side.state, *side.outputs)
-    return {name if name.kind in (Kind.INPUT, Kind.OUTPUT) else name.path: name for name in names}
+    return {side.key(name): name for name in (*side.state, *side.outputs)}
+
+
+def _left_out(left: str, right: str, old: Structure, new: Structure) -> Iterator[Link]:
+    """`NAME=` for an output of the reference, and `=NAME` for one of the candidate."""
+    word, side, role = (left, old, "reference") if left.strip() else (right, new, "candidate")
+    names = [name for name in side.outputs if f"{name}.".startswith(f"{word.strip()}.")]
+    if not names:
+        raise _unknown(word, role, {name: name for name in side.outputs})
+    for shapes in (side.shapes([name]) for name in names):
+        yield Link(shapes, {}) if side is old else Link({}, shapes)
 
 
 def _expanded(left: str, right: str, old: Structure, new: Structure) -> Iterator[Link]:
@@ -42,13 +51,16 @@ def _expanded(left: str, right: str, old: Structure, new: Structure) -> Iterator
     transposed = any(word.endswith(_TRANSPOSED) for words in sides for word in words)
     sides = [[word.removesuffix(_TRANSPOSED) for word in words] for words in sides]
     keys, entry = (_keys(old), _keys(new)), f"{left}={right}"
+    for words, others, known in zip(sides, sides[::-1], keys, strict=True):
+        if len(words) == 1 and "*" not in others[0] and words[0].count("*") == 1:
+            words[:] = [key for key in known if re.fullmatch(_pattern(words[0]), key)] or words
     stars = {word.count("*") for words in sides for word in words}
     if len(stars) > 1 or not all(map(all, sides)) or min(map(len, sides)) > 1:
         raise ReprodbError(
             f"The map's {entry!r} needs a name on each side, with as many * in each, and a + on "
             "one side at most."
         )
-    pattern = re.compile(re.escape(sides[0][0]).replace(r"\*", r"([^.]+)") + r"(\..*|)")
+    pattern = re.compile(_pattern(sides[0][0]) + r"(\..*|)")
     matches = list(filter(None, map(pattern.fullmatch, keys[0])))
     if not matches:
         raise _unknown(sides[0][0], "reference", keys[0])
@@ -71,6 +83,10 @@ def _expanded(left: str, right: str, old: Structure, new: Structure) -> Iterator
             before, after = (" + ".join(f"{n.path}{s}" for n, s in each.items()) for each in shapes)
             raise ReprodbError(f"The map's {entry!r} does not fit: {before} against {after}.")
         yield link
+
+
+def _pattern(word: str) -> str:
+    return re.escape(word).replace(r"\*", r"([^.]+)")
 
 
 def _filled(word: str, values: Sequence[str]) -> str:

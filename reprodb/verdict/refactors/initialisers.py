@@ -34,6 +34,8 @@ def may_be_given(
         return False
     if before.fingerprint.dtype == after.fingerprint.dtype:
         return within_rounding(before, after)
+    if not (rivals and all(dtypes.is_float(side.fingerprint.dtype) for side in (before, after))):
+        return False
     step = dtypes.epsilon(dtypes.coarsest(before.fingerprint.dtype, after.fingerprint.dtype))
     return np.allclose(before.floats(), after.floats(), rtol=step, atol=0, equal_nan=True)
 
@@ -47,6 +49,8 @@ def edited(
         before, after = (difference.state(record, name) for record in (old, built))
         if before.values is None or after.values is None:
             found.append(name)
+        elif before.fingerprint.dtype != after.fingerprint.dtype:
+            found += [] if _same_mask(before, after) else [name]
         elif within_rounding(before, after):
             continue
         elif name in drawn and _another_draw(before, after):
@@ -57,6 +61,15 @@ def edited(
     if abs(sum(spreads.values())) > thresholds.DRAW_ERRORS * math.sqrt(len(spreads)):
         found += spreads
     return found
+
+
+def _same_mask(before: Stored, after: Stored) -> bool:
+    """In another dtype. Booleans may mark what to keep or what to hide."""
+    old, new = before.floats(), after.floats()
+    if "bool" not in (before.fingerprint.dtype, after.fingerprint.dtype):
+        return np.array_equal(old, new, equal_nan=True)
+    two_valued = all(np.unique(side).size <= 2 for side in (old, new))
+    return two_valued and np.unique((old != 0) == (new != 0)).size <= 1
 
 
 def _finite(stored: Stored) -> np.ndarray:
@@ -78,12 +91,10 @@ def _another_draw(before: Stored, after: Stored) -> bool:
         by_chance = min(thresholds.SAME_DRAW, thresholds.DRAW_ERRORS / math.sqrt(old.size))
         if np.corrcoef(old, new)[0, 1] > by_chance:
             return False
-    bounds = [np.abs(sample).max() for sample in (old, new)]
-    roots = [math.sqrt(np.square(sample).mean()) for sample in (old, new)]
+    bounds = [np.ptp(sample) / 2 for sample in (old, new)]
+    narrow = (np.ptp(sample) / 2 < thresholds.UNIFORM_CREST * sample.std() for sample in (old, new))
     uniform = old.size >= thresholds.UNIFORM_LEAST and dtypes.is_float(before.fingerprint.dtype)
-    if uniform and all(
-        b < thresholds.UNIFORM_CREST * r for b, r in zip(bounds, roots, strict=True)
-    ):
+    if uniform and any(narrow):
         allowed = thresholds.BOUND_STEPS / old.size + 2 * dtypes.epsilon(before.fingerprint.dtype)
         return bool(abs(bounds[0] - bounds[1]) <= allowed * max(bounds))
     return True

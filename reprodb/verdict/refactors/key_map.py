@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
 from reprodb.schema.links import Link, Shapes
@@ -32,6 +33,8 @@ def of(old: Structure, new: Structure, guess: Guess) -> Refactor:
         [name.path for name in new.of_kind(*_SAVED) if name.path not in targets],
         {str(a): str(b) for link in of_kinds(Kind.OUTPUT) for a in link.old for b in link.new},
     )
+    if old.weights and not new.weights:  # as in another runtime, where we cannot see them
+        found.removed = []
     found.summary = ", ".join(_phrases(found, of_kinds(Kind.PARAM), new))
     return found
 
@@ -54,7 +57,9 @@ def _modules(names: Iterable[TensorId]) -> str:
     words = [
         owner(p) if p.rpartition(".")[2] in ("weight", "bias") and owner(p) else p for p in paths
     ]
-    return some(list(dict.fromkeys(word.rpartition(".")[2] for word in words)), 4)
+    return some(
+        list(dict.fromkeys(re.sub(r"(\.\d+)+$", "", word).rpartition(".")[2] for word in words)), 4
+    )
 
 
 def _joined(link: Link) -> str:

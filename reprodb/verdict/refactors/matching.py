@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from reprodb.schema.links import Link, squeezed
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict.refactors import fitting
-from reprodb.verdict.refactors.structure import Structure
+from reprodb.verdict.refactors.structure import Structure, last_word
 
 _REACH = 64  # tensors that are passed over, at most, in search of a partner
 
@@ -16,6 +16,16 @@ _REACH = 64  # tensors that are passed over, at most, in search of a partner
 def bias_of(name: TensorId) -> TensorId:
     before, weight, after = name.path.rpartition("weight")
     return TensorId(name.kind, f"{before}bias{after}" if weight else "")
+
+
+def _interchangeable(one: Link, other: Link) -> bool:
+    """Whether two links of single tensors join siblings of one shape."""
+    shapes = [[*link.old.values(), *link.new.values()] for link in (one, other)]
+    parents = [
+        {name.path.rsplit(".", 2)[0] if name.path.count(".") > 1 else "" for name in link.old}
+        for link in (one, other)
+    ]
+    return shapes[0] == shapes[1] and parents[0] == parents[1]
 
 
 class Matching:
@@ -60,15 +70,18 @@ class Matching:
         for sha256 in filter(after.__contains__, before):
             self._add(fitting.single(before[sha256], after[sha256]))
 
-    def by_shape(self, old: Iterable[TensorId], new: Iterable[TensorId]) -> None:
-        """In order, among those of one shape and dtype."""
-        before, after = self._free(old, new)
-        for name, shape in before:
-            key = self._old.state[name].dtype, squeezed(shape)
-            twins = (e for e in after if (self._new.state[e[0]].dtype, squeezed(e[1])) == key)
-            if twin := next(twins, None):
-                self._add(fitting.single((name, shape), twin))
-                after.remove(twin)
+    def by_shape(self, old: Sequence[TensorId], new: Sequence[TensorId]) -> None:
+        """In order, among those of one shape. Those of one dtype come first."""
+        for typed in (True, False):
+            before, after = self._free(old, new)
+            waiting: dict[object, deque[fitting.Named]] = defaultdict(deque)
+            for name, shape in after:
+                waiting[typed and self._new.state[name].dtype, str(squeezed(shape))].append(
+                    (name, shape)
+                )
+            for name, shape in before:
+                if twins := waiting[typed and self._old.state[name].dtype, str(squeezed(shape))]:
+                    self._add(fitting.single((name, shape), twins.popleft()))
 
     def by_order(self, old: Sequence[TensorId], new: Sequence[TensorId]) -> None:
         """Matrices first. A bias goes where its weight went, and other vectors follow."""
@@ -83,6 +96,30 @@ class Matching:
         loose = [n for n in old if n not in placed_old], [n for n in new if n not in placed_new]
         self._each_class(*loose, lambda shape: True)
         self._each_class(old, new, lambda shape: True)
+
+    def keep_words(self, after: int) -> None:
+        """Under a renamed parent, `gate` and `up` still mean what they did. So uncross them."""
+        places = {name: at for at, link in enumerate(self.links) for name in link.new}
+        for at in range(after, len(self.links)):
+            if not self.links[at].one_to_one:
+                continue
+            (before,), (now,) = self.links[at].old, self.links[at].new
+            words = 2 if last_word(before) in ("weight", "bias") else 1
+            own = before.path.split(".")[-words:]
+            other = places.get(TensorId(now.kind, *now.path.split(".")[:-words], *own), at)
+            if (
+                other >= after
+                and not own[0].isdigit()
+                and _interchangeable(self.links[at], self.links[other])
+            ):
+                first, second = self.links[at], self.links[other]
+                self.links[at], self.links[other] = (
+                    first._replace(new=second.new),
+                    second._replace(new=first.new),
+                )
+                places.update(
+                    {name: index for index in (at, other) for name in self.links[index].new}
+                )
 
     def _each_class(
         self, old: Sequence[TensorId], new: Sequence[TensorId], wanted: Callable[[list[int]], bool]
@@ -101,12 +138,14 @@ class Matching:
 
     def _in_order(self, old: list[fitting.Named], new: list[fitting.Named]) -> None:
         """Each old tensor takes the earliest new one that it fits, alone or with later ones."""
+        misfits: set[str] = set()  # pairs of shapes, since each block of a model repeats them
         while old:
-            near = range(min(len(new), _REACH))
-            fits = (
-                fitting.single(old[0], new[at]) or fitting.several(old, new[at:]) for at in near
-            )
-            link = next(filter(None, fits), None)
+            link = None
+            for at, (_, shape) in enumerate(new[:_REACH]):
+                if (both := f"{old[0][1]}{shape}") not in misfits:
+                    if link := fitting.single(old[0], new[at]) or fitting.several(old, new[at:]):
+                        break
+                    misfits.add(both)
             self._add(link)
             old = [each for each in old[1:] if each[0] not in self._taken_old]
             new = [each for each in new if each[0] not in self._taken_new]

@@ -17,6 +17,10 @@ def owner(path: str) -> str:
     return path.rpartition(".")[0]
 
 
+def last_word(name: TensorId) -> str:
+    return name.rpartition(".")[2]
+
+
 def traced_usage(record: Record) -> Usage:
     """Every golden with a trace knows this, whichever release recorded it."""
     whole = trace.read(record) or trace.Trace([], [], False)
@@ -41,6 +45,11 @@ class Structure:
 
     def shape(self, name: TensorId) -> list[int]:
         return (self.state.get(name) or self.record.tensors[name]).shape
+
+    @staticmethod
+    def key(name: TensorId) -> str:
+        """Weights and buffers as in `state_dict()`. Inputs and outputs as in a report."""
+        return name if name.kind in (Kind.INPUT, Kind.OUTPUT) else name.path
 
     def shapes(self, names: Sequence[TensorId]) -> dict[TensorId, list[int]]:
         return {name: self.shape(name) for name in names}
