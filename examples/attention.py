@@ -1,5 +1,7 @@
 """Attention with three projections, and the same with one. The README compares the two."""
 
+from __future__ import annotations
+
 import torch
 import torch.nn.functional as F
 from torch import nn

@@ -64,7 +64,7 @@ def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Ou
 
 
 def _blamed(role: str, error: CaseError) -> CaseError:
-    advice = " To cast its inputs too, give candidate_dtype or --candidate-dtype."
+    advice = ". To cast its inputs too, give candidate_dtype or --candidate-dtype."
     mixed = role == "candidate" and ("same dtype" in str(error) or "scalar type" in str(error))
     return CaseError(
         f"In the {role}: {error}{advice if mixed else ''}", error.details, error.raised_at

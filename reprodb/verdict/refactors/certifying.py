@@ -67,6 +67,8 @@ def _passed(
         return Comparison(ERROR, None, f"{message} {_BY_HAND}")
     if new.weights and has_gradients(old.record) and not has_gradients(new.record):
         run = replace(run, function=UNKNOWN)
+    if terms.own_weights:  # nothing has tested how the weights were paired
+        paired = replace(paired, summary="", map={}, regrouped=[], removed=[], added=[])
     redrawn = "" if terms.implementations or not trial.given else "other random draws"
     words = ["the same function" if run.function == SAME else "", paired.summary or redrawn]
     return replace(run, refactor=replace(paired, summary="; ".join(filter(None, words))))
