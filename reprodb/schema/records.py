@@ -119,6 +119,7 @@ class Measurement:
     # The switches under which an operator ran with TF32: cudnn, matmul. None if that was not seen.
     tf32: list[str] | None = None
     autocast: bool = False  # whether it was on for the case's device
+    cudnn_rnn: bool = False  # whether one ran, which any autocast does in float16
     redrawn: bool = False  # whether the backward pass repeated a draw, and got other numbers
     optimizer_steps: int = 0  # seen in the run, so also those of a case's own loop
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1

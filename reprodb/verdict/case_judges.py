@@ -114,8 +114,7 @@ def stray_float16(evidence: Evidence) -> Comparison | None:
     """Beside bfloat16 or TF32 that costs range, not digits, and so never shows in a floor."""
     sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
     appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
-    # CUDA's autocast runs cuDNN's RNNs in float16.
-    appeared &= not (sides.across_autocast and sides.actual.environment.get("device") == "cuda")
+    appeared &= not (sides.across_autocast and new.cudnn_rnn)
     appeared &= not sides.across_dtypes
     appeared |= (
         sides.recast and (old.precision, new.precision) == ("float32", "float16") and bool(old.tf32)

@@ -144,6 +144,7 @@ class Measurer:
         observer.tf32 = set().union(*group.exchange(observer.tf32))
         self.facts.tf32 = sorted(observer.tf32)
         self.facts.autocast = self.loaded.device.type in observer.autocast
+        self.facts.cudnn_rnn = group.anyone(observer.cudnn_rnn)
         self.facts.has_kinks = group.anyone(observer.has_kinks)
         self.facts.ties_unseen = self.facts.has_kinks and any(
             not tensors.equal_bits(tensor, self._observed.get(name, tensor))

@@ -112,8 +112,8 @@ def test_an_edit_that_cancels_does_not_excuse_itself(source, cause):
     assert compare(golden, actual).cause == cause
 
 
-@pytest.mark.parametrize(("device", "cause"), [("cuda", None), ("cpu", "precision")])
-def test_only_cudas_autocast_brings_float16_by_itself(device, cause):
-    golden = ran_on({"cpu": "cuda", "cuda": "cpu"}[device], "bfloat16", autocast=True)
-    actual = ran_on(device, "bfloat16", autocast=True, also_float16=True)
-    assert compare(golden, actual).cause == cause
+@pytest.mark.parametrize(("rnn", "cause"), [(True, None), (False, "precision")])
+def test_only_an_rnn_brings_float16_into_cudas_autocast(rnn, cause):
+    actual = ran_on("cuda", "bfloat16", autocast=True, also_float16=True)
+    actual.measurement.cudnn_rnn = rnn
+    assert compare(ran_on("cpu", "bfloat16", autocast=True), actual).cause == cause
