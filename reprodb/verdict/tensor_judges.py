@@ -92,7 +92,12 @@ def trained_value(pair: Pair) -> Ruling | None:
 
 
 def truly_zero(pair: Pair) -> Ruling | None:
-    """Terms that cancel, as for a bias before a norm, leave only rounding and no digit to lose."""
+    """Terms that cancel, as for a bias before a norm, leave only rounding and no digit to lose.
+
+    Other kernels leave other amounts of it. Where nothing says that others ran, more is a fault.
+    """
+    if not (pair.sides.moved or pair.sides.terms.paired or pair.excused):
+        return None
     witnesses = (record.array("witness", pair.name) for record in pair.sides.records)
     least = thresholds.ZERO * max(pair.old.floor or 0.0, pair.new.floor or 0.0)
     zero = all(witness is not None and sketch.norm(witness) < least for witness in witnesses)

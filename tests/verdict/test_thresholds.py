@@ -29,6 +29,17 @@ def passes(both=(), **actual):
     return compare(record(**both), record(**both | actual)).passed
 
 
+def zero_passes(witness, release="new"):
+    golden = record(**BFLOAT16, witness=witness - 1)
+    actual = record(**BFLOAT16 | {"floor": 0.5}, witness=witness - 1, jitter=1)
+    golden.environment["torch"], actual.environment["torch"] = "old", release
+    return compare(golden, actual).passed
+
+
+def test_a_zero_may_be_rougher_only_on_other_kernels():
+    assert zero_passes(0) and not zero_passes(0, release="old")
+
+
 def one_element_moved(by):
     golden, actual = (record(size=2**18, floor=5e-5, peak=1e-6) for _ in range(2))
     lone = np.zeros(2**18)
@@ -137,7 +148,7 @@ SIDES = [
     ("CURVE_RATIO", lambda x: passes({"name": "loss", "steps": 5}, floor=x), 9e-4, 1.1e-3),
     ("HARMLESS_ERROR", lambda x: passes(floor=x, jitter=2e-5), 9e-5, 1.1e-4),
     ("HARMLESS_RATIO", lambda x: passes({"floor": 1e-7}, floor=x), 1.9e-5, 2.1e-5),
-    ("ZERO", lambda x: passes(BFLOAT16 | {"witness": x - 1}, floor=0.5, jitter=1), 4e-8, 6e-8),
+    ("ZERO", zero_passes, 4e-8, 6e-8),
     ("NEWLY_FAR_FLOORS", lambda x: passes({"floor": 1e-5}, floor=1, moved=x), 2.9e-5, 3.1e-5),
     ("TOLERANCES", no_witness("float64"), 9e-11, 1.1e-10),
     ("TOLERANCES", no_witness("float32"), 9e-5, 1.1e-4),
