@@ -23,13 +23,23 @@ RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weig
 Backward = Callable[[Sequence[torch.Tensor], Sequence[torch.Tensor]], None]
 
 
+def run_backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> None:
+    """`torch.autograd.backward`, less a check that spends half a second importing sympy."""
+    engine = getattr(torch.autograd, "_engine_run_backward", None)
+    if engine is None or torch.overrides.has_torch_function(tuple(roots)):
+        torch.autograd.backward(roots, seeds)
+    else:
+        options = {"allow_unreachable": True, "accumulate_grad": True}
+        engine(tuple(roots), tuple(seeds), False, False, (), **options)
+
+
 def execute(
     built: BuiltCase,
     *,
     guarded: Collection[TensorId],
     updated: Collection[TensorId] | None = None,
     watching: ContextManager[Any] | None = None,
-    backward: Backward = torch.autograd.backward,
+    backward: Backward = run_backward,
 ) -> dict[TensorId, torch.Tensor]:
     """Run once, inside `watching`, and return this rank's results by name.
 

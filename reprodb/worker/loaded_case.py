@@ -14,7 +14,7 @@ from reprodb.schema.records import EDITION, Fact, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import environment, memory, placing, switches, tensors, warming
 from reprodb.worker.built_case import BuiltCase
-from reprodb.worker.execution import Backward, execute
+from reprodb.worker.execution import Backward, execute, run_backward
 from reprodb.worker.gradient_hooks import LARGE, Sink
 from reprodb.worker.ranks import group, joining
 from reprodb.worker.ranks.layout import Layout
@@ -162,7 +162,7 @@ class LoadedCase:
         self,
         built: BuiltCase,
         watching: ContextManager[Any] | None = None,
-        backward: Backward = torch.autograd.backward,
+        backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
         """Run a rebuilt case, for the same names as the first run gave."""
         guarded = {name for name in self._held if name.kind is not Kind.PARAM} | self._produced

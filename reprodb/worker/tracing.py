@@ -21,7 +21,7 @@ from reprodb.schema.calls import Usage
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.containers import tensors_in
-from reprodb.worker.execution import Backward
+from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tensors import unobserved
 from reprodb.worker.witness.modes import eagerly
@@ -85,7 +85,7 @@ class Tracer:
         loaded: LoadedCase,
         built: BuiltCase,
         watching: ContextManager[Any] | None = None,
-        backward: Backward = torch.autograd.backward,
+        backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
         """`loaded.rerun`, traced."""
         self._names = {id(module): name for name, module in built.contents.modules().items()}

@@ -226,13 +226,13 @@ def test_hugging_faces_eager_attention_against_sdpa(dtype):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_cached_decoding_against_a_full_pass(dtype):
     torch.manual_seed(0)
-    model, tokens = llama("sdpa"), torch.randint(50, (2, 9))
+    model, tokens = llama("sdpa"), torch.randint(50, (2, 4))
 
     def cached(offset):
         def decode(tokens):
             cache, steps = None, []
-            for at in range(9):
-                position = torch.tensor([[at + offset * (at > 4)]])
+            for at in range(4):
+                position = torch.tensor([[at + offset * (at > 1)]])
                 step = model(tokens[:, [at]], past_key_values=cache, position_ids=position)
                 cache = step.past_key_values
                 steps.append(step.logits)

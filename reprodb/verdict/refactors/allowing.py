@@ -28,7 +28,8 @@ def for_check(by_name: Comparison, proof: Comparison | None, allow: Collection[s
     if proof is None:
         return by_name
     if proof.verdict == STALE:
-        decides, note = by_name.verdict != STALE, proof.message
+        decides = by_name.verdict != STALE  # or its own report has said it already
+        note = proof.message if decides else ""
     elif proof.passed and proof.function != SAME:
         why = "no witness proves it" if proof.function == UNKNOWN else "only by your tolerance"
         decides, note = (
