@@ -71,9 +71,7 @@ def golden(command: _Command) -> _Command:
     """--golden. The command gets a `project` for it, and for --timeout, --allow and --tensor."""
 
     @functools.wraps(command)
-    def in_project(
-        golden: str | None = None, timeout: float | None = None, **arguments: Any
-    ) -> Any:
+    def in_project(golden: str | None, timeout: float | None = None, **arguments: Any) -> Any:
         project = config.load(golden, timeout=timeout)
         project.tensors = list(arguments.pop("only_tensors", ()))
         if (words := arguments.pop("allow", None)) is not None:

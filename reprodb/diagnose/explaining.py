@@ -11,13 +11,13 @@ from typing import Any
 
 from reprodb import environments
 from reprodb.diagnose import first_operator, repro, restoring
-from reprodb.diagnose.reruns import running
 from reprodb.diagnose.restoring import Settings
 from reprodb.diagnose.settings_search import SettingsSearch
 from reprodb.engine import lineage, proving
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
+from reprodb.engine.reruns import running
 from reprodb.errors import ReprodbError
 from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest

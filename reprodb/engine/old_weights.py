@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reprodb import git
-from reprodb.engine import checkout
 from reprodb.engine.case_run import CaseRun
+from reprodb.engine.reruns import running
 from reprodb.errors import ReprodbError
-from reprodb.runner import Worker
 from reprodb.schema.records import Record, same_sources
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.verdict import difference
@@ -75,14 +74,8 @@ class OldWeights:
 
     def _build(self, commit: str) -> None:
         context, golden = self._run.context, self.record
-        python = getattr(context.runner, "python", None)
         job = dataclasses.replace(self._run.job, target=golden.target, case=None)
-        with (
-            checkout.at_commit(context.project.root, commit, python) as setup,
-            Worker(setup.root, setup.python, context.project.timeout, setup.settings) as worker,
-            worker.case(),
-        ):
-            run = CaseRun(dataclasses.replace(context, runner=worker), job)
+        with running(context, job, commit=commit) as run:
             layouts = {name: fingerprint.layout for name, fingerprint in run.record.state.items()}
             names = [
                 n

@@ -10,7 +10,8 @@ from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT
-from reprodb.schema.records import CHANGED, ROUNDING, Tolerance
+from reprodb.schema.records import CHANGED, ROUNDING
+from reprodb.schema.terms import matches_any
 from reprodb.store import manifest
 
 
@@ -53,13 +54,9 @@ def _facts(item: Json) -> set[str]:
     return {key.lower() for key in (*item["changes"], *item["bundled"])}
 
 
-def _matches(name: str, patterns: Sequence[str]) -> bool:
-    return any(Tolerance(pattern).matches(name) for pattern in patterns)
-
-
 def _narrowed(item: Json, patterns: Sequence[str]) -> Json:
     """The break as it would read if the case had only these tensors."""
-    kept = [tensor for tensor in item["tensors"] if _matches(tensor["name"], patterns)]
+    kept = [tensor for tensor in item["tensors"] if matches_any(tensor["name"], patterns)]
     if item["verdict"] == CHANGED and all(tensor["verdict"] == ROUNDING for tensor in kept):
         return {**item, "tensors": kept, "verdict": ROUNDING, "cause": None, "message": ""}
     return {**item, "tensors": kept}
@@ -83,6 +80,6 @@ def _require_tensors(database: Database, folders: list[Path], patterns: Sequence
     for folder in folders:
         for entry in {entry.bits: entry for entry in database.entries(folder)}.values():
             known.update(manifest.read(folder / entry.file).tensors)
-            if any(_matches(name, patterns) for name in known):
+            if any(matches_any(name, patterns) for name in known):
                 return
     raise ReprodbError(f"No record has a tensor {patterns[0]!r}. {suggest(patterns[0], known)}")

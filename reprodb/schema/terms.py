@@ -12,6 +12,10 @@ REFACTOR = "refactor"
 ALLOWABLE = (REFACTOR,)
 
 
+def matches_any(name: str, patterns: Sequence[str]) -> bool:
+    return any(Tolerance(pattern).matches(name) for pattern in patterns)
+
+
 @dataclass(frozen=True)
 class Terms:
     patterns: Sequence[str] = ()  # of the results to judge; all of them if there is none
@@ -23,7 +27,7 @@ class Terms:
 
     def covers(self, name: TensorId) -> bool:
         name = name.with_masks(True) if name.unmasked else name
-        wanted = not self.patterns or any(Tolerance(p).matches(name) for p in self.patterns)
+        wanted = not self.patterns or matches_any(name, self.patterns)
         return wanted and name not in self.left_out
 
 

@@ -96,7 +96,7 @@ def state_change(golden: Record, actual: Record, name: TensorId) -> str:
 
 def _moments(stored: difference.Stored) -> dict[str, float]:
     if stored.values is not None:
-        finite = np.nan_to_num(stored.floats(), posinf=0, neginf=0)
+        finite = stored.finite()
         with np.errstate(all="ignore"):
             return {"mean": float(finite.mean()), "std": float(finite.std())}
     if (mean := stored.fingerprint.mean) is None:

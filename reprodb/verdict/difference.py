@@ -30,6 +30,10 @@ class Stored(NamedTuple):
         assert self.values is not None
         return dtypes.to_float64(self.fingerprint.dtype, self.values[block])
 
+    def finite(self) -> np.ndarray:
+        """The values, with zeros for NaNs and infinities."""
+        return np.asarray(np.nan_to_num(self.floats(), posinf=0, neginf=0))
+
     def sketch(self) -> np.ndarray | None:
         return self.sketched if self.values is None else sketch.of(self.floats())
 

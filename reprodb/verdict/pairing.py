@@ -35,10 +35,7 @@ class Sides:
         # Each device's autocast has its own list of operators, and one for "cuda" is off on a CPU.
         cast = [side for side in (old, new) if side.facts.autocast]
         self.across_autocast = self.differ_in("device") and bool(cast)
-        # Two implementations may be meant for other dtypes, as their weights or autocast show.
-        held = {_held_dtype(golden), _held_dtype(actual)} - {""}
-        chosen = (len(held) > 1 or len(cast) == 1) and old.facts.precision != new.facts.precision
-        self.across_dtypes = terms.implementations and chosen
+        self.across_dtypes = terms.implementations and self._meant_for_other_dtypes(cast)
         meant = self.across_dtypes or self._cast_on_one(cast)
         self.recast = old.facts.precision != new.facts.precision and not meant
         self.more_tf32 = bool(new.tf32 - old.tf32)
@@ -56,6 +53,12 @@ class Sides:
         libraries = any(key == "torch" or key.startswith("package.") for key in self.moved)
         # The two ran the same code, but one witness may be of the code before an edit.
         self.borrowed = (golden.borrowed or actual.borrowed) and self.unedited and not libraries
+
+    def _meant_for_other_dtypes(self, cast: list[NoiseModel]) -> bool:
+        """Two implementations may be, as their weights or autocast show."""
+        held = set(map(_held_dtype, self.records)) - {""}
+        chosen = len(held) > 1 or len(cast) == 1
+        return chosen and self.old.facts.precision != self.new.facts.precision
 
     def _cast_on_one(self, cast: list[NoiseModel]) -> bool:
         """Whether an autocast that is meant for one device explains its narrower dtype."""

@@ -74,7 +74,7 @@ def _last_bits_apart(golden: Stored, actual: Stored) -> bool:
 
 def drawn_alike(golden: Stored, actual: Stored) -> bool:
     """Whether two tensors could be samples of one distribution, by their first two moments."""
-    samples = [np.nan_to_num(side.floats(), posinf=0, neginf=0) for side in (golden, actual)]
+    samples = [side.finite() for side in (golden, actual)]
     largest = max(np.abs(sample).max(initial=0.0) for sample in samples) or 1.0
     for power in (1, 2):
         old, new = ((sample / largest) ** power for sample in samples)

@@ -43,7 +43,7 @@ class LoadedCase:
         self._device = environment.require_device(device) if device else None
         self._dtype = getattr(torch, dtype) if dtype else None
         self._settings = settings
-        self.shared = self._guard_weights = shared
+        self._shared = self._guard_weights = shared
         self._layout: Layout | None = None
         warming.warm_up()  # after the case's imports, which may set MKL's variables
         self._imported = switches.Snapshot()
@@ -63,7 +63,7 @@ class LoadedCase:
         switches.apply(self._settings)
         switches.seed(BUILD_SEED)
         case = as_case((function or self._build)())
-        with BuiltCase(case, self._layout, self.shared) as built:
+        with BuiltCase(case, self._layout, self._shared) as built:
             self._layout, built.translation = built.layout, self.translation
             switches.apply(self._settings)  # the caller's word is the last
             if self._first:

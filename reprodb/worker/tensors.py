@@ -83,11 +83,10 @@ def to_numpy(tensor: torch.Tensor) -> np.ndarray:
     return array.view(dtypes.storage(dtype_name(tensor)))
 
 
-def from_numpy(array: np.ndarray, like: torch.Tensor, dtype: str | None = None) -> torch.Tensor:
-    """`dtype` is the one that the array was stored from, if that is not `like`'s."""
+def from_numpy(array: np.ndarray, like: torch.Tensor, dtype: str) -> torch.Tensor:
+    """`dtype` is the one that the array was stored from, which need not be `like`'s."""
     raw = torch.from_numpy(array.view(np.uint8).copy())
-    stored = getattr(torch, dtype) if dtype else like.dtype
-    return raw.view(stored).reshape(like.shape).to(like.dtype).to(like.device)
+    return raw.view(getattr(torch, dtype)).reshape(like.shape).to(like.dtype).to(like.device)
 
 
 def is_slice(tensor: torch.Tensor) -> bool:

@@ -9,10 +9,10 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
-from reprodb.diagnose.reruns import running
 from reprodb.diagnose.restoring import Settings
 from reprodb.engine.case_run import CaseRun, settle
 from reprodb.engine.context import Context, Job
+from reprodb.engine.reruns import running
 from reprodb.schema.calls import Arrangement, BatchLayout, Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record
 from reprodb.schema.tensor_ids import TensorId

@@ -69,7 +69,7 @@ class Ambiguities:
         for at in self._free:
             link = self._links[at]
             before, after = _layer(link.old), _layer(link.new)
-            if link.one_to_one and _word(before) != _word(after):
+            if link.one_to_one and last_word(before) != last_word(after):
                 layers[after].append(at)
         groups: dict[tuple[str, str], list[list[int]]] = defaultdict(list)
         for layer, places in layers.items():
@@ -96,10 +96,6 @@ def _layer(shapes: Shapes) -> str:
     """A weight and its bias belong together. Any other parameter stands alone."""
     name = next(iter(shapes))
     return owner(name.path) if last_word(name) in ("weight", "bias") else name.path
-
-
-def _word(path: str) -> str:
-    return path.rpartition(".")[2]
 
 
 def _giving_to(new: Shapes) -> Callable[[Link], Link]:

@@ -47,7 +47,7 @@ def guesses(old: Structure, new: Structure, given: Sequence[Link] = ()) -> list[
 
     state = _inputs_and_tables(old, new, own(Kind.INPUT, *TABLES))
     outputs = output_pairs.ways(old, new, own(Kind.OUTPUT))
-    fixed = len(Matching(old, new, own(*WEIGHTS)).links)
+    fixed = Matching(old, new, own(*WEIGHTS)).fixed
     open_ = [Ambiguities(old, new, links, fixed) for links in _matchings(old, new, own(*WEIGHTS))]
     ways = [list(itertools.islice(each.variants(), MAX_GUESSES + 1)) for each in open_]
     places = [
@@ -108,20 +108,20 @@ def _matchings(old: Structure, new: Structure, given: Sequence[Link]) -> list[li
     by_use = old.by_use(), new.by_use()
     shapes = sorted((side.shapes(side.weights) for side in (old, new)), key=len)
     only_added_or_removed = shapes[0].items() <= shapes[1].items()
-    for first, order in (
-        ("name" if only_added_or_removed else "", by_use),
+    ways = [
         ("", by_use),
         ("", (old.by_call(), new.by_call())),
         ("", (old.weights, new.weights)),
-        ("name", by_use),
         ("hash", by_use),
-    ):
+    ]
+    ways.insert(0 if only_added_or_removed else -1, ("name", by_use))
+    for first, order in ways:
         matching = Matching(old, new, given)
         matching.by_name(old.weights if first == "name" else pinned)
         if first == "hash":
             matching.by_hash(old.weights, new.weights)
         matching.by_order(*order)
-        matching.keep_words(after=len(Matching(old, new, given).links))
+        matching.keep_words()
         key = frozenset(
             (*link.old, *link.new, link.axis, link.transposed) for link in matching.links
         )

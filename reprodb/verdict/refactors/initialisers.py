@@ -72,10 +72,6 @@ def _same_mask(before: Stored, after: Stored) -> bool:
     return two_valued and np.unique((old != 0) == (new != 0)).size <= 1
 
 
-def _finite(stored: Stored) -> np.ndarray:
-    return np.asarray(np.nan_to_num(stored.floats(), posinf=0, neginf=0))
-
-
 def _another_draw(before: Stored, after: Stored) -> bool:
     """Where they differ, the two must be unrelated samples of one distribution."""
     assert before.values is not None and after.values is not None
@@ -86,7 +82,7 @@ def _another_draw(before: Stored, after: Stored) -> bool:
     ]
     if not (drawn_alike(before, after) and drawn_alike(*apart)):
         return False
-    old, new = map(_finite, apart)
+    old, new = (side.finite() for side in apart)
     if old.size >= thresholds.SAME_DRAW_LEAST and old.std() and new.std():
         by_chance = min(thresholds.SAME_DRAW, thresholds.DRAW_ERRORS / math.sqrt(old.size))
         if np.corrcoef(old, new)[0, 1] > by_chance:
@@ -102,7 +98,7 @@ def _another_draw(before: Stored, after: Stored) -> bool:
 
 def _spread_error(before: Stored, after: Stored) -> float:
     """How far the mean square grew, in standard errors."""
-    old, new = (np.square(_finite(side)) for side in (before, after))
+    old, new = (np.square(side.finite()) for side in (before, after))
     error = math.sqrt((old.var() + new.var()) / old.size)
     return (
         float(new.mean() - old.mean()) / error

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from reprodb.schema.links import Link, Shapes
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.verdict.refactors.guessing import Guess
-from reprodb.verdict.refactors.structure import Structure, owner
+from reprodb.verdict.refactors.structure import Structure, last_word, owner
 from reprodb.verdict.results import Refactor, Regrouping, some
 
 _SAVED = (Kind.PARAM, Kind.BUFFER)
@@ -54,12 +54,8 @@ def _count(number: int, noun: str, verb: str) -> list[str]:
 def _modules(names: Iterable[TensorId]) -> str:
     """As "q, k, v": the last word of each one's module, or its own if they share that."""
     paths = [name.path for name in names]
-    words = [
-        owner(p) if p.rpartition(".")[2] in ("weight", "bias") and owner(p) else p for p in paths
-    ]
-    return some(
-        list(dict.fromkeys(re.sub(r"(\.\d+)+$", "", word).rpartition(".")[2] for word in words)), 4
-    )
+    words = [owner(p) if last_word(p) in ("weight", "bias") and owner(p) else p for p in paths]
+    return some(list(dict.fromkeys(last_word(re.sub(r"(\.\d+)+$", "", word)) for word in words)), 4)
 
 
 def _joined(link: Link) -> str:

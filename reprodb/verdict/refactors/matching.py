@@ -36,6 +36,7 @@ class Matching:
         self._taken_new: set[TensorId] = set()
         for link in given:
             self._add(link)
+        self.fixed = len(self.links)  # the first links are the user's own
 
     def _add(self, link: Link | None) -> None:
         if link and self._taken_old.isdisjoint(link.old) and self._taken_new.isdisjoint(link.new):
@@ -97,10 +98,10 @@ class Matching:
         self._each_class(*loose, lambda shape: True)
         self._each_class(old, new, lambda shape: True)
 
-    def keep_words(self, after: int) -> None:
+    def keep_words(self) -> None:
         """Under a renamed parent, `gate` and `up` still mean what they did. So uncross them."""
         places = {name: at for at, link in enumerate(self.links) for name in link.new}
-        for at in range(after, len(self.links)):
+        for at in range(self.fixed, len(self.links)):
             if not self.links[at].one_to_one:
                 continue
             (before,), (now,) = self.links[at].old, self.links[at].new
@@ -108,7 +109,7 @@ class Matching:
             own = before.path.split(".")[-words:]
             other = places.get(TensorId(now.kind, *now.path.split(".")[:-words], *own), at)
             if (
-                other >= after
+                other >= self.fixed
                 and not own[0].isdigit()
                 and _interchangeable(self.links[at], self.links[other])
             ):

@@ -17,7 +17,7 @@ def owner(path: str) -> str:
     return path.rpartition(".")[0]
 
 
-def last_word(name: TensorId) -> str:
+def last_word(name: str) -> str:
     return name.rpartition(".")[2]
 
 

@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 from collections.abc import Iterator
 
-from reprodb.diagnose.restoring import Settings
 from reprodb.engine import checkout
 from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.runner import Worker
+from reprodb.schema.records import Fact
 from reprodb.schema.settings import at_start
 
 
@@ -18,7 +18,7 @@ from reprodb.schema.settings import at_start
 def running(
     context: Context,
     job: Job,
-    settings: Settings | None = None,
+    settings: dict[str, Fact] | None = None,
     *,
     python: str | None = None,
     commit: str | None = None,
