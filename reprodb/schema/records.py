@@ -123,6 +123,7 @@ class Measurement:
     redrawn: bool = False  # whether the backward pass repeated a draw, and got other numbers
     optimizer_steps: int = 0  # seen in the run, so also those of a case's own loop
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
+    operators: list[str] = field(default_factory=list)  # those of ATen that the run called
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 

@@ -158,6 +158,7 @@ class Measurer:
         )
         self.facts.overflows = [at for at, found in enumerate(observer.overflows, 1) if found]
         self.facts.optimizer_steps = observer.steps
+        self.facts.operators = sorted(set().union(*group.exchange(observer.operators)))
         self.facts.unstable = sorted(self.loaded.unstable)
         if observer.draws.digest:
             self.record.arrays["draws/"] = observer.draws.sketch

@@ -122,6 +122,7 @@ class Observer(_StepCounter):
         self.uses_float16 = False
         self.tf32: set[str] = set()  # the switches under which an operator ran with it
         self.autocast: set[str] = set()  # the device types for which it was on
+        self.operators: set[str] = set()
         self.cudnn_rnn = self.has_kinks = False
         self.overflows: list[bool] = []  # what each of GradScaler's checks found
 
@@ -139,6 +140,7 @@ class Observer(_StepCounter):
     def handle(self, call: Call) -> Any:
         if switch := lowered.tf32_in(call):
             self.tf32.add(switch)
+        self.operators.add(call.name)
         self.cudnn_rnn |= call.name == "_cudnn_rnn"
         if draws.is_draw(call):
             result = self.draws.record(call)
