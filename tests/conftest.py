@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -128,6 +129,21 @@ def torch_release(version):
     if not (home / ".ready").exists():
         pytest.skip(f"run scripts/torch-env {version} first")
     return str(home / "bin" / "python")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-preload", action="store_true", help="Let every worker import torch.")
+
+
+def pytest_configure(config):
+    """See preloading/sitecustomize.py. The processes of xdist inherit this."""
+    done = "PRELOADED_TORCH" in os.environ
+    if sys.platform == "linux" and not (done or config.getoption("no_preload")):
+        folder = tempfile.TemporaryDirectory(prefix="torch-")
+        config.add_cleanup(folder.cleanup)
+        paths = [os.environ.get("PYTHONPATH"), str(REPOSITORY / "tests" / "preloading")]
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        os.environ["PRELOADED_TORCH"] = folder.name
 
 
 def pytest_runtest_setup(item):
