@@ -109,6 +109,14 @@ class _Catalogue:
     def _configured(self) -> Plan:
         return discover(self._context, self._context.project.targets)
 
+    @functools.cached_property
+    def _known(self) -> tuple[Plan, dict[str, list[Job]]]:
+        """Everything, with its jobs by name. A command may name thousands."""
+        known, by_name = self.everything(), dict[str, list[Job]]()
+        for job in known.jobs:
+            by_name.setdefault(job.name, []).append(job)
+        return known, by_name
+
     def _variants(self, job: Job) -> list[Job]:
         kinds = [self._dtype] if self._dtype else [v.dtype for v in self.recorded.get(job.name, [])]
         return [dataclasses.replace(job, dtype=kind) for kind in kinds or [None]]
@@ -141,8 +149,8 @@ class _Catalogue:
         return ":" in word or word.lower().endswith(".py") or (self._recording and "." in word)
 
     def named(self, word: str) -> Plan:
-        known, (name, dtype) = self.everything(), split_variant(word)
-        exact = [job for job in known.jobs if job.name == name]
+        (known, by_name), (name, dtype) = self._known, split_variant(word)
+        exact = by_name.get(name)
         if exact and dtype:
             return Plan([dataclasses.replace(exact[0], dtype=dtype, named=True)])
         if exact:

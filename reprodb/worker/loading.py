@@ -82,17 +82,17 @@ class Loader:
         with self.watching_imports():
             module = self._import(where)
         self.home = os.path.realpath(getattr(module, "__file__", None) or where)
-        public = {k: v for k, v in vars(module).items() if _is_case(module, k, v)}
         if not name:
-            if not public:
+            if not (public := _cases_in(module)):
                 raise CaseError(
                     f"{where} defines no case. A case is a public function that takes no "
                     'arguments and returns {"model": ..., "inputs": ...}.'
                 )
             return public
         if not hasattr(module, name):
+            hint = suggest(name, _cases_in(module))
             raise CaseError(
-                f"{where} has no function {name!r}. {suggest(name, public)} If a recorded case "
+                f"{where} has no function {name!r}. {hint} If a recorded case "
                 f"was removed or renamed, run `reprodb forget {name} [--renamed-to NEW]`."
             )
         function = getattr(module, name)
@@ -102,7 +102,7 @@ class Loader:
 
     def _import(self, where: str) -> ModuleType:
         _prefer(self.root)
-        if (self.root / "src").is_dir():
+        if (self.root / "src").is_dir() and str(self.root / "src") not in sys.path:
             sys.path.append(str(self.root / "src"))
         if not where.lower().endswith(".py"):
             return importlib.import_module(where)
@@ -199,6 +199,11 @@ def is_installed(folder: str) -> bool:
 def _prefer(folder: Path) -> None:
     if str(folder) not in sys.path[:2]:
         sys.path.insert(0, str(folder))
+
+
+def _cases_in(module: ModuleType) -> dict[str, Callable[[], Any]]:
+    """Not for a target that names its function, or a file would cost the square of its cases."""
+    return {name: value for name, value in vars(module).items() if _is_case(module, name, value)}
 
 
 def _is_case(module: ModuleType, name: str, value: Any) -> bool:

@@ -46,8 +46,7 @@ def used_by(
         if os.path.isabs(item):
             with contextlib.suppress(OSError):
                 with open(item, "rb") as stream:
-                    text = stream.read()
-                sources[loader.label(item)] = source_hash(text)
+                    text, sources[loader.label(item)] = _hashed(stream.read())
                 outdated.require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
                 for level, name in _imports(text, function if item == file else ""):
                     if level:
@@ -95,18 +94,27 @@ def _relative(file: str, level: int, name: str) -> list[str]:
     return [p for p in (stem + ".py", os.path.join(stem, "__init__.py")) if os.path.isfile(p)]
 
 
+@functools.lru_cache(maxsize=4096)
+def _hashed(text: bytes) -> tuple[bytes, str]:
+    """With the first copy of the text, so that `_imports` does not keep one for each case."""
+    return text, source_hash(text)
+
+
 @functools.lru_cache(maxsize=4)
-def _parse(text: bytes) -> list[ast.stmt]:
+def _parse(text: bytes) -> tuple[list[ast.stmt], list[ast.stmt], dict[str, ast.stmt]]:
+    """All statements, those that define no function or class, and the definitions by name."""
     try:
-        return ast.parse(text).body
+        body = ast.parse(text).body
     except (SyntaxError, ValueError):
-        return []
+        body = []
+    named = (n for n in body if isinstance(n, (ast.FunctionDef, ast.ClassDef)))
+    return body, [n for n in body if not hasattr(n, "name")], {n.name: n for n in named}
 
 
 @functools.lru_cache(maxsize=4096)
 def _imports(text: bytes, function: str) -> list[tuple[int, str]]:
     found = []
-    for node in _reachable(_parse(text), function):
+    for node in _reachable(text, function):
         if isinstance(node, ast.Import):
             found += [(0, alias.name) for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
@@ -115,17 +123,16 @@ def _imports(text: bytes, function: str) -> list[tuple[int, str]]:
     return found
 
 
-def _reachable(body: list[ast.stmt], function: str) -> Iterator[ast.AST]:
+def _reachable(text: bytes, function: str) -> Iterator[ast.AST]:
     """A module's nodes, less the functions and classes that `function` never mentions."""
-    named = {n.name: n for n in body if isinstance(n, (ast.FunctionDef, ast.ClassDef))}
-    pending = list(body)
-    if function in named:
-        pending = [n for n in body if not hasattr(n, "name")] + [named.pop(function)]
+    body, plain, named = _parse(text)
+    pending, seen = [*plain, named[function]] if function in named else list(body), {function}
     while pending:
         for node in ast.walk(pending.pop()):
             yield node
-            if isinstance(node, ast.Name) and node.id in named:
-                pending.append(named.pop(node.id))
+            if isinstance(node, ast.Name) and node.id in named and node.id not in seen:
+                seen.add(node.id)
+                pending.append(named[node.id])
 
 
 @functools.lru_cache(maxsize=None)
