@@ -11,7 +11,7 @@ from reprodb.engine.context import Context, Job
 from reprodb.errors import WorkerDied
 from reprodb.schema.calls import Step
 from reprodb.schema.links import Link
-from reprodb.schema.records import Record, Tolerance, now
+from reprodb.schema.records import Record, Tolerance, now, same_files
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import rule
@@ -115,6 +115,7 @@ class CaseRun:
         kept = [name for name in names if golden.array("state", name) is not None]
         built = self.call.built_state(kept)
         built.environment, built.sources = self.record.environment, self.record.sources
+        built.reached = self.record.reached
         safe = replayable(golden, built, others, lambda: self.call.drawn_state(self.job.target))
         self.start_from([], golden, safe)
         self._aligned = self._replayed
@@ -181,7 +182,7 @@ class CaseRun:
             shared = ("state", "tensors", "unmasked", "measurement", "data")
             record = dataclasses.replace(own, arrays={}, **{n: getattr(like, n) for n in shared})
             record.edition = like.edition
-            record.borrowed = like.borrowed or like.sources != own.sources
+            record.borrowed = like.borrowed or not same_files(like, own)
         else:
             budget = None if self.context.full else project.budget_mb * 1e6
             self._measure(get_args(Step), list(self.record.state), budget)

@@ -13,7 +13,7 @@ from reprodb.engine.lineage import Lineage
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
-from reprodb.schema.records import Record
+from reprodb.schema.records import Record, same_files
 from reprodb.verdict.results import Comparison, some
 from reprodb.verdict.rule import identical, without_golden, witnesses_disagree
 
@@ -152,9 +152,10 @@ def _says_the_same(golden: Record, record: Record) -> bool:
     def witnessed(r: Record) -> set[str]:
         return {name for name, f in r.tensors.items() if f.floor is not None}
 
-    fields = ("sources", "rules", "target", "origin", "replayed")
+    fields = ("rules", "target", "origin", "replayed")
     return identical(golden, record) and (
         golden.bits == record.bits
+        and same_files(golden, record)
         and golden.state.keys() >= record.state.keys()
         and golden.borrowed <= record.borrowed
         and witnessed(golden) >= witnessed(record)

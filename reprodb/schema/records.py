@@ -167,6 +167,8 @@ class Record:
     provenance: Provenance = field(default_factory=Provenance)
     environment: dict[str, Fact] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
+    # For the case's own file, a second hash that leaves out the functions that it cannot reach.
+    reached: dict[str, str] = field(default_factory=dict)
     rules: Rules = field(default_factory=Rules)
     edition: int = 0
     measurement: Measurement | None = None
@@ -242,7 +244,15 @@ def same_sources(one: Record, other: Record) -> bool:
 
 
 def edited_sources(old: Record, new: Record) -> list[str]:
-    return [name for name, text in new.sources.items() if old.sources.get(name, text) != text]
+    """An edit to a function that the case cannot reach is none, if both records can show that."""
+    beside = {name for name, _ in old.reached.items() & new.reached.items()}
+    other = (name for name, text in new.sources.items() if old.sources.get(name, text) != text)
+    return [name for name in other if name not in beside]
+
+
+def same_files(one: Record, other: Record) -> bool:
+    """Whether both used the same project files, with no edit to any."""
+    return one.sources.keys() == other.sources.keys() and not edited_sources(one, other)
 
 
 def now() -> str:

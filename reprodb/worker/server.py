@@ -36,6 +36,7 @@ from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
 from reprodb.worker.ranks import group, joining
+from reprodb.worker.reach import reached_by
 from reprodb.worker.translating import Translation
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
@@ -212,6 +213,7 @@ class Server:
             self.loader, file, getattr(self._function, "__name__", ""), self.loaded.module_names
         )
         record.environment.update(packages)
+        record.reached = reached_by(self.loader, self._function, record.sources)
         if file:
             record.provenance.file, record.provenance.line = self.loader.label(file), line
         return record
