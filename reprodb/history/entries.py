@@ -22,8 +22,9 @@ class Entry(NamedTuple):
     commit: str | None
     dirty: bool
     checkout: str  # the commit, and any edits on top of it; empty outside git
-    environment: str  # this and the next four are digests
+    environment: str  # this and the next five are digests
     code: str  # empty when no source file was hashed
+    reached: str  # the same, less the functions that the case cannot reach; empty if not known
     weights: str
     inputs: str
     bits: str
@@ -37,7 +38,8 @@ def summarise(record: Record, file: str) -> Entry:
     inputs = {name: state.pop(name) for name in list(state) if name.kind is Kind.INPUT}
     facts = environments.identity(record.environment)
     # No names, which depend on the folder run from, and no data, which a cache may add to.
-    code = sorted(text for name, text in record.sources.items() if name.lower().endswith(".py"))
+    python = {name: text for name, text in record.sources.items() if name.lower().endswith(".py")}
+    code, reached = sorted(python.values()), sorted({**python, **record.reached}.values())
     measured, made = record.measurement, record.provenance
     return Entry(
         file=file,
@@ -53,6 +55,7 @@ def summarise(record: Record, file: str) -> Entry:
         checkout=(made.commit or "") + f"+{made.edits}" * made.dirty,
         environment=digest(facts)[:16],
         code=digest(code)[:16] if code else "",
+        reached=digest(reached)[:16] if record.reached else "",
         weights=digest(state)[:16],
         inputs=digest(inputs)[:16],
         bits=record.bits[:24],

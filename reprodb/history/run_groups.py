@@ -68,8 +68,11 @@ def gather(entries: Sequence[Entry]) -> list[RunGroup]:
     contents: dict[tuple[str, ...], Content] = {}
     labels: dict[str, str] = {}
     groups: dict[tuple[Content, str], RunGroup] = {}
+    # An edit beside the case is no new version, even for older records that hash whole files only.
+    first: dict[str, str] = {}
+    same = {e.code: first.setdefault(e.reached, e.code) for e in entries if e.reached}
     for entry in entries:
-        code = entry.code or entry.commit or ""
+        code = same.get(entry.code, entry.code) or entry.commit or ""
         key = code, entry.weights, entry.inputs
         if key not in contents:
             commit = entry.commit[:8] if entry.commit and not entry.dirty else None
