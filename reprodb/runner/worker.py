@@ -20,6 +20,8 @@ from reprodb.schema.records import Fact, Record
 from reprodb.schema.settings import SWITCHES, as_variables
 
 _START_SECONDS, _CLOSE_SECONDS = 600, 60
+# glibc then asks for huge pages, as many kernels do unasked. Fresh memory is far quicker to fill.
+_DEFAULT_VARIABLES = {"PYTHONHASHSEED": "0", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
 
 
 def interpreter(python: str | None) -> str:
@@ -76,7 +78,7 @@ class Worker(Runner):
         if self._closed:
             raise ReprodbError("The command was interrupted.")
         if self._processes is None:
-            merged = {"PYTHONHASHSEED": "0", **os.environ, **self._variables}
+            merged = {**_DEFAULT_VARIABLES, **os.environ, **self._variables}
             variables = {name: value for name, value in merged.items() if value is not None}
             self._ready, self._spoiled, self._served = False, False, 0
             self._processes = Processes(self.python, self._root, variables, self._ranks)
