@@ -11,10 +11,10 @@ import torch
 from reprodb.errors import CaseError
 from reprodb.schema import sketch
 from reprodb.schema.tensor_ids import LOSS, OUTPUT, Kind, TensorId
-from reprodb.worker import switches, tensors
+from reprodb.worker import large_outputs, switches, tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.flatten import flatten
-from reprodb.worker.gradient_hooks import streaming
+from reprodb.worker.gradient_hooks import LARGE, streaming
 from reprodb.worker.model_contents import module_tensors
 from reprodb.worker.ranks import sharded, wrappers
 
@@ -103,13 +103,37 @@ def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
     for a large output so that float16 gradients do not overflow. The factor of 1.0001 fills their
     low bits: exact sixteenths would add up the same in any order, and hide a race.
     """
-    count = output.numel() * (2 if output.is_complex() else 1)
-    sixteenths = (sketch.stream(f"reprodb loss {name}", count) & 15).astype(np.float32) * 2 - 15
-    values = sixteenths * np.float32(1.0001 * 2.0 ** -(4 + count.bit_length() // 4))
+    if large_outputs.is_large(output):
+        return _with_default_weights(name, torch.empty_like(output))
+    table, picks = _weight_table(name, output.numel() * (2 if output.is_complex() else 1))
+    values = table[picks]
     weights = torch.from_numpy(values.view(np.complex64) if output.is_complex() else values)
     if output.layout != torch.strided:
         return weights.reshape(output.shape).to(output.device, output.dtype)
     return torch.empty_like(output).copy_(weights.reshape(output.shape))
+
+
+def _weight_table(name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The weight for each value of a byte, and a byte for each number."""
+    sixteenths = (np.arange(256) & 15).astype(np.float32) * 2 - 15
+    table = sixteenths * np.float32(1.0001 * 2.0 ** -(4 + count.bit_length() // 4))
+    return table, sketch.stream(f"reprodb loss {name}", count)
+
+
+def _with_default_weights(name: str, seed: torch.Tensor) -> torch.Tensor:
+    """Written piece by piece, so that there is never a second copy."""
+    with tensors.unobserved():
+        table, picks = _weight_table(name, seed.numel())
+        pieces = [(seed, picks.reshape(seed.shape))]
+        while pieces:
+            piece, picks = pieces.pop()
+            if picks.size <= LARGE:
+                piece.copy_(torch.from_numpy(table.take(picks)))
+            else:
+                dim = next(dim for dim, size in enumerate(picks.shape) if size > 1)
+                halves = map(np.copy, np.array_split(picks, 2, dim))  # each freed once it is used
+                pieces += zip(piece.tensor_split(2, dim), halves)
+    return seed
 
 
 def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
@@ -120,11 +144,15 @@ def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     if built.case.loss is None:
         roots = {name: t for name, t in results.items() if t.requires_grad}
         roots = {name: t.to_dense() if t.is_sparse else t for name, t in roots.items()}
+        roots = large_outputs.stand_ins(roots, _with_default_weights) if built.sink else roots
         seeds = built.layout.seeds(roots, default_weights)
     else:
         results[LOSS] = loss = _loss(built.case.loss, output)
         roots = {LOSS: loss} if loss.requires_grad else {}
         seeds = [torch.ones_like(root) for root in roots.values()]
+    if built.sink:
+        del output
+        large_outputs.hand_over(results, built.sink)
     parameters = {**built.contents.parameters(), **shards}
     own = {TensorId(Kind.PARAM_GRAD, path): parameter for path, parameter in parameters.items()}
     # A submodule may be called "input". Its parameters keep their names.

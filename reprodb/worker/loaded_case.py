@@ -12,7 +12,7 @@ from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
 from reprodb.schema.records import EDITION, Fact, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import environment, memory, placing, switches, tensors, warming
+from reprodb.worker import environment, large_outputs, memory, placing, switches, tensors, warming
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, execute, run_backward
 from reprodb.worker.gradient_hooks import LARGE, Sink
@@ -148,7 +148,7 @@ class LoadedCase:
     def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
         """A fresh build, with no caches or counters, holding the values of the first.
 
-        Its large gradients go to `sink`, and are left out of the results.
+        Its large outputs and gradients go to `sink`, and are left out of the results.
         """
         if sum(tensor.numel() for tensor in self._held.values()) > _WORTH_COLLECTING:
             memory.release()  # the build before this one
@@ -184,7 +184,10 @@ class LoadedCase:
             return False
         if not self.translation.is_empty:  # it may need several gradients at once
             return False
-        return any(n.is_gradient and t.numel() >= LARGE for n, t in self.results.items())
+        return any(
+            tensor.numel() >= LARGE if name.is_gradient else large_outputs.is_large(tensor)
+            for name, tensor in self.results.items()
+        )
 
     def reproduces(self, run: Run, stream: bool) -> bool:
         """Whether `run` gives each result once, with the first run's bits."""

@@ -82,9 +82,14 @@ class Measurer:
         return found
 
     def _reduce(self, run: Run, take: Sink) -> None:
-        """Give `take` each result of a run, and large gradients as soon as they are complete."""
+        """Give `take` each result of a run, and large ones as soon as they are complete."""
+
+        def early(name: TensorId, tensor: torch.Tensor) -> None:
+            for each in self._with_unmasked({name: tensor}).items():
+                take(*each)
+
         with group.together(_as_case_error):
-            results = run(take if self._streams else None)
+            results = run(early if self._streams else None)
         results = self._with_unmasked(results)
         for name in list(results):
             take(name, results.pop(name))
@@ -208,7 +213,7 @@ class Measurer:
             if fingerprint.floor is None:
                 _measure_floor(fingerprint, self._native[name], tensor)
             if dtypes.is_float(fingerprint.dtype):
-                sketches[name] = statistics.summarise(tensor).sketch
+                sketches[name] = statistics.sketch_of(tensor)
             else:
                 fingerprint.witness_sha256 = tensors.sha256(tensor)[:16]
             if name == LOSS and self.record.rules.steps > sketch.SIZE:
@@ -246,7 +251,7 @@ class Measurer:
             )[0]
 
         def take(name: TensorId, tensor: torch.Tensor) -> None:
-            sketches[name] = statistics.summarise(tensor).sketch
+            sketches[name] = statistics.sketch_of(tensor)
 
         _failure(self._reduce, run, take)
         return sketches

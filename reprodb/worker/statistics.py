@@ -49,14 +49,15 @@ def reals(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _blocks(line: torch.Tensor) -> Iterator[tuple[int, torch.Tensor]]:
+    """On the CPU, in the line's own dtype."""
     rows = _BLOCK_ROWS * (1 if line.device.type == "cpu" else 64)  # in few copies
     size = rows * sketch.matrix_shape(line.numel())[1]
     for start in range(0, line.numel(), size):
-        yield start, line[start : start + size].cpu().double()
+        yield start, line[start : start + size].cpu()
 
 
 def _absmax(block: torch.Tensor) -> float:
-    low, high = torch.aminmax(block)
+    low, high = block.amin(), block.amax()  # quicker than aminmax
     return max(-low.item(), high.item())  # NaN if the block holds one
 
 
@@ -68,17 +69,53 @@ def _norm(block: torch.Tensor, absmax: float) -> float:
     return absmax * _norm(block / absmax, 1.0)
 
 
+class _Sketcher:
+    """Adds up the sketch of `count` numbers from their float64 blocks."""
+
+    def __init__(self, count: int) -> None:
+        self._rows, self._columns = sketch.matrix_shape(count)
+        self._whole = count <= sketch.SIZE
+        shape = 0 if self._whole else (sketch.SIDE, self._columns)
+        self._total = torch.zeros(shape, dtype=torch.float64, device="cpu")
+
+    def add(self, start: int, block: torch.Tensor) -> None:
+        if self._whole:
+            self._total = block.clone()
+            return
+        if block.numel() % self._columns:
+            block = torch.nn.functional.pad(block, (0, -block.numel() % self._columns))
+        matrix, first = block.view(-1, self._columns), start // self._columns
+        signs = torch.from_numpy(sketch.signs("rows", self._rows)[first : first + len(matrix)])
+        self._total.addmm_(signs.T, matrix)
+
+    def result(self) -> np.ndarray:
+        total = self._total
+        if not self._whole:
+            total = total @ torch.from_numpy(sketch.signs("columns", self._columns)) / sketch.SIDE
+        return total.numpy().ravel()
+
+
+def sketch_of(tensor: torch.Tensor) -> np.ndarray:
+    """The sketch in a `Summary`, in half the time."""
+    line = reals(tensor)
+    sketcher = _Sketcher(line.numel())
+    for start, block in _blocks(line):
+        sketcher.add(start, block.double())
+    found = sketcher.result()  # which any NaN or infinity spoils
+    return found if np.isfinite(found).all() else summarise(tensor).sketch
+
+
 def summarise(tensor: torch.Tensor) -> Summary:
     line = reals(tensor)
     rows, columns = sketch.matrix_shape(line.numel())
-    whole = line.numel() <= sketch.SIZE
-    result = torch.zeros(0 if whole else (sketch.SIDE, columns), dtype=torch.float64, device="cpu")
+    sketcher = _Sketcher(line.numel())
     sums = np.zeros(-(-rows // sketch.BAND))
     norm = absmax = 0.0
     nan = inf = 0
     pattern = hashlib.sha256()
-    for start, block in _blocks(line):
-        largest = _absmax(block)
+    for start, own in _blocks(line):
+        block = own.double()
+        largest = _absmax(own if own.dtype == torch.float32 else block)
         if not math.isfinite(largest):
             where = (~block.isfinite()).nonzero().view(-1)
             kinds = block[where].nan_to_num(0.0, 1.0, 2.0).long()
@@ -88,18 +125,9 @@ def summarise(tensor: torch.Tensor) -> Summary:
             largest = _absmax(block)
         norm, absmax = math.hypot(norm, _norm(block, largest)), max(absmax, largest)
         sums[start // columns // sketch.BAND] += block.sum().item()
-        if whole:
-            result = block.clone()
-            continue
-        if block.numel() % columns:
-            block = torch.nn.functional.pad(block, (0, -block.numel() % columns))
-        matrix, first = block.view(-1, columns), start // columns
-        signs = torch.from_numpy(sketch.signs("rows", rows)[first : first + len(matrix)])
-        result.addmm_(signs.T, matrix)
-    if not whole:
-        result = result @ torch.from_numpy(sketch.signs("columns", columns)) / sketch.SIDE
+        sketcher.add(start, block)
     digest = pattern.hexdigest()[:16] if nan or inf else ""
-    sketched = result.numpy().ravel()
+    sketched = sketcher.result()
     return Summary(sketched, min(norm, _LARGEST), absmax, nan, inf, digest, np.nan_to_num(sums))
 
 
@@ -110,9 +138,10 @@ def distance(one: torch.Tensor, other: torch.Tensor) -> Distance:
     peak_at = unmatched = 0
     for start, block in _blocks(first):
         against = second[start : start + len(block)].cpu().double()
-        difference = block - against
+        difference = block.to(torch.float64, copy=True).sub_(against)
         largest = _absmax(difference)
         if not math.isfinite(largest):
+            block = block.double()
             unmatched += int((block.isfinite() & ~against.isfinite()).sum())
             difference = torch.where(block.isfinite() & against.isfinite(), difference, 0.0)
             largest = _absmax(difference.nan_to_num_())

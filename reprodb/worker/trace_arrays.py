@@ -37,16 +37,21 @@ def _signs() -> np.ndarray:
     return np.where(sketch.stream("reprodb trace", sketch.SIZE) & 1, 1.0, -1.0)
 
 
-def read(tensor: torch.Tensor, hashed: bool = True) -> Reading:
-    summary = statistics.summarise(tensor)
-    padded = np.pad(summary.sketch, (0, sketch.SIZE - summary.sketch.size))
+def _folded(values: np.ndarray) -> np.ndarray:
+    padded = np.pad(values, (0, sketch.SIZE - values.size))
     with np.errstate(all="ignore"):
-        folded = np.nan_to_num((padded * _signs()).reshape(-1, WIDTH).sum(axis=0))
-    bits = tensors.sha256(tensor)[:12] if hashed else ""
-    nonfinite = summary.nan + summary.inf
-    return Reading(
-        folded, summary.norm, nonfinite, tensors.dtype_name(tensor), list(tensor.shape), bits
-    )
+        return np.asarray(np.nan_to_num((padded * _signs()).reshape(-1, WIDTH).sum(axis=0)))
+
+
+def read(tensor: torch.Tensor, hashed: bool = True) -> Reading:
+    summary, bits = statistics.summarise(tensor), tensors.sha256(tensor)[:12] if hashed else ""
+    layout = tensors.dtype_name(tensor), list(tensor.shape)
+    return Reading(_folded(summary.sketch), summary.norm, summary.nan + summary.inf, *layout, bits)
+
+
+def _read_twin(tensor: torch.Tensor) -> Reading:
+    """Of a witness, only the sketch is kept."""
+    return Reading(_folded(statistics.sketch_of(tensor)), 0.0, 0, "", list(tensor.shape), "")
 
 
 def _total(parts: list[Reading]) -> Reading:
@@ -85,7 +90,7 @@ class Trace:
     def witness(self) -> Tracer | None:
         if self._native is None:
             return None
-        self.witnesses.append(Tracer(functools.partial(read, hashed=False)))
+        self.witnesses.append(Tracer(_read_twin))
         return self.witnesses[-1]
 
     def arrays(self, budget: float) -> dict[str, np.ndarray]:

@@ -121,15 +121,18 @@ def _jitter(tensor: torch.Tensor, precision: str, trial: int, offset: int) -> to
     shift = dtypes.mantissa_bits(tensors.dtype_name(tensor)) - dtypes.mantissa_bits(precision)
     if shift < 0:  # it is widened before any arithmetic, which never rounds as coarsely
         return tensor
-    values = tensors.flat(tensor).clone()
-    bits = values.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    line, integers = tensors.flat(tensor), getattr(torch, f"int{8 * tensor.element_size()}")
+    values = torch.empty_like(line)
+    bits = values.view(integers)
     size = min(len(values), 4 * _PATTERN_SIZE)
     flips = torch.from_numpy(np.resize(np.roll(_pattern(trial), offset), size)).to(bits) << shift
     flips[:1] = (1 - trial % 2) << shift  # so that a lone number moves too
     for start in range(0, len(values), size or 1):
-        block = values[start : start + size]
-        # Whole numbers stay: they are masks, counts and infinities.
-        bits[start : start + size] ^= flips[: len(block)] * (block.frac().abs() > 0)
+        block = line[start : start + size]
+        # Whole numbers stay: they are masks, counts and infinities. Most blocks have none.
+        fractions, own = block.frac().abs_(), flips[: len(block)]
+        own = own if fractions.amin() > 0 else own * (fractions > 0)
+        torch.bitwise_xor(block.view(integers), own, out=bits[start : start + size])
     shaped = values.view(tensor.shape)
     return (
         _placed(shaped, tensor) if tensor.is_contiguous() else tensors.with_strides(shaped, tensor)
