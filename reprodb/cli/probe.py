@@ -8,7 +8,8 @@ from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
 
-_PROBES = ("repeat", "batch", "backend", "accumulate", "train")
+_USUAL = ("repeat", "batch", "backend", "accumulate", "train")
+_PROBES = (*_USUAL, "gradient")
 
 
 def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
@@ -24,6 +25,7 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
 @click.command("probe")
 @click.argument("target")
 @click.option("--only", type=click.Choice(_PROBES), multiple=True, help="Run just this probe.")
+@click.option("--all", "everything", is_flag=True, help="Run every probe, not only the usual five.")
 @click.option(
     "--runs",
     type=click.IntRange(2, 10_000),
@@ -46,6 +48,7 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
 def command(
     target: str,
     only: tuple[str, ...],
+    everything: bool,
     runs: int,
     min_agreement: float,
     compiled: bool,
@@ -63,14 +66,15 @@ def command(
     Example:
       reprodb probe cases.py:classifier --only batch
     """
+    if only and everything:
+        raise click.UsageError("Give either --only or --all.")
+    names = only or (_PROBES if everything else _USUAL)
     with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing, probes
         from reprodb.report import findings
 
         chosen, found = probes.Options(runs, min_agreement, compiled), list[probes.Finding]()
-        for finding in probes.each(
-            context, choosing.every(context, target, dtype), only or _PROBES, chosen
-        ):
+        for finding in probes.each(context, choosing.every(context, target, dtype), names, chosen):
             if not click.get_current_context().params["as_json"]:  # each as it ends
                 click.echo("\n" * bool(found) + findings.render(finding))
             found.append(finding)

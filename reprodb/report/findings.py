@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
 from reprodb.diagnose.probes import Finding
 from reprodb.report import text, view
 from reprodb.verdict.divergence import Location
+from reprodb.verdict.results import some
 
 _INDENT = "  "
 
@@ -58,9 +60,29 @@ def _flips(row: dict[str, Any]) -> str:
     return f"{row['flipped']:,} flipped: {margins}"
 
 
+def _place(found: dict[str, Any]) -> str:
+    keys = "module", "phase", "type", "file", "line"
+    return view.module(Location(**{key: found[key] for key in keys}))
+
+
+def _departures(departures: list[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    """One line for all the modules that depart in one way."""
+    alike = defaultdict(list)
+    for each in departures:
+        alike[each["kind"], each["function"]].append(each)
+    for first, *rest in alike.values():
+        size = f" (off by {text.number(first['difference'])})" if first["difference"] else ""
+        more = f"; also in {some([each['module'] or 'the model' for each in rest])}" if rest else ""
+        yield first["status"], f"{_place(first)}: {first['detail']}{size}{more}"
+
+
 def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if leak := facts.get("leak"):
-        yield "leak", view.module(Location(**leak))
+        yield "leak", _place(leak)
+    yield from _departures(facts.get("departures", []))
+    for why in ("dropped", "cut off", "unused"):
+        if names := [name for name, own in facts.get("no_gradient", {}).items() if own == why]:
+            yield "no gradient", f"{some(names)} ({why})"
     if facts.get("distinct_across_processes", 1) > 1:
         yield "processes", "{distinct_across_processes} results from {processes}".format(**facts)
     if facts.get("difference"):
@@ -69,6 +91,8 @@ def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
             f" in {facts['tensor']}" if "tensor" in facts else ""
         )
         yield "difference", words + ("" if wide is None else f"; in float64, {text.number(wide)}")
+    if (weights := facts.get("weights")) and not facts["reduction"]:
+        yield "weights", " ".join(f"{round(weight, 9):.4g}" for weight in weights)
     if (signs := facts.get("signs")) and facts["distinct"] > 1:
         words = f"{signs['flipped']:,} of {signs['total']:,} input gradients changed sign"
         if signs["flipped"]:

@@ -40,3 +40,22 @@ class BatchLayout(TypedDict):
     loss: bool
     pad: bool
     random: bool
+
+
+class Departure(TypedDict):
+    """A place where the gradient is not the derivative, or cannot be shown to be."""
+
+    kind: str  # a key of the tables in diagnose/probes/gradients.py
+    module: str
+    type: str | None
+    function: str
+    difference: float | None  # as a fraction of the larger slope
+    ratio: float | None  # of the gradient to the derivative, if that is one number
+
+
+class GradientCheck(TypedDict):
+    problem: str  # why there is no answer
+    functions: int  # that were checked
+    difference: float  # for the run as a whole
+    departures: list[Departure]
+    no_gradient: dict[str, str]  # parameters, each "dropped", "cut off" or "unused"

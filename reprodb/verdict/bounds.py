@@ -81,3 +81,8 @@ def runs_agree(spread: float, by_jitter: float | None) -> bool:
 def summing_error(precision: str, samples: int) -> float:
     """The most that adding samples one by one can lose."""
     return max(tolerance(precision), samples * dtypes.epsilon(precision))
+
+
+def slope_is_off(error: float, scale: float, bend: float = 0.0) -> bool:
+    """Whether a gradient is further from finite differences than those can be from the truth."""
+    return error > max(thresholds.SLOPE_ERROR * scale, thresholds.BENDS * bend)

@@ -126,3 +126,14 @@ ONSET = {"math": 0.1, "precision": 0.3}
 TINY_SPREAD = 100
 # A sample has reached another if its float64 sum of squares moves by this share, and this much.
 LEAK, LEAK_LEAST = 1e-9, 1e-24
+
+# Is the gradient the derivative? Finite differences in float64.
+
+# Weights move by this share of themselves, which leaves 2e-9 of rounding and crosses few kinks. A
+# function with float32 inside needs the second, which leaves 2e-4.
+DIFFERENCE_STEP, COARSE_STEP = 2.0**-23, 2.0**-12
+# A slope may be off by this share. Constants written with six digits reach 1e-6.
+SLOPE_ERROR = 1e-5
+# A kink or rounding bends a function about as much as it moves its slope. Along four directions,
+# luck makes that this many times as much once in 250,000.
+BENDS, DIRECTIONS = 30, 4

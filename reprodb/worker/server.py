@@ -30,6 +30,8 @@ from reprodb.worker.diagnosis import (
     leaks,
     operators,
     repeating,
+    sample_weights,
+    slopes,
     source_lines,
 )
 from reprodb.worker.loaded_case import LoadedCase
@@ -68,10 +70,12 @@ class Server:
     # What `explain` and `probe` ask about the case that has run.
     batch_layout = _question(batching.layout)
     leak = _question(leaks.locate)
+    sample_weights = _question(sample_weights.fit)
     repeats = _question(repeating.repeats)
     witness_spread = _question(repeating.witness_spread)
     rounding_spread = _question(repeating.rounding_spread)
     jittered_losses = _question(repeating.jittered_losses)
+    check_gradient = _question(slopes.check)
     operator_log = _question(operators.log)
     unstable_operator = _question(operators.unstable)
     take_excerpt = _question(excerpt.take)

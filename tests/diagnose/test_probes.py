@@ -86,6 +86,25 @@ def test_padding_must_be_masked(probed):
     assert found["verdict"] == "changed" and found["message"].startswith("Padding")
 
 
+@pytest.mark.parametrize("sides", [(3, 0), (2, 1)])
+@pytest.mark.parametrize("from_mask", [True, False])
+def test_padding_may_come_first(probed, sides, from_mask):
+    def case():
+        words, places = nn.Embedding(20, 8), nn.Embedding(12, 8)
+
+        def model(tokens, mask):
+            counted = mask if from_mask else torch.ones_like(mask)
+            x = (words(tokens) + places(counted.cumsum(1))) * mask[..., None]
+            return x.cumsum(1), x.sum(1)
+
+        tokens = torch.randint(1, 20, (4, 6))
+        inputs = tokens, torch.ones_like(tokens)
+        return {"model": model, "inputs": inputs, "pad": lambda *a: [F.pad(t, sides) for t in a]}
+
+    found = probed(case, "batch")
+    assert found["passed"] is from_mask and found["sizes"][-1]["padded"]
+
+
 def test_flipped_predictions_fail_below_the_agreement_asked_for(probed):
     def tied():
         """The classes differ by one rounding, which the batch size decides."""
@@ -135,7 +154,34 @@ def test_the_default_weighting_accumulates(probed):
 def test_a_mean_over_uneven_token_counts_does_not_accumulate(probed):
     found = probed(QUESTIONS["token_mean"], "accumulate")
     assert found["verdict"] == "changed" and found["float64_difference"] > 0.1
+    assert sum(found["weights"]) == pytest.approx(1) and "reprodb compare" in found["advice"]
     assert probed(QUESTIONS["token_sum"], "accumulate")["passed"]
+
+
+@pytest.mark.parametrize("by_tokens", [True, False])
+def test_a_model_that_accumulates_by_itself_is_left_to_compare(probed, by_tokens):
+    counts = torch.tensor([1, 5, 2, 4])
+
+    def case():
+        layer = nn.Linear(3, 4)
+
+        def trainer(x, mask):
+            sums = torch.stack(
+                [layer(row).square().sum(1) @ m for row, m in zip(x, mask, strict=True)]
+            )
+            return sums.sum() / mask.sum() if by_tokens else (sums / mask.sum(1)).mean()
+
+        mask = (torch.arange(5) < counts[:, None]).float()
+        return {"model": trainer, "inputs": (torch.randn(4, 5, 3), mask), "loss": lambda y: y}
+
+    found = probed(case, "accumulate")
+    assert found["verdict"] == "skipped" and "reprodb compare" in found["advice"]
+    assert found["weights"] == pytest.approx((counts / 12).tolist() if by_tokens else [0.25] * 4)
+
+
+def test_no_weights_make_up_for_a_leak(probed):
+    found = probed(around(lambda x: x - x.mean(0) / 2, loss=lambda y: y.exp().sum()), "accumulate")
+    assert (found["verdict"], found["weights"]) == ("changed", None)
 
 
 @pytest.mark.parametrize(
@@ -231,7 +277,7 @@ def test_training_that_repeats_is_identical(probed):
     assert found["final_loss"]["spread"] == 0 and found["final_loss_nudged"]["spread"] < 1e-4
 
 
-def test_the_command_runs_every_probe_and_sees_other_processes(project):
+def test_the_command_runs_five_probes_and_sees_other_processes(project):
     project.write(
         "cases.py",
         """
@@ -242,7 +288,7 @@ def test_the_command_runs_every_probe_and_sees_other_processes(project):
         """,
     )
     found = project.json("probe", "cases.py", "--runs", 2, code=1, env={"OMP_NUM_THREADS": "1"})
-    assert [probe["name"] for probe in found["probes"]] == list(probes.PROBES)
+    assert [probe["name"] for probe in found["probes"]] == list(probes.PROBES)[:5]
     repeat = found["probes"][0]
     assert (repeat["verdict"], repeat["distinct"]) == ("changed", 1)
     assert repeat["distinct_across_processes"] == 3
@@ -254,6 +300,7 @@ def test_the_command_reports_a_leak_and_refuses_bad_options(project):
     flags = "questions.py:leaking_norm", "--only", "batch"
     report = project.run("probe", *flags, code=1, env={"OMP_NUM_THREADS": "1"}).stdout
     assert "1 (BatchNorm2d), forward, questions.py:" in report
+    assert "either --only or --all" in project.run("probe", *flags, "--all", code=2).stderr
     for share in ("99", "nan", "most"):
         assert "share" in project.run("probe", *flags, "--min-agreement", share, code=2).stderr
 

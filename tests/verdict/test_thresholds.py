@@ -203,6 +203,11 @@ SIDES = [
     ("TINY_SPREAD", lambda x: bounds.runs_agree(x, None), 4.7e-5, 4.8e-5),
     ("LEAK", lambda x: not bounds.leaks([x, 1], 1), 9e-10, 1.1e-9),
     ("LEAK_LEAST", lambda x: not bounds.leaks([x], 0), 9e-25, 1.1e-24),
+    ("DIFFERENCE_STEP", lambda x: x < 2.0**-52 / thresholds.DIFFERENCE_STEP, 1.8e-9, 2e-9),
+    ("COARSE_STEP", lambda x: x < EPSILON / 2 / thresholds.COARSE_STEP, 2e-4, 3e-4),
+    ("SLOPE_ERROR", lambda x: not bounds.slope_is_off(x, 1), 9e-6, 1.1e-5),
+    ("BENDS", lambda x: not bounds.slope_is_off(x, 1, bend=0.01), 0.29, 0.31),
+    ("DIRECTIONS", lambda n: n <= thresholds.DIRECTIONS, 4, 5),
 ]
 
 

@@ -2,10 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober, Variant, lowest_agreement, row
+from reprodb.diagnose.probes.prober import (
+    SKIPPED,
+    Finding,
+    Prober,
+    Variant,
+    located,
+    lowest_agreement,
+    row,
+)
 from reprodb.errors import Aborted, CaseError
 from reprodb.schema.calls import Arrangement
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING, Record, worst_of
@@ -15,6 +24,11 @@ from reprodb.verdict.noise import NoiseModel
 from reprodb.verdict.results import Comparison, some
 
 _SIZES = (2, 8, 32)
+_MAX_WEIGHTS = 64  # each takes two runs
+_SCOPE = (
+    "This judges the loss, not your own accumulation: to test that, `reprodb compare` it with one "
+    "whole batch."
+)
 
 
 def unsplittable(prober: Prober) -> str:
@@ -89,10 +103,9 @@ def _leak(prober: Prober, whole: Variant, rows: list[dict[str, Any]]) -> dict[st
             if found is None:  # every module keeps its samples apart, so it is the model's own code
                 forward = any(r["tensor"] and r["tensor"].kind is Kind.OUTPUT for r in rows)
                 found = {"module": "", "phase": "forward" if forward else "backward", "type": None}
-            file, line = run.call.lines_of([found["module"]]).get(found["module"], [None] * 2)
+            return located(run, [found])[0]
     except CaseError:  # there is no float64 run to locate it with
         return None
-    return {**found, "file": file, "line": line}
 
 
 def _batch_words(finding: Finding, leaks: bool) -> tuple[str, str]:
@@ -157,7 +170,23 @@ def accumulate(prober: Prober) -> Finding:
         "tensor": brief["tensor"],
         "difference": brief["difference"],
         "float64_difference": wide,
+        "weights": None,
     }
+    if layout["loss"] and smallest == 1 and total <= _MAX_WEIGHTS:
+        even = [1.0 if reduction == "sum" else 1 / total] * total
+        facts["weights"] = _weights(prober, whole, total) if wrong else even
+    if not layout["outputs"] and _splits_itself(prober, whole, parts, total // smallest):
+        message = "The model splits its batch and reduces the loss itself, so no part is judged."
+        return Finding(SKIPPED, message, _SCOPE, facts)
+    if wrong and facts["weights"]:
+        return Finding(
+            CHANGED,
+            "The batch's gradient is neither the sum nor the mean of its samples' gradients: they "
+            "add up only with uneven weights.",
+            "The loss is divided by a count that varies between samples, such as unmasked tokens. "
+            f"To accumulate it, sum it and divide once by the total. {_SCOPE}",
+            facts,
+        )
     if wrong:
         either = "neither the sum nor the mean" if layout["loss"] else "not the sum"
         return Finding(
@@ -165,7 +194,7 @@ def accumulate(prober: Prober) -> Finding:
             f"The batch's gradient is {either} of its samples' gradients, by more than rounding.",
             "Look for a loss divided by a count that varies between samples, such as unmasked "
             "tokens: sum it, and divide once by the total. If the batch probe found a leak, that "
-            "is the cause.",
+            f"is the cause. {_SCOPE}",
             facts,
         )
     message = f"The batch's gradient is the {reduction} of its samples' gradients"
@@ -174,11 +203,29 @@ def accumulate(prober: Prober) -> Finding:
         advice = "A kernel is at fault at one batch size. The backend probe may show which."
         return Finding(CHANGED, f"{message} in float64, but far from it as it runs.", advice, facts)
     if comparison.verdict == IDENTICAL:
-        return Finding(IDENTICAL, f"{message}, to the bit.", facts=facts)
-    advice = "Nothing is wrong: the terms are added in another order."
+        return Finding(IDENTICAL, f"{message}, to the bit.", _SCOPE, facts)
+    advice = "The terms are only added in another order."
     if comparison.verdict == CHANGED:
         advice = "One of the two ways loses markedly more digits. Accumulate in a wider dtype."
-    return Finding(ROUNDING, f"{message}, up to rounding.", advice, facts)
+    return Finding(ROUNDING, f"{message}, up to rounding.", f"{advice} {_SCOPE}", facts)
+
+
+def _weights(prober: Prober, whole: Variant, samples: int) -> list[float] | None:
+    try:
+        with prober.run(whole) as run:
+            return run.call.sample_weights(samples)
+    except CaseError:  # there is no float64 run
+        return None
+
+
+def _splits_itself(prober: Prober, whole: Variant, parts: Variant, pieces: int) -> bool:
+    """Whether it calls a module more often for the batch than for one piece."""
+    counts = []
+    for variant in (whole, parts):
+        with prober.run(variant) as run:
+            calls = run.call.usage()["calls"]
+        counts.append(Counter(name for name, kind in calls if kind))
+    return any(1 < count > counts[1][name] / pieces for name, count in counts[0].items())
 
 
 def _adds_up(comparison: Comparison) -> bool:

@@ -109,6 +109,15 @@ class Prober:
         return settle(measure, self.context.project.tolerances(self.job.label))
 
 
+def located(run: CaseRun, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each with the `file` and `line` of its `module`."""
+    names = [place["module"] for place in places if place["module"] is not None]
+    lines = run.call.lines_of(names) if names else {}
+    for place in places:
+        place["file"], place["line"] = lines.get(place["module"], (None, None))
+    return places
+
+
 def row(comparison: Comparison) -> dict[str, Any]:
     """A comparison in brief. Differences are fractions of a tensor's scale, for the worst one."""
     moved = (result for result in comparison.tensors if result.verdict != IDENTICAL)

@@ -54,7 +54,9 @@ class _Targets(TorchFunctionMode):
                 )
 
 
-def accumulated(built: BuiltCase, batch: Batch, loss: Any, size: int, mean: bool) -> Any:
+def accumulated(
+    built: BuiltCase, batch: Batch, loss: Any, size: int, mean: bool, only: int | None
+) -> Any:
     inputs = built.inputs()
     dims = {id(inputs[name]): dim for name, dim in batch.dims.items()}
     usual = next(iter(batch.dims.values()))
@@ -62,7 +64,8 @@ def accumulated(built: BuiltCase, batch: Batch, loss: Any, size: int, mean: bool
         if (dim := batch_dims.find([tensor.shape], (usual, 0), [batch.size])) is not None:
             dims.setdefault(id(tensor), dim)
     total: Any = 0
-    for start, count in batch.pieces(size):
+    pieces = batch.pieces(size)
+    for start, count in pieces if only is None else [pieces[only]]:
         output = batch.run(start, count)
         with _Targets(dims, batch.size, start, count):
             part = loss(output)

@@ -13,9 +13,10 @@ from typing import Any, Callable
 import torch
 
 from reprodb.schema.tensor_ids import OUTPUT, TensorId, parse_id
-from reprodb.worker.built_case import BuiltCase, arguments
+from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.diagnosis.accumulating import accumulated
 from reprodb.worker.diagnosis.batching import Batch
+from reprodb.worker.diagnosis.padding import padded
 from reprodb.worker.flatten import flatten
 
 
@@ -37,9 +38,7 @@ def _joined(batch: Batch, size: int, outputs: dict[str, list[int]] | None) -> An
 
 
 def _padded(built: BuiltCase, pad: Callable[..., Any], shapes: dict[str, list[int]]) -> Any:
-    args, kwargs = arguments(pad(*built.args, **built.kwargs))
-    found = flatten(OUTPUT, built.case.model(*args, **kwargs))
-    return _unflattened({n: found[n][tuple(map(slice, shapes[n]))] for n in map(parse_id, shapes)})
+    return _unflattened(padded(built, pad, shapes))
 
 
 def arrange(
@@ -48,20 +47,22 @@ def arrange(
     size: int = 0,
     outputs: dict[str, list[int]] | None = None,
     reduction: str = "",
+    only: int | None = None,
     pad_to: dict[str, list[int]] | None = None,
     compiled: bool = False,
 ) -> None:
     """Make a build run `size` samples at a time, or padded and cropped to the shapes `pad_to`.
 
-    With a `reduction`, the pieces' own losses are added up. Otherwise `outputs` are joined along
-    their batch dimensions, and the loss is set aside. Training stops at the first gradient.
+    With a `reduction`, the pieces' own losses are added up, or `only` one is taken. Otherwise
+    `outputs` are joined along their batch dimensions, and the loss is set aside. Training stops at
+    the first gradient.
     """
 
     case, forward = built.case, built.forward
     changes: dict[str, Any] = {"steps": 0, "optimizer": None, "fail_on": ()}
     if reduction:
         mean = reduction == "mean"
-        forward = functools.partial(accumulated, built, Batch(built), case.loss, size, mean)
+        forward = functools.partial(accumulated, built, Batch(built), case.loss, size, mean, only)
         changes.update(loss=lambda total: total, predictions=None)
     elif pad_to is not None and case.pad is not None:
         forward, changes["loss"] = functools.partial(_padded, built, case.pad, pad_to), None

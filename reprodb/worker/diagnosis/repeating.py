@@ -20,21 +20,26 @@ from reprodb.worker.witness import runs as witnessing
 from reprodb.worker.witness.call import is_real
 
 
-def _spread(
+def differences(
     first: Mapping[TensorId, torch.Tensor], other: Mapping[TensorId, torch.Tensor]
-) -> float:
-    """The largest difference of any tensor, as a fraction of its norm."""
-    if {n: t.shape for n, t in first.items()} != {n: t.shape for n, t in other.items()}:
-        return 1.0
+) -> dict[TensorId, float]:
+    """Of each tensor, as a fraction of its norm. It is 1 for one that has no counterpart."""
     sizes = {
         n: Fingerprint("", [t.numel()], "", measures.summarise(t).norm) for n, t in first.items()
     }
-    typical, worst = bounds.typical_gradient(sizes), 0.0
+    typical, found = bounds.typical_gradient(sizes), dict.fromkeys([*first, *other], 1.0)
     for name, tensor in first.items():
-        scale = bounds.scale(name, sizes[name], typical) or 1.0
-        apart = measures.distance(tensor, other[name])
-        worst = max(worst, 1.0 if apart.unmatched else min(apart.norm / scale, 1e300))
-    return worst
+        if name in other and other[name].shape == tensor.shape:
+            scale = bounds.scale(name, sizes[name], typical) or 1.0
+            apart = measures.distance(tensor, other[name])
+            found[name] = 1.0 if apart.unmatched else min(apart.norm / scale, 1e300)
+    return found
+
+
+def _spread(
+    first: Mapping[TensorId, torch.Tensor], other: Mapping[TensorId, torch.Tensor]
+) -> float:
+    return max(differences(first, other).values(), default=0.0)
 
 
 class _Signs:
