@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import click
+
 from benchmarks.outside.sources import SOURCES
 from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS, PRECISIONS
@@ -84,7 +86,7 @@ def main() -> int:
                 surprising = finding.exit_code != bool(given.bug)
                 surprises += surprising
                 if surprising or given.verbose:
-                    print(findings.render(finding), flush=True)
+                    click.echo(findings.render(finding))
     for name, verdicts in counts.items():
         print(f"{name}: {dict(verdicts)}")
     return int(surprises > 0)
