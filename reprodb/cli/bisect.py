@@ -87,7 +87,7 @@ def command(
     job = candidates.find_job(project, case, dtype, paths)
     warnings: list[str] = []
     if revisions is not None:
-        line = commits.line_up(project.root, revisions, paths[0] if paths else None, job.target)
+        line = commits.line_up(project.root, revisions, paths[0] if paths else None, job)
     elif span is not None:
         cuda = candidates.needs_cuda(project, job, device or project.device)
         recipes, warnings = offers.recipes(span, installer, packages, cuda)

@@ -15,6 +15,8 @@ from reprodb.runner import Worker
 
 @click.command("compare")
 @click.argument("cases", nargs=-1, metavar="[REFERENCE [CANDIDATE]]")
+@click.option("--script", "scripts", multiple=True, metavar="COMMAND", help="Give it twice.")
+@options.steps
 @click.option("--base", metavar="REV", help="Compare each case with itself at this commit.")
 @click.option(
     "--map", "entries", multiple=True, metavar="OLD=NEW", help="Pair these weights or outputs."
@@ -30,6 +32,8 @@ from reprodb.runner import Worker
 @options.as_json
 def command(
     cases: tuple[str, ...],
+    scripts: tuple[str, ...],
+    steps: int | None,
     base: str | None,
     entries: tuple[str, ...],
     own_weights: bool,
@@ -53,17 +57,28 @@ def command(
       reprodb compare cases.py:eager cases.py:fused
       reprodb compare cases.py:classifier --candidate-dtype bfloat16
       reprodb compare cases.py --base main
+      reprodb compare --script "train.py --batch 8" --script "train.py --batch 2 --accumulate 4"
     """
     other = candidate_device or candidate_dtype or candidate_python
     if base is not None and other:
         raise click.UsageError("--base runs both sides alike. Leave out the --candidate options.")
-    if base is None and len(cases) not in ((1, 2) if other else (2,)):
+    if scripts:
+        if len(scripts) != 2 or cases or base is not None:
+            raise click.UsageError(
+                "Give --script twice, each command in quotes, and no other case."
+            )
+        options.require_own_choices(
+            device=device or candidate_device, dtype=dtype or candidate_dtype
+        )
+    elif steps:
+        raise click.UsageError("--steps needs --script.")
+    elif base is None and len(cases) not in ((1, 2) if other else (2,)):
         raise click.UsageError(
             "Give a reference and a candidate; or one case and a --candidate option; or --base."
         )
     with options.started(project, python, device) as context, contextlib.ExitStack() as workers:
         from reprodb.diagnose import base_commit, choosing, comparing
-        from reprodb.engine import jobs
+        from reprodb.engine import jobs, script_jobs
         from reprodb.engine.outcome import Report
         from reprodb.report import terminal
         from reprodb.verdict.refactors import given_map
@@ -73,7 +88,8 @@ def command(
             plan = jobs.plan(context, cases, dtype, recording=False)
             report = base_commit.against(context, plan, base, pairing)
         else:
-            first, second = (choosing.one(context, word, dtype) for word in (cases[0], cases[-1]))
+            both = [script_jobs.job(project, typed, steps) for typed in scripts]
+            first, second = both or (choosing.one(context, cases[at], dtype) for at in (0, -1))
             second.dtype = candidate_dtype or second.dtype
             own = dataclasses.replace(context, device=candidate_device or device)
             if candidate_python:

@@ -16,6 +16,7 @@ from reprodb import config
 from reprodb.engine.context import Context
 from reprodb.report.text import safe
 from reprodb.runner import Worker
+from reprodb.schema.steps import MAX_STEPS, USUAL_STEPS
 
 _Command = Callable[..., Any]
 
@@ -49,6 +50,20 @@ tensors = click.option(
     "--tensor", "only_tensors", multiple=True, metavar="PATTERN", help="Judge only these tensors."
 )
 span = click.option("--torch", "span", metavar="OLD..NEW", help="Only records of these releases.")
+
+
+steps = click.option(
+    "--steps",
+    type=click.IntRange(1, MAX_STEPS),
+    metavar="N",
+    help=f"With --script: the optimizer steps to watch.  [default: {USUAL_STEPS}]",
+)
+
+
+def require_own_choices(**given: Any) -> None:
+    """For a command with --script."""
+    for name in (name for name, value in given.items() if value):
+        raise click.UsageError(f"A script chooses its own {name}. Put that into its arguments.")
 
 
 def running(command: _Command) -> _Command:

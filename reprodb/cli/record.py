@@ -13,6 +13,9 @@ from reprodb.config import Project
 
 @click.command("record")
 @click.argument("targets", nargs=-1, metavar="[TARGET]...")
+@click.option("--script", metavar="COMMAND", help='A training script, as in "train.py --lr 3e-4".')
+@click.option("--name", help="With --script: the case's name.  [default: the file's stem]")
+@options.steps
 @click.option("--accept", is_flag=True, help="Make the results the new baseline, even if changed.")
 @click.option("--here", is_flag=True, help="With --accept: for this environment alone.")
 @options.allow
@@ -25,6 +28,9 @@ from reprodb.config import Project
 @options.as_json
 def command(
     targets: tuple[str, ...],
+    script: str | None,
+    name: str | None,
+    steps: int | None,
     accept: bool,
     here: bool,
     full: bool,
@@ -44,15 +50,25 @@ def command(
     \b
     Example:
       reprodb record cases.py:classifier
+      reprodb record --script "train.py --lr 3e-4" --steps 10
     """
     if here and not accept:
         raise click.UsageError("--here needs --accept.")
+    if script is None and (name is not None or steps):
+        raise click.UsageError("--name and --steps need --script.")
+    if script is not None:
+        if targets:
+            raise click.UsageError('Put the whole command in quotes: --script "train.py data".')
+        options.require_own_choices(device=device, dtype=dtype)
     with options.started(project, python, device, full) as context:
-        from reprodb.engine import jobs, parallel
+        from reprodb.engine import jobs, parallel, script_jobs
         from reprodb.goldens.recording import record_case
         from reprodb.report import terminal
 
-        plan = jobs.plan(context, targets, dtype, recording=True)
+        if script is None:
+            plan = jobs.plan(context, targets, dtype, recording=True)
+        else:
+            plan = jobs.Plan([script_jobs.to_record(project, script, steps, name)])
         workflow = functools.partial(record_case, accept=accept, here=here)
         with options.progress(len(plan.jobs), "Recording") as done:
             report = plan.report(parallel.cases(context, plan.jobs, workflow, at_once or 1, done))

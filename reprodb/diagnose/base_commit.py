@@ -40,7 +40,9 @@ def against(context: Context, plan: Plan, revision: str, pairing: Pairing) -> Re
         lent = _lend_case_files(project.root, setup.root, plan.jobs)
         with Worker(setup.root, setup.python, project.timeout, setup.settings) as worker:
             base = dataclasses.replace(context, runner=worker)
-            for job in plan.jobs:
+            for job in sorted(plan.jobs, key=lambda job: bool(job.script)):
+                if job.script:  # last, since no guard keeps the others from what it is lent
+                    checkout.lend_untracked(project.root, setup.root)
                 if outcome := _one(Side(base, job), Side(context, job), pairing, lent):
                     outcomes.append(outcome)
                     if outcome.reference:
@@ -52,15 +54,14 @@ def against(context: Context, plan: Plan, revision: str, pairing: Pairing) -> Re
     return plan.report(outcomes)
 
 
-def _files(target: str) -> list[str]:
-    where = split_target(target)[0]
+def _files(where: str) -> list[str]:
     module = where.replace(".", "/")
     return [where] if where.lower().endswith(".py") else [f"{module}.py", f"src/{module}.py"]
 
 
 def _lend_case_files(root: Path, base: Path, jobs: Sequence[Job]) -> set[str]:
     """A project's first pull request brings its cases, for a model that the base has already."""
-    files = {file for job in jobs for file in _files(job.target) if (root / file).is_file()}
+    files = {file for job in jobs for file in _files(job.file) if (root / file).is_file()}
     inside = {file for file in files if (base / file).resolve().is_relative_to(base)}
     lent = {file for file in inside if not (base / file).exists()}
     for file in lent:
@@ -71,9 +72,12 @@ def _lend_case_files(root: Path, base: Path, jobs: Sequence[Job]) -> set[str]:
 
 def _one(base: Side, here: Side, pairing: Pairing, lent: set[str]) -> Outcome | None:
     """None for a case that is new."""
+    if here.job.script:
+        new = here.job.file in lent
+        return None if new else compare(here.job.label, base, here, pairing)
     if here.job.ranks:
         raise ReprodbError(f"{here.job.label} runs on several ranks, which compare cannot follow.")
-    own = lent.intersection(_files(base.job.target))
+    own = lent.intersection(_files(base.job.file))
     if _is_new(base, own):
         return None
     outcome = compare(here.job.label, base, here, pairing)

@@ -16,9 +16,10 @@ from reprodb.errors import CaseError, ReprodbError
 from reprodb.schema import dtypes
 from reprodb.schema.links import Link
 from reprodb.schema.records import CHANGED, Record
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict.divergence import Location, locate
 from reprodb.verdict.results import some
+from reprodb.verdict.start_state import differing
 
 
 class Side(NamedTuple):
@@ -45,6 +46,8 @@ class _Concession(NamedTuple):
 
 def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Outcome:
     """The two never run at once, so they may share a process, a GPU and even a model."""
+    if reference.job.script or candidate.job.script:
+        return _scripts(name, reference, candidate, pairing)
     lone: list[TensorId] = []
     try:
         golden = _reference(reference, _Concession())
@@ -63,6 +66,48 @@ def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Ou
     return found
 
 
+def _scripts(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Outcome:
+    """Weights pair by name. Each reads its own batches, which it may split in its own way."""
+    context, job = candidate
+    try:
+        old, new = reference.job.script, job.script
+        if not (old and new and old.steps == new.steps) or pairing.by_hand:
+            raise ReprodbError(
+                "A script compares only with another of as many steps, and takes no --map. Give "
+                "both as --script."
+            )
+        golden = _reference(reference, _Concession())
+        with context.runner.case(job.ranks):
+            try:
+                run = CaseRun(context, job)
+                return _against_script(name, run, golden, pairing)
+            except CaseError as error:
+                raise _blamed("candidate", error) from None
+    except ReprodbError as error:
+        return failure(name, error, job.target)
+
+
+def _against_script(name: str, run: CaseRun, golden: Record, pairing: Pairing) -> Outcome:
+    terms, actual = run.context.terms, run.record.without_arrays()
+    require_tensors(terms, golden)
+    if pairing.implementations:
+        weights = [n for n in differing(golden, run.record) if n.kind is not Kind.INPUT]
+        shared = [n for n in weights if n.kind is Kind.PARAM and not pairing.own_weights]
+        run.start_from([], golden, shared)
+        # A sum of losses is no other training than their mean, if the gradients are scaled to suit.
+        left_out, own = frozenset([LOSS]), frozenset(weights) - {*shared}
+        terms = dataclasses.replace(
+            terms, left_out=left_out, own_state=own, paired=True, implementations=True
+        )
+    else:
+        run.align(golden)
+    outcome = Outcome(name, run.against(golden, terms=terms), run.job.target, actual=actual)
+    outcome.reference = golden.without_arrays()
+    if outcome.comparison.first_step == 1 and not pairing.implementations:
+        outcome.first_difference = _first_difference(golden, run, outcome)
+    return outcome
+
+
 def _blamed(role: str, error: CaseError) -> CaseError:
     advice = ". To cast its inputs too, give candidate_dtype or --candidate-dtype."
     mixed = role == "candidate" and ("same dtype" in str(error) or "scalar type" in str(error))
@@ -72,7 +117,7 @@ def _blamed(role: str, error: CaseError) -> CaseError:
 
 
 def _reference(side: Side, concession: _Concession) -> Record:
-    with side.context.runner.case():
+    with side.context.runner.case(side.job.ranks):
         try:
             run = CaseRun(*side)
             run.start_from(concession.outputs, concession.source, concession.rounded)

@@ -53,7 +53,7 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         checked = self.outcome.to_json()
-        shared = "verdict cause function refactor first_step golden".split()
+        shared = "verdict cause function refactor first_step phase golden".split()
         shared += ["environment_changes", "source_changes"]
         return {
             "case": self.outcome.name,
@@ -85,7 +85,7 @@ class Explainer:
         if not self._known.baselines:
             raise ReprodbError(
                 f"{job.label} has no golden to explain a difference from. Record it, or run "
-                f"`reprodb probe {job.target}`, which needs none."
+                f"`reprodb probe {job.word}`, which needs none."
             )
 
     @contextlib.contextmanager
@@ -152,7 +152,7 @@ class Explainer:
         elif not (comparison.passed or divergence.tolerance):
             yield "No single module is beyond tolerance, so the first with other bits is named."
         if any(r.measurement and r.measurement.repeats is False for r in (golden, self._actual)):
-            yield f"This case differs from run to run: see `reprodb probe {self._job.target}`."
+            yield f"This case differs from run to run: see `reprodb probe {self._job.word}`."
 
     def _attempt(self, chosen: Settings) -> str | None:
         try:

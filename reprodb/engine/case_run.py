@@ -12,7 +12,7 @@ from reprodb.errors import WorkerDied
 from reprodb.schema.calls import Step
 from reprodb.schema.links import Link
 from reprodb.schema.records import Record, Tolerance, now
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import rule
 from reprodb.verdict.replay import replayable
@@ -70,6 +70,7 @@ class CaseRun:
             settings=context.settings,
             case=job.case,
             arrangement=job.arrangement,
+            script=dataclasses.asdict(job.script) if job.script else None,
         )
         record = self.call.translate(self._links) if self._links else record
         self._adopt(self.call.replay(*self._replayed) if self._replayed.arrays else record)
@@ -100,6 +101,7 @@ class CaseRun:
     def _adopt(self, record: Record) -> None:
         self.record, job = record, self.job
         record.case, record.target, record.origin = job.label, job.target, job.origin
+        record.script = job.script
         if self.job.definition:
             record.provenance.file, record.provenance.line = self.job.definition
 
@@ -142,9 +144,10 @@ class CaseRun:
         return self.record
 
     def as_reference(self) -> Record:
-        """All that a golden would hold, with every weight and input."""
+        """All that a golden would hold, with every weight and every input but a script's."""
         state, budget = list(self.record.state), self.context.project.budget_mb * 1e6
-        self._measure(("values", "witness", "jitter"), state, budget, [], state)
+        whole = [name for name in state if not (self.job.script and name.kind is Kind.INPUT)]
+        self._measure(("values", "witness", "jitter"), state, budget, [], whole)
         return self.record
 
     def traced(self) -> Record:
@@ -154,8 +157,16 @@ class CaseRun:
     def beside(self, golden: Record, steps: Sequence[Step] = ("values",)) -> Record:
         """After these steps. Whole tensors are sent only where the golden has them too."""
         state, kept = differing(golden, self.record), golden.arrays.keys()
+        if self.job.script:  # whose batches are compared whatever their names and shapes
+            state += [name for name in self.record.state if name.kind is Kind.INPUT]
         results = [n for n in self.record.tensors if kept & {f"values/{n}", f"signs/{n}"}]
-        self._measure(steps, state, 0, results, [n for n in state if f"state/{n}" in kept])
+        self._measure(
+            steps,
+            state,
+            0,
+            results,
+            [n for n in differing(golden, self.record) if f"state/{n}" in kept],
+        )
         return self.record
 
     def against(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -41,8 +42,8 @@ def repository(root: Path) -> git.Repository:
 
 
 @contextlib.contextmanager
-def at_commit(root: Path, commit: str, python: str | None) -> Iterator[Setup]:
-    """Raises GitError if there is no such commit."""
+def at_commit(root: Path, commit: str, python: str | None, lend: bool = False) -> Iterator[Setup]:
+    """Raises GitError if there is no such commit. A script needs `lend`, for its data."""
     top = Path(repository(root).text("rev-parse", "--show-toplevel")).resolve()
     with tempfile.TemporaryDirectory(prefix="reprodb-") as scratch:
         tree = Path(scratch).resolve() / "tree"
@@ -55,9 +56,21 @@ def at_commit(root: Path, commit: str, python: str | None) -> Iterator[Setup]:
         try:
             repository(root).run("worktree", "add", "--quiet", "--detach", "--", str(tree), commit)
             inner.mkdir(parents=True, exist_ok=True)
+            if lend:
+                lend_untracked(root, inner)
             yield Setup(inner, python, {"PYTHONPATH": path})
         finally:
             repository(root).ask("worktree", "remove", "--force", str(tree))
+
+
+def lend_untracked(top: Path, tree: Path) -> None:
+    """As links, which only a script's guard makes safe. Python files are copied, as source."""
+    listed = repository(top).text("ls-files", "--others", "--directory", "-z")
+    for name in filter(None, listed.split("\0")):
+        if not os.path.lexists(tree / name) and (tree / name).resolve().is_relative_to(tree):
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            lend = shutil.copyfile if name.endswith(".py") else os.symlink
+            lend(top / name, tree / name)
 
 
 def _editable(python: str | None) -> list[Path]:

@@ -11,8 +11,8 @@ from reprodb import git
 from reprodb.config import Project
 from reprodb.runner import Runner
 from reprodb.schema.calls import Arrangement
-from reprodb.schema.case_names import variant
-from reprodb.schema.records import Fact
+from reprodb.schema.case_names import split_target, variant
+from reprodb.schema.records import Fact, Script
 from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
 
@@ -30,10 +30,21 @@ class Job:
     definition: tuple[str, int] | None = None  # file and line, where `case` cannot tell
     ranks: int | None = None  # the world size of its baseline
     arrangement: Arrangement | None = None
+    script: Script | None = None
 
     @property
     def label(self) -> str:
         return variant(self.name, self.dtype)
+
+    @property
+    def word(self) -> str:
+        """What names it in a command."""
+        return self.name if self.script else self.target
+
+    @property
+    def file(self) -> str:
+        """Or its module."""
+        return self.script.file if self.script else split_target(self.target)[0]
 
 
 @dataclass

@@ -87,6 +87,7 @@ def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
             latest = next(iter(found.goldens or found.records), Record(case))
             name, dtype = split_variant(case)
             jobs.append(Job(name, latest.target, dtype, latest.origin, ranks=ranks_of(found)))
+            jobs[-1].script = latest.script
     return jobs
 
 
@@ -118,6 +119,8 @@ class _Catalogue:
         return known, by_name
 
     def _variants(self, job: Job) -> list[Job]:
+        if job.script:  # which chooses its own dtype
+            return [dataclasses.replace(job)]
         kinds = [self._dtype] if self._dtype else [v.dtype for v in self.recorded.get(job.name, [])]
         return [dataclasses.replace(job, dtype=kind) for kind in kinds or [None]]
 
@@ -136,9 +139,15 @@ class _Catalogue:
 
     def from_targets(self, targets: Iterable[str]) -> Plan:
         """Recording a target makes the variant asked for; checking it covers those recorded."""
-        found = discover(self._context, map(self._context.project.target, targets))
+        typed = [self._context.project.target(target) for target in targets]
+        scripts = {j.file: j for variants in self.recorded.values() for j in variants if j.script}
+        # Importing one would run it, unguarded.
+        found = discover(self._context, [target for target in typed if target not in scripts])
+        found.jobs += [scripts[target] for target in typed if target in scripts]
         if self._recording:
-            found.jobs = [dataclasses.replace(job, dtype=self._dtype) for job in found.jobs]
+            own = [job for job in found.jobs if job.script]
+            cast = (dataclasses.replace(j, dtype=self._dtype) for j in found.jobs if not j.script)
+            found.jobs = [*cast, *own]
         else:
             found.jobs = [each for job in found.jobs for each in self._variants(job)]
         return found
@@ -182,7 +191,9 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
     for job in {job.label: job for part in parts for job in part.jobs}.values():
         job.named, job.ranks = job.named and bool(words), catalogue.ranks(job)
         problem = None
-        if job.origin != "target":
+        if job.script:
+            result.jobs.append(job)
+        elif job.origin != "target":
             result.left[job.label] = job.origin
             if job.named:
                 problem = ReprodbError(
@@ -225,6 +236,11 @@ def _unknown_tables(project: Project, everything: Plan) -> list[Outcome]:
 
 def _moved_or_clashing(context: Context, job: Job, variants: list[Job]) -> ReprodbError | None:
     """A golden follows its function to a new file, unless the old one still defines it."""
+    if script := next((known for known in variants if known.script), None):
+        return ReprodbError(
+            f"Two cases are named {job.name}: {job.target} and the script {script.target}. Rename "
+            f"the function, or run `reprodb forget {job.name} --renamed-to NEW`."
+        )
     earlier = {known.target for known in variants if known.origin == "target"}
     for target in earlier - {job.target, ""}:
         try:

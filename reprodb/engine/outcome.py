@@ -68,7 +68,10 @@ class Outcome:
     @property
     def source_changes(self) -> list[str]:
         old = self.golden or self.reference
-        return edited_sources(old, self.actual) if old and self.actual else []
+        if not (old and self.actual):
+            return []
+        command = self.golden and old.script != self.actual.script
+        return edited_sources(old, self.actual) + ["the command"] * bool(command)
 
     @property
     def exit_code(self) -> int:

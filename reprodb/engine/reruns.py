@@ -30,10 +30,12 @@ def running(
         if apart or python or commit or any(map(at_start, settings)):
             setup = checkout.Setup(project.root, python or getattr(context.runner, "python", None))
             if commit:
-                setup = stack.enter_context(checkout.at_commit(project.root, commit, setup.python))
+                setup = stack.enter_context(
+                    checkout.at_commit(project.root, commit, setup.python, lend=bool(job.script))
+                )
             worker = Worker(setup.root, setup.python, project.timeout, setup.settings | settings)
             context = dataclasses.replace(context, runner=stack.enter_context(worker), settings={})
         else:
             context = dataclasses.replace(context, settings=settings)
-        stack.enter_context(context.runner.case())
+        stack.enter_context(context.runner.case(job.ranks))
         yield CaseRun(context, job)

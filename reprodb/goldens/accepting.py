@@ -167,6 +167,8 @@ def _warnings(root: Path, baseline: Record | None, run: Record) -> list[str]:
             f"This ran at commit {commit}, and your checkout differs in {some(edited)}."
         )
     moved = baseline is not None and baseline.target != run.target
+    if run.script and (baseline is None or baseline.script != run.script):
+        warnings.append(f"`reprodb check` will run python {run.target}.")
     if run.origin == "target" and (moved or split_target(run.target)[0] not in run.sources):
         warnings.append(f"`reprodb check` will import and call {run.target}.")
     return warnings

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from reprodb.config import Project
 from reprodb.engine.checking import unused_tolerances
+from reprodb.errors import ReprodbError
+from reprodb.schema import steps
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import Kind
@@ -16,10 +18,37 @@ from reprodb.verdict.results import some
 _GITHUB_WARNS = 50 * 2**20
 
 
+def require_repeatable(record: Record) -> None:
+    """No check of such a script could pass."""
+    if record.script and record.measurement and (names := record.measurement.unstable):
+        batches = sorted((name for name in names if name.kind is Kind.INPUT), key=steps.step_of)
+        what = f"batches ({some(batches, 1)})" if batches else f"weights ({some(names, 2)})"
+        raise ReprodbError(
+            f"The script cannot repeat: a second run had other {what}. reprodb seeds torch, numpy "
+            "and random, so look for a seed taken from the time, or an unseeded generator such as "
+            "numpy.random.default_rng()."
+        )
+
+
 def of_golden(project: Project, record: Record) -> list[str]:
     noise = NoiseModel(record)
     facts, warnings = noise.facts, ranks_disagree(record)
-    if facts.dropout:
+    if facts.resumed:
+        warnings.append(
+            "The script resumed from a checkpoint, so the golden holds only while that file does. "
+            "Give it an empty output folder to start from."
+        )
+    if facts.python_guard:
+        warnings.append(
+            "This system has no Landlock, so your files are guarded against Python's writes, but "
+            "not against other programs that the script starts, or unknown compiled code."
+        )
+    if facts.dropout and record.script:
+        warnings.append(
+            "Dropout is on, and its masks differ between devices and some releases. To check on "
+            "those too, give the script an argument that turns it off."
+        )
+    elif facts.dropout:
         warnings.append(
             "Dropout is on, and its masks differ between devices and releases. Call .eval() on "
             "the model unless you mean to test training mode."

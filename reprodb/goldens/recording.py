@@ -68,6 +68,7 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
         return outcome
     # Always measured afresh: 16 bits can stay as they were while the function changes.
     record = case_run.complete()
+    cautions.require_repeatable(record)
     install(context.project, known, record, role, outcome)
     outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
     return outcome
@@ -152,7 +153,7 @@ def _says_the_same(golden: Record, record: Record) -> bool:
     def witnessed(r: Record) -> set[str]:
         return {name for name, f in r.tensors.items() if f.floor is not None}
 
-    fields = ("sources", "rules", "target", "origin", "replayed")
+    fields = ("sources", "rules", "target", "origin", "script", "replayed")
     return identical(golden, record) and (
         golden.bits == record.bits
         and golden.state.keys() >= record.state.keys()

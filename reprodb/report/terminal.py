@@ -141,14 +141,22 @@ def _tensors(outcome: Outcome, verbose: bool, colour: bool) -> list[str]:
     return text.table(view.TENSOR_HEADER, rows, "  ", colour) + text.wrap("; ".join(footer))
 
 
+def _words_for(outcome: Outcome) -> list[str]:
+    """A bare name would cover a case's dtype variants too, and run a script's old command."""
+    old, new = (record and record.script for record in (outcome.golden, outcome.actual))
+    if new and new != old:
+        return [f"--script={outcome.target}", f"--name={outcome.name}", f"--steps={new.steps}"]
+    return [outcome.name if new or split_variant(outcome.name)[1] else outcome.target]
+
+
 def next_steps(
     report: Report, flags: Sequence[str], words: Sequence[str] | None = None
 ) -> list[str]:
     failing = [o for o in report.outcomes if o.exit_code == 1 and o.actual and not o.reference]
-    by_target = [o for o in failing if o.actual and o.actual.origin == "target" and o.target]
+    runnable = ("target", "script")
+    by_target = [o for o in failing if o.actual and o.actual.origin in runnable and o.target]
     if by_target:
-        # A bare name would cover the case's dtype variants too.
-        names = [o.name if split_variant(o.name)[1] else o.target for o in by_target]
+        names = [word for outcome in by_target for word in _words_for(outcome)]
         if len(names) <= _NAMED_IN_COMMAND or words is None or report.shard:
             flags = [flag for flag in flags if not flag.startswith("--dtype")]
         else:

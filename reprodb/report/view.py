@@ -11,6 +11,15 @@ from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import SAME, Decision, TensorResult, some
 
 _TENSORS = 8
+_PHASES = {
+    "data": "the batch is another",
+    "forward": "the same weights and batch give another loss",
+    "backward": "the same loss gives the optimizer other gradients; look at zero_grad, "
+    "accumulation, scaling and clipping",
+    "schedule": "the learning rate is another",
+    "optimizer": "the same gradients and learning rate give other weights; look at the "
+    "optimizer's settings and groups",
+}
 
 
 def action(outcome: Outcome) -> str:
@@ -63,7 +72,8 @@ def reference(outcome: Outcome) -> str:
     if outcome.reference is None:
         return ""
     commit = outcome.reference.provenance.commit
-    return outcome.reference.case + (f" at commit {commit[:8]}" if commit else "")
+    words = outcome.reference.target if outcome.reference.script else outcome.reference.case
+    return words + (f" at commit {commit[:8]}" if commit else "")
 
 
 def first_difference(outcome: Outcome) -> str:
@@ -72,7 +82,9 @@ def first_difference(outcome: Outcome) -> str:
 
 
 def training(outcome: Outcome) -> str:
-    step = outcome.comparison.first_step
+    step, phase = outcome.comparison.first_step, outcome.comparison.phase
+    if phase:
+        return f"first differs at step {step}, in {phase}: {_PHASES[phase]}"
     return f"the loss first parts at step {step}" if step else ""
 
 

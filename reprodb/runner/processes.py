@@ -74,18 +74,16 @@ class Processes:
         self._processes: list[_Process] = []
         self._replies: queue.Queue[tuple[int, Any]] = queue.Queue()
         self._cleanup = contextlib.ExitStack()
-        meeting = ""
-        if ranks:
-            scratch = tempfile.TemporaryDirectory(prefix="reprodb-", ignore_cleanup_errors=True)
-            meeting = os.path.join(self._cleanup.enter_context(scratch), "store")
+        scratch = tempfile.TemporaryDirectory(prefix="reprodb-", ignore_cleanup_errors=True)
+        arguments = [str(root), self._cleanup.enter_context(scratch), "ranked" * bool(ranks)]
         try:
             for rank in range(ranks or 1):
                 own = _as_rank(variables, rank, ranks) if ranks else variables
-                process = _Process([python, "-u", str(_BOOT), str(root), meeting], root, own)
+                process = _Process([python, "-u", str(_BOOT), *arguments], root, own)
                 self._cleanup.callback(process.kill)
                 self._processes.append(process)
-                arguments = process.popen.stdout, rank, self._replies
-                threading.Thread(target=_read, args=arguments, daemon=True).start()
+                reading = process.popen.stdout, rank, self._replies
+                threading.Thread(target=_read, args=reading, daemon=True).start()
         except BaseException:
             self.kill()
             raise

@@ -13,6 +13,7 @@ import fnmatch
 import hashlib
 import json
 import math
+import posixpath
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
 
@@ -97,6 +98,21 @@ class Rules:
 
 
 @dataclass
+class Script:
+    """How a training script is run."""
+
+    command: list[str]  # what follows `python`
+    steps: int
+    folder: str = "."  # that it runs in, from the project's root
+
+    @property
+    def file(self) -> str:
+        """From the project's root. Empty for a module."""
+        first = self.command[0]
+        return "" if first == "-m" else posixpath.normpath(posixpath.join(self.folder, first))
+
+
+@dataclass
 class Measurement:
     """What the runs after the first one showed. A record without it holds hashes only."""
 
@@ -124,6 +140,8 @@ class Measurement:
     optimizer_steps: int = 0  # seen in the run, so also those of a case's own loop
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
     operators: list[str] = field(default_factory=list)  # those of ATen that the run called
+    resumed: bool = False  # whether a script's optimizer had state before its first step
+    python_guard: bool = False  # whether only Python's own writes were kept from a script's files
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 
@@ -163,7 +181,8 @@ class Record:
     keeps: list[str] = field(default_factory=list)  # of a baseline: goldens that agree with it
     verdict: str = ""  # of a run, when it was saved
     target: str = ""  # a node id when the origin is "pytest"; empty for "python"
-    origin: str = "target"
+    origin: str = "target"  # or "script", whose target is its command
+    script: Script | None = None
     provenance: Provenance = field(default_factory=Provenance)
     environment: dict[str, Fact] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
@@ -238,7 +257,8 @@ def source_hash(text: bytes) -> str:
 
 def same_sources(one: Record, other: Record) -> bool:
     """Whether no project file was edited. Importing another file takes an edit too."""
-    return bool(one.sources.keys() & other.sources.keys()) and not edited_sources(one, other)
+    shared = one.sources.keys() & other.sources.keys() and one.script == other.script
+    return bool(shared) and not edited_sources(one, other)
 
 
 def edited_sources(old: Record, new: Record) -> list[str]:

@@ -19,6 +19,7 @@ class Kind(enum.Enum):
     CONSTANT = "constant"  # any other tensor that the model holds
     OUTPUT = "output"
     LOSS = "loss"
+    LR = "lr"  # of a script, at each step
     MODULE = "module"  # a weight or buffer of a module that the model returns or is given
     INPUT_GRAD = "grad.input"
     UNNAMED_GRAD = "grad.unnamed"  # of a parameter that only the autograd graph revealed
@@ -77,7 +78,7 @@ class TensorId(str):
         return TensorId(self.kind, *self.keys, rank=self.rank, unmasked=not masks)
 
 
-OUTPUT, LOSS = TensorId(Kind.OUTPUT), TensorId(Kind.LOSS)
+OUTPUT, LOSS, LR = TensorId(Kind.OUTPUT), TensorId(Kind.LOSS), TensorId(Kind.LR)
 
 
 @functools.lru_cache(maxsize=2**16)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from reprodb.schema import dtypes
-from reprodb.schema.records import VERDICTS, Fingerprint, Record
+from reprodb.schema.records import VERDICTS, Fingerprint, Record, Script
+from reprodb.schema.steps import MAX_STEPS
 from reprodb.schema.tensor_ids import parse_id
 
 MAX_DIMENSIONS, MAX_ELEMENTS = 64, 2**48
@@ -20,8 +21,14 @@ def require_known_terms(record: Record) -> None:
     roles = ("baseline", "follower", "exception") if record.kind == "golden" else ("",)
     if record.role not in roles:
         raise ValueError("it has an unknown role")
+    if record.script and not _can_run(record.script):
+        raise ValueError("its script has no command, or no steps")
     if record.measurement and not dtypes.is_float(record.measurement.precision):
         raise ValueError("its precision is not a float dtype")
+
+
+def _can_run(script: Script) -> bool:
+    return script.command not in ([], ["-m"]) and 0 < script.steps <= MAX_STEPS
 
 
 def require_consistent(record: Record) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from reprodb.errors import CaseError
-from reprodb.schema import dtypes
+from reprodb.schema import dtypes, steps
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
 from reprodb.schema.tensor_ids import TensorId
@@ -72,6 +72,23 @@ def needs_jitter(evidence: Evidence) -> Step | None:
     return "jitter" if far or unwitnessed or (answer and answer.cause == "precision") else None
 
 
+def other_batches(evidence: Evidence) -> Comparison | None:
+    """A script that trained on other data says nothing of its model or its loop."""
+    if not (evidence.state.batches and evidence.changed) or evidence.sides.terms.implementations:
+        return None
+    step, phase = evidence.parting
+    if phase != steps.DATA:
+        return None
+    names = [name for name in evidence.state.batches if steps.step_of(name) == step]
+    message = (
+        f"The script no longer trains on the recorded data: {some(names)} changed. Look at the "
+        "seed, the shuffle, the batch size and the preprocessing."
+    )
+    if set(names) & set(evidence.sides.old.facts.unstable):
+        message += " They differ on every run: seed them."
+    return Comparison(STALE, None, message, stale=names, first_step=step, phase=phase)
+
+
 def rounded_state_at_a_tie(evidence: Evidence) -> Comparison | None:
     """Other last bits can tip a tie in float64 too, which moves gradients a little."""
     slight = all(
@@ -99,15 +116,15 @@ def retyped_state(evidence: Evidence) -> Comparison | None:
         f"The model or its inputs have other dtypes or shapes: {name} went from {old} to {new}. "
         "To keep a second dtype beside the first, record it with --dtype."
     )
-    return Comparison(CHANGED, "structure", message, first_step=causes.first_step(evidence.sides))
+    step, phase = evidence.parting
+    return Comparison(CHANGED, "structure", message, first_step=step, phase=phase)
 
 
 def changed_tensors(evidence: Evidence) -> Comparison | None:
     if not evidence.changed:
         return None
-    return Comparison(
-        CHANGED, *causes.cause_of(evidence), first_step=causes.first_step(evidence.sides)
-    )
+    step, phase = evidence.parting
+    return Comparison(CHANGED, *causes.cause_of(evidence), first_step=step, phase=phase)
 
 
 def stray_float16(evidence: Evidence) -> Comparison | None:
@@ -187,6 +204,7 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
     rounded_state_in_16_bits,
     needs_witness,
     same_results,
+    other_batches,
     needs_jitter,
     rounded_state_at_a_tie,
     retyped_state,

@@ -1,14 +1,9 @@
-"""Why a case changed: one cause, a sentence, and the first training step that shows it."""
+"""Why a case changed: one cause, and a sentence."""
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
-from reprodb.schema import sketch
+from reprodb.schema import sketch, steps
 from reprodb.schema.records import DROPOUT
-from reprodb.schema.tensor_ids import LOSS
 from reprodb.verdict import difference, thresholds
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.pairing import Sides
@@ -42,6 +37,10 @@ REDRAWN = (
     "those of the forward pass. Look for checkpoint(preserve_rng_state=False), or for a generator "
     "of your own inside a checkpoint."
 )
+_OTHER_DATA = (
+    "The two train on other data, so their loops cannot be compared. Have both read the same "
+    "samples in each step."
+)
 _UNSETTLED = (
     "Undecided: the results moved, but this case amplifies even float64's rounding, so a changed "
     "function cannot be told from a harmless one. Take fewer steps, or return an earlier result."
@@ -51,6 +50,8 @@ _UNSETTLED = (
 def cause_of(evidence: Evidence) -> tuple[str, str]:
     """For a case with a changed tensor."""
     sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
+    if evidence.parting.phase == steps.DATA:
+        return "math", _OTHER_DATA
     # Integer outputs that flip are a symptom when the floats beside them moved too.
     causes = {each.ruling.cause for each in evidence.changed if not each.pair.is_integer}
     if old.overflows != new.overflows and "structure" not in causes:
@@ -101,15 +102,3 @@ def _draws_changed(sides: Sides) -> bool:
     before, after = (record.array("draws") for record in sides.records)
     apart = difference.distance(before, after) or 0.0
     return before is not None and apart > thresholds.OTHER_DRAWS * sketch.norm(before)
-
-
-def first_step(sides: Sides) -> int | None:
-    """The first training step at which the float64 loss curves part."""
-    steps = sides.golden.rules.steps
-    old, new = (r.array("curve" if steps > sketch.SIZE else "witness", LOSS) for r in sides.records)
-    apart = difference.subtract(old, new)
-    if not steps or apart is None or old is None:
-        return None
-    typical = sketch.norm(old) / math.sqrt(steps)
-    parted = np.flatnonzero(np.abs(apart) > thresholds.CURVES_PART * typical)
-    return int(parted[0]) + 1 if parted.size else None

@@ -11,7 +11,7 @@ from reprodb.schema.calls import Step
 from reprodb.schema.records import same_bits
 from reprodb.schema.tensor_ids import parse_id
 from reprodb.schema.terms import ALL
-from reprodb.verdict import tensor_judges
+from reprodb.verdict import phases, tensor_judges
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.describing import describe
 from reprodb.verdict.pairing import Pair, Sides
@@ -56,6 +56,12 @@ class Evidence:
     @functools.cached_property
     def changed(self) -> list[Judged]:
         return [each for each in self.judged if each.ruling.cause]
+
+    @functools.cached_property
+    def parting(self) -> phases.Parting:
+        if self.sides.golden.script and self.sides.actual.script:
+            return phases.parting(self.sides, self.state.batches)
+        return phases.Parting(phases.first_step(self.sides))
 
     @functools.cached_property
     def unwitnessed(self) -> list[Pair]:

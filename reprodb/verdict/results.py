@@ -110,6 +110,7 @@ class Comparison:
     decisions: list[Decision] = field(default_factory=list)
     stale: list[TensorId] = field(default_factory=list)
     first_step: int | None = None  # of a training case, counted from 1
+    phase: str | None = None  # of that step, in a script
     notes: list[str] = field(default_factory=list)
     function: str = UNKNOWN  # or SAME, or CHANGED
     refactor: Refactor | None = None

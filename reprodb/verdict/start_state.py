@@ -23,6 +23,7 @@ class StateChanges:
     coarse: list[TensorId] = field(default_factory=list)  # 16-bit, and apart by a few last bits
     one_sided: list[TensorId] = field(default_factory=list)  # weights or buffers added or removed
     constants: list[TensorId] = field(default_factory=list)  # edited, but the results decide
+    batches: list[TensorId] = field(default_factory=list)  # a script's, for which they do too
 
 
 def differing(golden: Record, actual: Record, retyped: Container[Kind] = ()) -> list[TensorId]:
@@ -52,6 +53,10 @@ def state_changes(golden: Record, actual: Record, but: Container[TensorId] = ())
             (found.coarse if dtypes.epsilon(old.dtype) > FLOAT32 else found.rounded).append(name)
         else:
             (found.constants if is_constant else found.edited).append(name)
+    if golden.script and actual.script:  # a tidied loop may pass the same data in another form
+        for names in (found.edited, found.retyped):
+            found.batches += [name for name in names if name.kind is Kind.INPUT]
+            names[:] = [name for name in names if name.kind is not Kind.INPUT]
     return found
 
 

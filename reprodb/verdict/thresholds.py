@@ -118,6 +118,8 @@ UNIFORM_CREST, UNIFORM_LEAST = 1.85, 256
 OTHER_DRAWS = 1e-5
 # Float64 loss curves have parted at this share: a change shows there long before it matters.
 CURVES_PART = 1e-9
+# A script's steps have parted at this share, if their first already differs by float32's rounding.
+STEPS_PART = 1e-5
 # A fault can start inside tolerance and cross it a few modules on. `explain` names the first point
 # that moved by this share of an allowance: far above what rounding does to a witness, or about
 # three floors.

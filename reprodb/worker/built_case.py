@@ -6,7 +6,7 @@ import collections
 import contextlib
 import copy
 from collections.abc import Mapping
-from typing import Any, Callable, Container, Iterable, Iterator
+from typing import Any, Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -91,6 +91,12 @@ class BuiltCase(contextlib.ExitStack):
                     raise CaseError(f"The case raised {error!r}. {advice}") from error
             raise
 
+    def started(self) -> None:
+        """A script has no `forward`. It calls this, for a tracer, as its training begins."""
+
+    def differentiating(self, roots: Sequence[torch.Tensor]) -> None:
+        """And it calls this before each backward pass."""
+
     def set_aside_gradients(self, leaves: Iterable[torch.Tensor]) -> None:
         for leaf in leaves:
             if leaf.requires_grad and leaf.is_leaf:
@@ -124,10 +130,14 @@ class BuiltCase(contextlib.ExitStack):
                     self._last.callback(wrappers.rebuild_reducer, module)
                 wrappers.rebuild_reducer(module)
 
-    def start_from(self, values: Mapping[TensorId, torch.Tensor]) -> list[TensorId]:
-        """Take these values where ours differ, and return the names of those that did."""
+    def start_from(
+        self,
+        values: Mapping[TensorId, torch.Tensor],
+        state: Mapping[TensorId, torch.Tensor] | None = None,
+    ) -> list[TensorId]:
+        """Take these values where our `state` differs, and return the names of those that did."""
         differing = []
-        for name, tensor in self.state().items():
+        for name, tensor in (state or self.state()).items():
             if name not in values:
                 continue
             ours = tensors.dense({name: tensor})[name]

@@ -6,11 +6,12 @@ import contextlib
 import dataclasses
 from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
 
+import numpy as np
 import torch
 
 from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
-from reprodb.schema.records import EDITION, Fact, Record
+from reprodb.schema.records import EDITION, Fact, Measurement, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import environment, memory, placing, switches, tensors, warming
 from reprodb.worker.built_case import BuiltCase
@@ -52,15 +53,28 @@ class LoadedCase:
         # This rank's own, whereas `state` and `results` are logical tensors.
         self._held: dict[TensorId, torch.Tensor] = {}
         self._produced: set[TensorId] = set()
-        self.state: dict[TensorId, torch.Tensor] = {}
+        self.state: Mapping[TensorId, torch.Tensor] = {}
         self.results: dict[TensorId, torch.Tensor] = {}
         self.unstable: set[TensorId] = set()
         self.module_names: set[str] = set()
+        self.step_table: np.ndarray | None = None  # of a script, from its last watched run
+
+    def start_afresh(self) -> None:
+        self._imported.restore()
+        switches.apply(self._settings)
+
+    def own_state(self, function: Callable[[], Any] | None) -> Mapping[TensorId, torch.Tensor]:
+        """Of a new build, which is not given the first one's values."""
+        with self.build(function) as built:
+            return self.logical(built, tensors.dense(built.state()))
+
+    def known_facts(self) -> Measurement:
+        """What the first run showed."""
+        return Measurement()
 
     @contextlib.contextmanager
     def build(self, function: Callable[[], Any] | None = None) -> Iterator[BuiltCase]:
-        self._imported.restore()
-        switches.apply(self._settings)
+        self.start_afresh()
         switches.seed(BUILD_SEED)
         case = as_case((function or self._build)())
         with BuiltCase(case, self._layout, self._shared) as built:

@@ -23,7 +23,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
-    meeting, root = sys.argv.pop(), sys.argv.pop()
+    ranked, scratch, root = sys.argv.pop(), sys.argv.pop(), sys.argv.pop()
     with contextlib.ExitStack() as joined:
         try:
             gc.disable()  # importing torch makes no garbage, and looking for it is slow
@@ -34,19 +34,19 @@ def serve() -> None:
 
             inbox: queue.Queue[Any] = queue.Queue()
             threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
-            if meeting:
-                joined.enter_context(joining.as_worker(meeting))
+            if ranked:
+                joined.enter_context(joining.as_worker(os.path.join(scratch, "store")))
         except ReprodbError as error:
             wire.send(replies, {"error": [str(error), ""], "last": True})
             return
-        _answer(root, inbox, replies)
+        _answer(root, scratch, inbox, replies)
 
 
-def _answer(root: str, inbox: queue.Queue[Any], replies: IO[bytes]) -> None:
+def _answer(root: str, scratch: str, inbox: queue.Queue[Any], replies: IO[bytes]) -> None:
     from reprodb.worker.ranks import group
     from reprodb.worker.server import Server
 
-    server = Server(root, isolated=True)
+    server = Server(root, isolated=True, scratch=scratch)
     wire.send(replies, {"result": None})
     while True:
         request = inbox.get()

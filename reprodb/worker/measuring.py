@@ -12,7 +12,7 @@ import torch
 
 from reprodb.errors import CaseError
 from reprodb.schema import dtypes, sketch
-from reprodb.schema.records import Fingerprint, Measurement, Record, digest
+from reprodb.schema.records import Fingerprint, Record, digest
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds, thresholds
 from reprodb.worker import memory, placing, predictions, size_budget, statistics, tensors
@@ -44,7 +44,7 @@ class Measurer:
     def __init__(self, loaded: LoadedCase, record: Record, traced: bool) -> None:
         self.loaded = loaded
         self.record = record
-        self.facts = record.measurement = Measurement()
+        self.facts = record.measurement = loaded.known_facts()
         self.trace = Trace(traced)
         self._observer: Observer | None = None
         self._streams = self._escaped = False
@@ -162,6 +162,7 @@ class Measurer:
         self.facts.unstable = sorted(self.loaded.unstable)
         if observer.draws.digest:
             self.record.arrays["draws/"] = observer.draws.sketch
+        self._keep_steps("native")
         self._observer = observer
 
     def _witness_on(self, observer: Observer, device: torch.device | None) -> None:
@@ -178,6 +179,10 @@ class Measurer:
             sketches, layout = self._follow(observer, device, adopt=False)
         self.facts.witness_layout = layout if explained else ""
         self.record.arrays.update((f"witness/{n}", each) for n, each in sketches.items())
+
+    def _keep_steps(self, kind: str) -> None:
+        if self.loaded.step_table is not None:
+            self.record.arrays[f"steps/{kind}"] = self.loaded.step_table.ravel()
 
     def _follow(
         self, observer: Observer, device: torch.device | None, adopt: bool
@@ -215,6 +220,7 @@ class Measurer:
                 self.record.arrays["curve/loss"] = tensors.to_numpy(tensor)
 
         self._reduce(run, take)
+        self._keep_steps("witness")
         return sketches, _layout(shapes)
 
     def _grain(
@@ -254,7 +260,8 @@ class Measurer:
     def _forget_witness(self) -> None:
         self.trace.witnesses.clear()
         self.facts.witness_layout = ""
-        self.record.arrays.pop("curve/loss", None)
+        for key in ("curve/loss", "steps/witness"):
+            self.record.arrays.pop(key, None)
         for name, fingerprint in self._fingerprints.items():
             fingerprint.floor, fingerprint.witness_sha256, fingerprint.grain = None, "", 0.0
             for kind in ("witness", "tied"):
@@ -319,15 +326,16 @@ class Measurer:
     ) -> dict[str, np.ndarray]:
         """All the record's arrays: values within `budget` bytes, and sketches of the rest."""
         arrays = {**self.record.arrays, **self.trace.arrays(budget)}
-        state = {name: self.loaded.state[name] for name in self._state_sketches}
+        # Only their sizes, since a script's batches may not fit in memory together.
+        state = {name: _shaped(self.record.state[name]) for name in self._state_sketches}
         sketches = sum(
             not size_budget.is_tiny(t) for t in (*state.values(), *self._native.values())
         )
         room = budget - sum(a.nbytes for a in arrays.values()) - sketches * sketch.SIZE * 8
         whole_state, whole = size_budget.choose(state, self._native, room)
-        for name, tensor in state.items():
+        for name in state:
             if name in whole_state or name in also_state:
-                arrays[f"state/{name}"] = tensors.to_numpy(tensor)
+                arrays[f"state/{name}"] = tensors.to_numpy(self.loaded.state[name])
             else:
                 arrays[f"state-sketch/{name}"] = self._state_sketches[name]
         for name, tensor in self._native.items():
@@ -336,6 +344,11 @@ class Measurer:
             else:
                 arrays[f"sketch/{name}"] = self._sketches[name]
         return arrays
+
+
+def _shaped(fingerprint: Fingerprint) -> torch.Tensor:
+    dtype = getattr(torch, fingerprint.dtype)
+    return torch.empty(fingerprint.shape, dtype=dtype, device="meta")
 
 
 def _as_case_error(error: BaseException) -> CaseError:
@@ -392,7 +405,7 @@ def _mask(tensor: torch.Tensor) -> torch.Tensor | None:
 
 def _require_memory(loaded: LoadedCase, streams: bool) -> None:
     """Refuse at once what would end in swapping or the kernel's out-of-memory killer."""
-    sizes = {name: t.numel() for name, t in {**loaded.state, **loaded.results}.items()}
+    sizes = {n: t.numel() for group in (loaded.state, loaded.results) for n, t in group.items()}
     streamed = [size for n, size in sizes.items() if streams and n.is_gradient and size >= LARGE]
     needed = 8 * (sum(sizes.values()) - sum(streamed) + max(streamed, default=0))
     if needed > (free := memory.available()):

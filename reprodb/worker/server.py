@@ -19,7 +19,7 @@ from reprodb.errors import CaseError, ReprodbError
 from reprodb.schema.calls import Arrangement, Discovered, Step
 from reprodb.schema.case_names import split_target
 from reprodb.schema.links import Link
-from reprodb.schema.records import Environment, Fact, Record
+from reprodb.schema.records import Environment, Fact, Record, Script
 from reprodb.schema.tensor_ids import TensorId, parse_id
 from reprodb.worker import environment, memory, refilling, sources, switches, tensors, tracing
 from reprodb.worker.cuda_caches import CudaCaches
@@ -38,6 +38,9 @@ from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
 from reprodb.worker.ranks import group, joining
+from reprodb.worker.scripts import failures
+from reprodb.worker.scripts.launching import Launcher
+from reprodb.worker.scripts.loaded_script import LoadedScript
 from reprodb.worker.translating import Translation
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
@@ -84,7 +87,11 @@ class Server:
     usage = _question(tracing.usage)
     refilled = _question(refilling.refilled)
 
-    def __init__(self, root: str, *, isolated: bool) -> None:
+    def __init__(self, root: str, *, isolated: bool, scratch: str = "") -> None:
+        """`scratch` is a folder that lasts as long as the process."""
+        self._scratch = scratch
+        self._launcher: Launcher | None = None
+        self._script: Script | None = None  # the only thing that this process may still run
         self.loader = Loader(root, isolated)
         self.spoiled = False  # this process should not be given another case
         self._caches = CudaCaches() if isolated else None
@@ -142,6 +149,9 @@ class Server:
                 '`if __name__ == "__main__":`.'
             )
         raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
+        if self._launcher:
+            message = failures.explained(error, text[:2000], again=self._launcher.finished)
+            return CaseError(message, "\n".join(lines), raised_at)
         return CaseError(f"The case raised {text[:2000]}", "\n".join(lines), raised_at)
 
     def environment(self, device: str | None) -> Environment:
@@ -152,6 +162,7 @@ class Server:
         return environment.available(kind)
 
     def discover(self, target: str) -> list[Discovered]:
+        self._require_free(None)
         where = split_target(target)[0]
         return [
             {"name": name, "target": f"{where}:{name}", "identity": self._identity(function)}
@@ -172,8 +183,19 @@ class Server:
         settings: dict[str, Fact],
         case: Any = None,
         arrangement: Arrangement | None = None,
+        script: dict[str, Any] | None = None,
     ) -> Record:
-        """Hashes from one unobserved run of `target` or, in process, of `case`."""
+        """Hashes from one unobserved run of `target`, a `script` or, in process, `case`."""
+        self._require_free(Script(**script) if script else None)
+        if self._script:
+            if dtype or any((arrangement or {}).values()):
+                raise CaseError("A script chooses its own dtype and kernels. Give it arguments.")
+            self._launcher = self._launcher or Launcher(self.loader, self._scratch)
+            self._loaded, self._function = (
+                LoadedScript(self._launcher, self._script, settings),
+                None,
+            )
+            return self._first_run({})
         if self._after_large_case:  # not in `close`, which would slow a lone case down
             memory.release()
         if device and device.startswith("cuda") and (shortage := joining.gpu_shortage()):
@@ -187,6 +209,13 @@ class Server:
             self._loaded.arrange = functools.partial(arranging.arrange, **arrangement)
         self._function = case
         return self._first_run({})
+
+    def _require_free(self, script: Script | None) -> None:
+        """The worker is replaced on this error, and asked again."""
+        if self._script not in (None, script):
+            self.spoiled = True
+            raise CaseError("A process that has run a script runs nothing else.")
+        self._script = script
 
     def translate(self, links: Sequence[Link]) -> Record:
         """Run again from the case's own state. From now on its tensors get their old names."""
@@ -211,7 +240,7 @@ class Server:
             self._caches.require_own()
         self._after_large_case = sum(f.numel for f in record.state.values()) > _LARGE_CASE
         self._measurer = None
-        file, line = _definition(self._function)
+        file, line = (self._launcher.file, 1) if self._launcher else _definition(self._function)
         record.sources, packages = sources.used_by(
             self.loader, file, getattr(self._function, "__name__", ""), self.loaded.module_names
         )
@@ -232,11 +261,12 @@ class Server:
         """The state that comes from torch's random numbers, and so may differ between releases."""
         with _Redraw(), refilling.with_other_values():
             build = None
-            if self.loader.isolated:  # module-level tensors are drawn on import
+            if (
+                self.loader.isolated and not self._script
+            ):  # module-level tensors are drawn on import
                 self.loader.unload()
                 (build,) = self.loader.cases(target).values()
-            with self.loaded.build(build) as built:
-                state = self.loaded.logical(built, tensors.dense(built.state()))
+            state = self.loaded.own_state(build)
         first = self.loaded.state
         return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
 

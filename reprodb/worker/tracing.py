@@ -88,8 +88,16 @@ class Tracer:
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
         """`loaded.rerun`, traced."""
-        self._names = {id(module): name for name, module in built.contents.modules().items()}
-        self._parameters = {id(p): name for name, p in built.contents.parameters().items()}
+
+        def name_parts() -> None:
+            self._names = {id(module): name for name, module in built.contents.modules().items()}
+            self._parameters = {id(p): name for name, p in built.contents.parameters().items()}
+
+        def started() -> None:
+            name_parts()
+            self._open("", "")
+
+        name_parts()
         forward, call = built.forward, torch.nn.Module.__call__
         thread = threading.get_ident()
 
@@ -101,10 +109,13 @@ class Tracer:
             self._open("loss", "")
             return output
 
-        def traced_backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> None:
+        def differentiating(roots: Sequence[torch.Tensor]) -> None:
             if self._stack and built.case.loss is not None:
                 self._boundary(self._stack[-1], "out", roots)
             self._stack.clear()
+
+        def traced_backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> None:
+            differentiating(roots)
             backward(roots, seeds)
 
         def traced_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -116,8 +127,9 @@ class Tracer:
             return self._call(name, type(module).__name__, function, args, kwargs)
 
         try:
+            hooks: dict[str, Any] = {"started": started, "differentiating": differentiating}
             with patch.object(torch.nn.Module, "__call__", traced_call):  # noqa: SIM117
-                with patch.object(built, "forward", traced_forward):
+                with patch.multiple(built, forward=traced_forward, **hooks):
                     return loaded.rerun(built, watching, traced_backward)
         finally:
             for handle in self._handles:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shutil
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -63,7 +64,7 @@ def _named(project: Project, word: str, dtype: str | None, pythons: Sequence[str
         found = choosing.planned(Context(project, worker), name, dtype, recording=False)
     if len(names := {job.name for job in found}) > 1:
         raise ReprodbError(f"{word} means {len(names)} cases. Name one, such as {min(names)}.")
-    return Job(found[0].name, found[0].target, dtype)
+    return dataclasses.replace(found[0], dtype=dtype)
 
 
 def _recorded(store: Store, folder: Path, name: str, dtype: str | None) -> Job | None:
@@ -71,6 +72,10 @@ def _recorded(store: Store, folder: Path, name: str, dtype: str | None) -> Job |
         records = [manifest.read(path) for path in store.manifests(folder)]
     except StoreError:
         return None
-    usable = [record for record in records if record.origin == "target" and record.target]
+    usable = [
+        record
+        for record in records
+        if record.script or (record.origin == "target" and record.target)
+    ]
     latest = max(usable, key=lambda record: record.provenance.time, default=None)
-    return Job(name, latest.target, dtype) if latest else None
+    return Job(name, latest.target, dtype, latest.origin, script=latest.script) if latest else None

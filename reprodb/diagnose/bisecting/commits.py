@@ -11,6 +11,7 @@ from pathlib import Path
 from reprodb.diagnose.bisecting.candidates import Candidate
 from reprodb.engine import checkout
 from reprodb.engine.checkout import Setup
+from reprodb.engine.context import Job
 from reprodb.errors import ReprodbError
 from reprodb.git import Repository
 from reprodb.schema.case_names import split_target
@@ -38,16 +39,16 @@ def _line(git: Repository, text: str) -> list[str]:
     return [old, *(commit for commit in later if commit in descendants)]
 
 
-def line_up(root: Path, text: str, python: str | None, target: str) -> list[Candidate]:
+def line_up(root: Path, text: str, python: str | None, job: Job) -> list[Candidate]:
     git = checkout.repository(root)
     if not git.ask("rev-parse", "--show-toplevel"):
         raise ReprodbError(f"--commits needs git and a repository, and found none at {root}.")
     line = _line(git, text)
-    lent = _never_committed(git, target, line[-1])
+    lent = None if job.script else _never_committed(git, job.target, line[-1])
 
     @contextlib.contextmanager
     def prepared(commit: str) -> Iterator[Setup]:
-        with checkout.at_commit(root, commit, python) as setup:
+        with checkout.at_commit(root, commit, python, lend=bool(job.script)) as setup:
             if lent:
                 (setup.root / lent).parent.mkdir(parents=True, exist_ok=True)
                 (setup.root / lent).unlink(missing_ok=True)

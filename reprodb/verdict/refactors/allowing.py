@@ -13,7 +13,8 @@ from reprodb.verdict.results import SAME, UNKNOWN, Comparison
 
 def worth_trying(golden: Record, actual: Record, by_name: Comparison) -> bool:
     """Whether other names, shapes or starting values may be all that is wrong."""
-    if by_name.passed or by_name.verdict == ERROR or "world_size" in actual.environment:
+    unpaired = actual.script or "world_size" in actual.environment
+    if by_name.passed or by_name.verdict == ERROR or unpaired:
         return False
     both = {n: (old, actual.state[n]) for n, old in golden.state.items() if n in actual.state}
     if any(old.dtype != new.dtype and n.kind not in TABLES for n, (old, new) in both.items()):

@@ -42,7 +42,7 @@ class Draws:
         self.sketch = np.zeros(sketch.SIZE)  # of all the values drawn, to compare two records by
         self.generators: dict[str, tuple[int, int]] = {}
         self.redrawn = False
-        self._forward: dict[str, set[bytes]] = {}  # what each kind of draw gave there
+        self._forward: dict[str, set[int]] = {}  # hashes of what each kind of draw gave there
         self._calls = hashlib.sha256()
         self._count = 0
 
@@ -86,10 +86,10 @@ class Draws:
             sketched = np.resize(statistics.summarise(drawn).sketch, sketch.SIZE)
             self.sketch += sketched
             self._count += 1
-            self._note_pass(kind, sketched.tobytes())
+            self._note_pass(kind, hash(sketched.tobytes()))
         return result
 
-    def _note_pass(self, kind: str, values: bytes) -> None:
+    def _note_pass(self, kind: str, values: int) -> None:
         """A checkpoint repeats the forward pass's draws, and has to get the same numbers."""
         if torch._C._current_graph_task_id() == -1:
             self._forward.setdefault(kind, set()).add(values)

@@ -8,6 +8,7 @@ from typing import Any, Hashable
 import torch
 
 from reprodb.worker.containers import mapped
+from reprodb.worker.shelf import Shelf
 
 
 class Tape:
@@ -15,12 +16,13 @@ class Tape:
 
     def __init__(self) -> None:
         self._entries: dict[Hashable, list[Any]] = defaultdict(list)
+        self._shelf = Shelf()
         self._taken: Counter[Hashable] = Counter()
         self._device: torch.device | None = None
         self.missed = 0  # entries asked for since the last rewind that were not there
 
     def put(self, key: Hashable, entry: Any) -> Any:
-        self._entries[key].append(entry)
+        self._entries[key].append(mapped(self._shelf.put, entry))
         return entry
 
     def take(self, key: Hashable) -> Any:
@@ -31,6 +33,7 @@ class Tape:
         return mapped(self._moved, entries[index]) if index < len(entries) else None
 
     def _moved(self, value: Any) -> Any:
+        value = self._shelf.get(value)
         return value.to(self._device) if self._device and isinstance(value, torch.Tensor) else value
 
     def rewind(self, device: torch.device | None) -> None:

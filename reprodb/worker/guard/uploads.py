@@ -1,0 +1,64 @@
+"""Experiment trackers are switched off, and a script may download but not upload."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any, Callable
+
+from reprodb.worker.guard import importing
+
+Function = Callable[..., Any]
+
+_SWITCHED_OFF = {
+    "WANDB_MODE": "disabled",
+    "WANDB_ERROR_REPORTING": "false",
+    "COMET_START_ONLINE": "false",
+    "NEPTUNE_MODE": "debug",
+    "CLEARML_OFFLINE_MODE": "1",
+    "SWANLAB_MODE": "disabled",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_UPLOAD = re.compile(rb"(POST|PUT|PATCH|DELETE) [/h]")
+_HOST = re.compile(rb"^host: *([\w.:-]+)", re.IGNORECASE | re.MULTILINE)
+_SENDERS = [
+    ("socket", "socket.send"),
+    ("socket", "socket.sendall"),
+    ("ssl", "SSLSocket.send"),
+    ("ssl", "SSLObject.write"),
+]
+
+
+class Refused(RuntimeError):
+    """Not an OSError, which clients would retry for minutes."""
+
+
+def _reading_only(send: Function) -> Function:
+    def checked(connection: Any, data: Any, *args: Any) -> Any:
+        start = bytes(memoryview(data)[:2048])
+        if request := _UPLOAD.match(start):
+            host = found[1].decode() if (found := _HOST.search(start)) else "a server"
+            raise Refused(f"reprodb refused a {request[1].decode()} request to {host}")
+        return send(connection, data, *args)
+
+    return checked
+
+
+def _disabled(init: Function) -> Function:
+    return lambda *args, **kwargs: init(*args, **{**kwargs, "mode": "disabled"})
+
+
+def _skipped(function: Function) -> Function:
+    return lambda *args, **kwargs: True
+
+
+def refuse() -> None:
+    os.environ.update(_SWITCHED_OFF)
+    os.environ.pop("MLFLOW_TRACKING_URI", None)  # without one it writes files, into the overlay
+    # A script's own arguments come before those variables.
+    importing.replace("wandb", "init", _disabled)
+    importing.replace("wandb", "login", _skipped)
+    importing.replace("mlflow", "set_tracking_uri", _skipped)
+    for module, path in _SENDERS:
+        importing.replace(module, path, _reading_only)

@@ -1,0 +1,243 @@
+"""The points of a training loop at which a `Listener` is called: model, backward and optimizer."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import threading
+from typing import Any, Callable, Iterator, Protocol, Sequence
+from unittest.mock import patch
+
+import torch
+from torch.optim import optimizer as optimizers
+from torch.utils.weak import WeakIdKeyDictionary
+
+from reprodb.worker.execution import Backward
+from reprodb.worker.scripts.data_flow import DataFlow, take_all_modes
+from reprodb.worker.tensors import unobserved
+
+Function = Callable[..., Any]
+
+
+class Listener(Protocol):
+    def entering(self, model: Any) -> None:
+        """Before a call with gradients on: of a module, or with None of loose parameters."""
+
+    def data(self, tensor: torch.Tensor, replaceable: bool) -> torch.Tensor: ...
+
+    def backward(self, losses: Sequence[torch.Tensor]) -> None: ...
+
+    def gradients(self, optimizer: torch.optim.Optimizer) -> None:
+        """They are as the optimizer will use them."""
+
+    def stepped(self, optimizer: torch.optim.Optimizer) -> None: ...
+
+
+_current: Interceptor | None = None
+
+
+def _in_child() -> None:
+    """A DataLoader's process makes its batches as it would in a run that nothing watches."""
+    global _current
+    if _current is not None:
+        take_all_modes()
+        while torch._C._len_torch_dispatch_stack():
+            torch.utils._python_dispatch._pop_mode()
+        torch.set_default_dtype(_current.default_dtype)
+        _current.thread, _current = 0, None
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_child)
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+class Interceptor:
+    def __init__(self, listener: Listener, backward: Backward) -> None:
+        self._listener, self._engine = listener, backward
+        self.flow = DataFlow(self._begins, listener.data)
+        self.optimizers: list[torch.optim.Optimizer] = []
+        self.scalers: list[Any] = []
+        self.thread = threading.get_ident()
+        self.default_dtype = torch.get_default_dtype()
+        self._call = torch.nn.Module.__call__
+        self._unscaled: Any = WeakIdKeyDictionary()
+        self._inside = self._differentiating = False
+        self._stepping: Any = None  # the outermost, if one wraps another
+
+    @contextlib.contextmanager
+    def installed(self) -> Iterator[None]:
+        global _current
+        scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
+        with contextlib.ExitStack() as stack:
+            for owner, name, own in (
+                (torch.nn.Module, "__call__", self._module_call),
+                (torch.optim.Optimizer, "__init__", self._new_optimizer),
+                (torch.Tensor, "backward", self._tensor_backward),
+                (torch.autograd, "backward", self._backward),
+                (scaler, "scale", self._scale),
+                (torch, "compile", _compile),
+                (torch._utils, "_rebuild_tensor", _as_it_is),
+            ):
+                stack.enter_context(patch.object(owner, name, _around(getattr(owner, name), own)))
+            before = torch._dynamo.disable(self._before_step)
+            stack.enter_context(optimizers.register_optimizer_step_pre_hook(before))
+            stack.enter_context(self.flow.on())
+            _current = self
+            try:
+                yield
+            finally:
+                _current, self.thread = None, 0
+
+    def hear_of_steps(self) -> Any:
+        """A context to enter after any other hooks, since this one may end the run."""
+        return optimizers.register_optimizer_step_post_hook(torch._dynamo.disable(self._after_step))
+
+    @property
+    def _in_the_loop(self) -> bool:
+        return not self._inside and threading.get_ident() == self.thread
+
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
+        """For code that is not the loop's own."""
+        inside, call, self._inside = self._inside, torch.nn.Module.__call__, True
+        torch.nn.Module.__call__ = self._call  # type: ignore[method-assign]
+        try:
+            with self.flow.off():
+                yield
+        finally:
+            self._inside, torch.nn.Module.__call__ = inside, call  # type: ignore[method-assign]
+
+    def _new_optimizer(
+        self, initialise: Function, optimizer: Any, /, *args: Any, **kw: Any
+    ) -> None:
+        initialise(optimizer, *args, **kw)
+        if optimizer not in self.optimizers:
+            self.optimizers.append(optimizer)
+
+    def _begins(self, operands: list[torch.Tensor]) -> bool:
+        trained = {id(p) for optimizer in self.optimizers for p in parameters_of(optimizer)}
+        if trained.isdisjoint(map(id, operands)):
+            return False
+        self._listener.entering(None)
+        return True
+
+    def _module_call(self, call: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # One without weights, such as a loss or a transform, is part of the loop.
+        if not self._in_the_loop or next(module.parameters(), None) is None:
+            return call(module, *args, **kwargs)
+        return self.model_call(module, functools.partial(call, module), args, kwargs)
+
+    def model_call(self, model: Any, function: Function, args: Any, kwargs: Any) -> Any:
+        if not self._in_the_loop:
+            return function(*args, **kwargs)
+        with self._aside():
+            if self.optimizers and torch.is_grad_enabled():
+                self._listener.entering(model)
+                args, kwargs = self.flow.taken(args, kwargs)
+            result = function(*args, **kwargs)
+        self.flow.derive(result)
+        return result
+
+    def _scale(self, scale: Function, scaler: Any, outputs: Any) -> Any:
+        scaled = scale(scaler, outputs)
+        if scaler not in self.scalers:
+            self.scalers.append(scaler)
+        if isinstance(outputs, torch.Tensor) and scaled is not outputs:
+            self._unscaled[scaled] = outputs
+        return scaled
+
+    def _tensor_backward(self, original: Function, loss: Any, /, *args: Any, **kwargs: Any) -> Any:
+        run = functools.partial(original, loss, *args, **kwargs)
+        options = dict(zip(("gradient", "retain_graph", "create_graph", "inputs"), args), **kwargs)
+        return self._differentiate(run, loss, options.pop("gradient", None), options)
+
+    def _backward(self, original: Function, tensors: Any, *args: Any, **kwargs: Any) -> Any:
+        run = functools.partial(original, tensors, *args, **kwargs)
+        seeds = args[0] if args else kwargs.get("grad_tensors")
+        return self._differentiate(run, tensors, seeds, {"other": True})
+
+    def _differentiate(self, run: Function, roots: Any, seeds: Any, options: Any) -> None:
+        if self._differentiating or threading.get_ident() != self.thread or not self.flow.training:
+            return run()  # type: ignore[no-any-return]
+        plain = seeds is None and all(value is None or value is False for value in options.values())
+        roots = [roots] if isinstance(roots, torch.Tensor) else list(roots)
+        seeds = [seeds] * len(roots) if not isinstance(seeds, (list, tuple)) else seeds
+        with self._aside(), patch.object(self, "_differentiating", True):
+            with unobserved():
+                losses = [self._unscaled.get(root, root) for root in roots]
+                weighed = [x if seed is None else x * seed for x, seed in zip(losses, seeds)]
+            self._listener.backward(weighed)
+            if plain and roots[0].requires_grad and roots[0].numel() == 1:
+                self._engine(roots, [torch.ones_like(roots[0])])
+            else:
+                run()
+
+    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+        if self._stepping not in (None, optimizer) or threading.get_ident() != self.thread:
+            return None
+        self._stepping, seen = optimizer, False
+        closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
+
+        def note() -> None:
+            nonlocal seen
+            if not seen:
+                seen = True
+                with self._aside():
+                    self._listener.gradients(optimizer)
+
+        def noting() -> Any:
+            loss = closure()
+            note()
+            return loss
+
+        if not callable(closure):
+            return note()
+        if "closure" in kwargs:
+            return args, {**kwargs, "closure": noting}
+        return (args[0], noting, *args[2:]), kwargs
+
+    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        if self._stepping is optimizer:
+            self._stepping = None
+            with self._aside():
+                self._listener.stepped(optimizer)
+
+
+def _around(original: Function, own: Function) -> Function:
+    """`own` gets `original` before its arguments. torch.compile is kept out of backward's."""
+    if "backward" in own.__name__:
+        own = torch._dynamo.disable(own)
+
+    @functools.wraps(original)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        return own(original, *args, **kwargs)
+
+    return wrapper
+
+
+def _as_it_is(rebuild: Function, *args: Any) -> Any:
+    """Bytes from a file or a DataLoader's process are no float64, even in the witness."""
+    with unobserved():
+        return rebuild(*args)
+
+
+def _compile(original: Function, model: Any = None, **options: Any) -> Any:
+    """A compiled function counts as a call of the model, so that it is compiled as it stands."""
+    if model is None:
+        return functools.partial(_compile, original, **options)
+    compiled = original(model, **options)
+    if isinstance(model, (torch.nn.Module, type)):
+        return compiled
+
+    @functools.wraps(compiled)
+    def called(*args: Any, **kwargs: Any) -> Any:
+        if _current is None:
+            return compiled(*args, **kwargs)
+        return _current.model_call(None, compiled, args, kwargs)
+
+    return called

@@ -1,0 +1,140 @@
+"""A script under test. Each run starts it afresh, on the weights and batches of the first."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from typing import Any, Callable, ContextManager, Iterator, Mapping
+
+import numpy as np
+import torch
+
+from reprodb.schema import steps
+from reprodb.schema.records import EDITION, Fact, Measurement, Record, Rules, Script
+from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
+from reprodb.worker import environment, tensors
+from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.execution import Backward, run_backward
+from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.ranks import group, sharded
+from reprodb.worker.scripts.built_script import BuiltScript
+from reprodb.worker.scripts.launching import Launcher
+from reprodb.worker.shelf import Shelved
+
+
+class LoadedScript(LoadedCase):
+    def __init__(self, launcher: Launcher, script: Script, settings: Mapping[str, Fact]) -> None:
+        super().__init__(lambda: None, None, None, settings, shared=False)
+        self.launcher, self.script = launcher, script
+        self._own: Mapping[TensorId, torch.Tensor] = {}  # this rank's part of `state`
+
+    def new_run(
+        self,
+        given: Callable[[TensorId], torch.Tensor | None] = lambda name: None,
+        script: Script | None = None,
+        kind: Callable[..., BuiltScript] = BuiltScript,
+    ) -> BuiltScript:
+        self.start_afresh()
+        return kind(self.launcher, script or self.script, self._settings, given)
+
+    @contextlib.contextmanager
+    def build(self, function: Callable[[], Any] | None = None) -> Iterator[BuiltCase]:
+        """The script as far as the start of its training."""
+        with self.new_run(script=dataclasses.replace(self.script, steps=0)) as built:
+            built.run()
+            yield built
+
+    def run(self, replay: Mapping[TensorId, torch.Tensor] | None = None) -> Record:
+        values, known, own = dict(replay or {}), self.state, self._own
+
+        def given(name: TensorId) -> torch.Tensor | None:
+            mine = name.on_rank(group.rank())
+            found = values.get(mine if mine in known else name)
+            return (
+                found
+                if found is None or name.kind is Kind.INPUT
+                else sharded.split_like(found, own[name])
+            )
+
+        with self.new_run(given) as built:
+            built.keeps_start = True
+            built.run()
+        self._replayed, self._own = set(built.differing), built.start
+        self.case, self.state = built.case, self._logical_start(built)
+        self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
+        # Whether one parameter moves can be luck, so all that learn are results.
+        learning = {name for name, tensor in built.state().items() if tensor.requires_grad}
+        self._produced = {
+            name
+            for name, tensor in built.results.items()
+            if name in learning
+            or name not in built.start
+            or not tensors.equal_bits(tensor, built.start[name])
+        }
+        self.results = self._results(built)
+        devices = (tensor.device for tensor in self.results.values())
+        self.device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
+        record = Record("", rules=Rules(steps=self.script.steps), edition=EDITION)
+        self._resumed = built.resumed
+        record.environment = environment.facts(self.device, built.environment)
+        for names in _by_step(self.state):
+            record.state.update(tensors.hashed({name: self.state[name] for name in names}))
+        record.tensors = tensors.hashed(self.results)
+        return record
+
+    def known_facts(self) -> Measurement:
+        return Measurement(resumed=self._resumed, python_guard=not self.launcher.guard.by_kernel)
+
+    @staticmethod
+    def _logical_start(built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
+        if not group.joined():
+            return built.start
+        found, groups = Shelved(), _by_step(built.start, built.case.steps)
+        for names in groups:
+            found.add(built.layout.logical({name: built.start[name] for name in names}))
+        return found
+
+    def _results(self, built: BuiltScript) -> dict[TensorId, torch.Tensor]:
+        """On several ranks the loss is their mean, as their gradients are."""
+        names = (name for name in built.results if name in self._produced or name.is_gradient)
+        own = {name: built.results[name] for name in names}
+        if group.size() > 1:
+            own[LOSS] = torch.from_numpy(np.mean(group.exchange(own[LOSS].numpy()), axis=0))
+        return built.layout.logical(own)
+
+    @contextlib.contextmanager
+    def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
+        with self.new_run(self._own.get) as built:
+            yield built
+
+    def rerun(
+        self,
+        built: BuiltCase,
+        watching: ContextManager[Any] | None = None,
+        backward: Backward = run_backward,
+    ) -> dict[TensorId, torch.Tensor]:
+        assert isinstance(built, BuiltScript)
+        built.run(watching, backward)
+        # In float64, or after jitter, the script may well make other batches.
+        differing = set() if built.is_converted else set(built.differing) - self._replayed
+        self.unstable.update(*group.exchange(differing))
+        if built.table:
+            each, losses = group.exchange(np.stack(built.table)), steps.COLUMNS["forward"]
+            self.step_table = each[0].copy()
+            self.step_table[:, losses] = np.mean(each, axis=0)[:, losses]
+        return self._results(built)
+
+    def own_state(self, function: Callable[[], Any] | None) -> Mapping[TensorId, torch.Tensor]:
+        with self.new_run() as built:
+            built.keeps_start = True
+            built.run()
+        return self._logical_start(built)
+
+
+def _by_step(state: Mapping[TensorId, Any], count: int = 0) -> list[list[TensorId]]:
+    """The weights, then each step's batch, so that they need not all be in memory at once."""
+    groups: dict[int, list[TensorId]] = {step: [] for step in range(count + 1)}
+    for name in state:
+        groups.setdefault(steps.step_of(name), []).append(name)
+    return list(groups.values())
