@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reprodb import environments
-from reprodb.diagnose import first_operator, repro, restoring
+from reprodb.diagnose import first_operator, lone_side, repro, restoring
 from reprodb.diagnose.restoring import Settings
 from reprodb.diagnose.settings_search import SettingsSearch
 from reprodb.engine import lineage, proving
@@ -18,7 +18,7 @@ from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
 from reprodb.engine.reruns import running
-from reprodb.errors import ReprodbError
+from reprodb.errors import CaseError, ReprodbError
 from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
@@ -245,6 +245,8 @@ class Explainer:
             found.script_problem = "the two sides have other weights"
             return
         changed = found.outcome.verdict == CHANGED
+        if changed and found.divergence.tolerance is None and self._compiled():
+            return
         with self._golden_side(python) as golden:
             if golden is None and not script:
                 return
@@ -261,6 +263,16 @@ class Explainer:
                     found.operator = first_operator.first_difference(before, after, changed)
                 if script:
                     self._write(location, actual, golden, changed)
+
+    def _compiled(self) -> bool:
+        """Whether the fault lies in compiled code, which the trace sets aside."""
+        found = self.found
+        with contextlib.suppress(CaseError), self._aligned() as actual:
+            found.operator = lone_side.compiled(actual)
+        if found.operator:
+            found.notes = ["Keep that line from the compiler with torch.compiler.disable."]
+            found.script_problem = "the fault needs torch.compile"
+        return found.operator is not None
 
     def _write(
         self, location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool

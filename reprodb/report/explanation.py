@@ -42,6 +42,7 @@ def render(found: Explanation, script_file: str | None = None) -> list[str]:
         lines += text.wrap(
             f"{operator.name or operator.golden} {operator.detail}", label="operator"
         )
+    if operator and found.golden_side:
         lines += text.wrap(f"run here with {found.golden_side}", label="golden")
     lines += text.wrap(found.unrestored, label="settings")
     for note in found.notes:

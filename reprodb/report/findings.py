@@ -98,6 +98,8 @@ def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if signs["flipped"]:
             words += f" (at most {signs['largest']:.1e} in size, typical {signs['typical']:.1e})"
         yield "signs", words
+    if operator := facts.get("compiled_operator"):
+        yield "operator", "{name} {detail}".format(**operator)
     if operator := facts.get("operator"):
         where = "" if operator["module"] is None else f" of {operator['module'] or 'the model'}"
         yield "operator", f"{operator['name']}, in the {operator['phase']} pass{where}"

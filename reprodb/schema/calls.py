@@ -59,3 +59,10 @@ class GradientCheck(TypedDict):
     difference: float  # for the run as a whole
     departures: list[Departure]
     no_gradient: dict[str, str]  # parameters, each "dropped", "cut off" or "unused"
+
+
+class CompiledFault(TypedDict):
+    operators: list[str]  # that have to be compiled together for it to show
+    phase: str
+    file: str | None  # of the first
+    line: int | None

@@ -26,6 +26,7 @@ from reprodb.worker.cuda_caches import CudaCaches
 from reprodb.worker.diagnosis import (
     arranging,
     batching,
+    compiling,
     excerpt,
     leaks,
     operators,
@@ -76,6 +77,7 @@ class Server:
     rounding_spread = _question(repeating.rounding_spread)
     jittered_losses = _question(repeating.jittered_losses)
     check_gradient = _question(slopes.check)
+    compiled_fault = _question(compiling.locate)
     operator_log = _question(operators.log)
     unstable_operator = _question(operators.unstable)
     take_excerpt = _question(excerpt.take)

@@ -82,6 +82,7 @@ def summary(found):
     [
         torch.relu,
         nn.Dropout(),
+        nn.RReLU(),
         writes_to_views,
         lambda x: torch.fft.rfft(x, 14).abs(),
         lambda x: x.masked_fill(x > 0.5, -1e30).softmax(-1),

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from reprodb.diagnose import restoring
+from reprodb.diagnose import lone_side, restoring
+from reprodb.diagnose.first_operator import Operator
 from reprodb.diagnose.probes import batches
 from reprodb.diagnose.probes.prober import (
     SKIPPED,
@@ -17,7 +19,7 @@ from reprodb.diagnose.probes.prober import (
     row,
 )
 from reprodb.diagnose.restoring import Settings
-from reprodb.errors import Aborted, ReprodbError
+from reprodb.errors import Aborted, CaseError, ReprodbError
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, Environment, worst_of
 from reprodb.verdict.decisions import decisions
 
@@ -88,7 +90,7 @@ def backend(prober: Prober) -> Finding:
         rows.append({"backend": "compile", "settings": {}, "verdict": SKIPPED, "message": why})
     shares = (lowest_agreement(rows), rows[0].get("batch_agreement"))
     lowest = min((share for share in shares if share is not None), default=None)
-    facts = {"backends": rows, "agreement": lowest}
+    facts: dict[str, Any] = {"backends": rows, "agreement": lowest, "compiled_operator": None}
     finding = Finding(worst_of(r["verdict"] for r in rows), "", facts=facts)
     finding.disagrees = lowest is not None and lowest < least
     if finding.verdict == ERROR:
@@ -101,6 +103,9 @@ def backend(prober: Prober) -> Finding:
             "One side's kernel is at fault. Record the case, set the switch in it, and "
             "`reprodb explain --repro` writes a script for a bug report."
         )
+        if rows[-1]["verdict"] == CHANGED and (operator := _compiled_operator(prober)):
+            facts["compiled_operator"] = dataclasses.asdict(operator)
+            finding.advice = "Keep that line from the compiler with torch.compiler.disable."
     elif finding.verdict == IDENTICAL:
         finding.message = "Every back end that ran gives the same bits."
     else:
@@ -110,6 +115,14 @@ def backend(prober: Prober) -> Finding:
         finding.message += f" Only {lowest:.1%} of predictions agree."
         finding.advice = f"{finding.advice} {_steadier(rows, least)}".strip()
     return finding
+
+
+def _compiled_operator(prober: Prober) -> Operator | None:
+    try:
+        with prober.run(Variant({"compiled": True})) as run:
+            return lone_side.compiled(run)
+    except CaseError:  # a part of its graph does not compile alone
+        return None
 
 
 def _steadier(rows: list[dict[str, Any]], least: float) -> str:

@@ -44,8 +44,8 @@ _MEANT = {
 _OPEN = {
     "kink": "{function} is not smooth here: it is at a kink, or rounds inside",
     "quantiser": "{function} rounds or takes signs, so its backward may be meant as an estimate",
-    "torch": "torch's own gradient of {function} is not the derivative, as is meant for "
-    "padding_idx and fake quantisation",
+    "torch": "torch's own gradient of {function} is not the derivative here; it defines a few so, "
+    "as for padding_idx",
     "untested": "{function} was not tested, since nothing moves it or no gradient reaches it",
     "unplaced": "the gradient is off where no function could be watched: in a parameter's hook, "
     "TorchScript, C++ or a backward pass within the forward pass",

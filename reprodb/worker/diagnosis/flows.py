@@ -52,7 +52,7 @@ class Link:
     copies: bool = False  # its result equals its argument
 
     def add(self, side: str, slot: int, gradient: torch.Tensor | None, copy: bool = True) -> None:
-        if gradient is not None and not gradient.is_nested:
+        if gradient is not None and not (gradient.is_nested or gradient._is_zerotensor()):
             with unobserved():
                 dense = gradient.detach().to_dense()
                 self.flows.setdefault(side, []).append((slot, dense.clone() if copy else dense))
@@ -87,6 +87,8 @@ class _Functions(TorchFunctionMode):
 
 class _Walk(Tracer):
     """A run in which nothing is checkpointed, and each differentiable call goes to `_link`."""
+
+    keeps = False  # whether what is saved for the backward pass is copied, out of reach of writes
 
     def __init__(self) -> None:
         super().__init__(lambda tensor: None)
@@ -142,12 +144,23 @@ class _Walk(Tracer):
         if not linked or torch._C._are_functorch_transforms_active():
             return func(*args, **kwargs)
         self._inner = set()
+        saved: list[list[torch.Tensor]] = []
+
+        def pack(tensor: torch.Tensor) -> list[torch.Tensor]:
+            with unobserved():
+                saved.append([tensor.detach()])
+            return saved[-1]
+
         try:
             # The innermost hooks win, so a checkpoint around this has nothing to compute again.
-            with torch.autograd.graph.saved_tensors_hooks(self._save, lambda saved: saved):
+            with torch.autograd.graph.saved_tensors_hooks(pack, lambda box: box[0]):
                 return self._link(Link(name, self.running()[0], custom), func, args, kwargs, given)
         finally:
             self._inner = None
+            with unobserved():  # only now, since rrelu fills its noise after saving it
+                while saved and self.keeps:
+                    box = saved.pop()
+                    box[0] = box[0].clone()
 
     def _constants(self, change: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
         def visit(value: Any) -> Any:
@@ -156,10 +169,6 @@ class _Walk(Tracer):
 
         with unobserved():
             return mapped_call(visit, args, kwargs)
-
-    def _save(self, tensor: torch.Tensor) -> torch.Tensor:
-        with unobserved():
-            return tensor.detach()
 
     def _start(self, built: BuiltCase) -> None:
         raise NotImplementedError
@@ -179,6 +188,8 @@ def _results(result: Any, args: Any) -> list[torch.Tensor]:
 class Ledger(_Walk):
     """Notes every link's gradients. The first link is the whole run."""
 
+    keeps = True
+
     def __init__(self) -> None:
         super().__init__()
         self.links = [Link("", 0)]
@@ -195,10 +206,6 @@ class Ledger(_Walk):
             frame = frame.f_back
         if frame:
             self.checkpointed.add(call)
-
-    def _save(self, tensor: torch.Tensor) -> torch.Tensor:
-        with unobserved():
-            return tensor.detach().clone()
 
     def _start(self, built: BuiltCase) -> None:
         self._sums = {id(leaf): tensors.checksum(leaf.detach()) for leaf in self.leaves.values()}
@@ -330,7 +337,7 @@ class Weighing(_Walk):
     def _weigh(self, index: int, side: str, values: Sequence[torch.Tensor]) -> None:
         with unobserved():
             for slot, gradient in self._links[index].flows.get(side, ()):
-                value = values[slot].detach()
+                value = values[slot].detach().to_dense()
                 if value.shape != gradient.shape:  # the engine sums it over what was broadcast
                     _require(torch.broadcast_shapes(value.shape, gradient.shape) == gradient.shape)
                 terms = (gradient.conj() * value).real.double().nan_to_num_(0.0, 0.0, 0.0)
