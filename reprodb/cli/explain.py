@@ -12,10 +12,10 @@ from reprodb.config import Project
 from reprodb.errors import ReprodbError
 from reprodb.runner import interpreter
 
-_MARK = "written by `reprodb explain`"
+_MARK = "written by `reprodb "
 
 
-def _require_free(path: Path) -> None:
+def require_free(path: Path) -> None:
     """Only an earlier script of ours is replaced: FILE could be a slip for the user's own code."""
     if not path.parent.is_dir():
         raise ReprodbError(f"There is no folder {path.parent}. Give --repro a path in one.")
@@ -62,7 +62,7 @@ def command(
       reprodb explain classifier --repro repro.py
     """
     if repro is not None:
-        _require_free(Path(repro))
+        require_free(Path(repro))
     golden_python = golden_python and interpreter(golden_python)
     with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from reprodb.cli import options
+from reprodb.cli.explain import require_free
 from reprodb.cli.options import Output
 from reprodb.config import Project
+from reprodb.errors import ReprodbError
+
+if TYPE_CHECKING:
+    from reprodb.diagnose.probes import Finding
 
 _USUAL = ("repeat", "batch", "backend", "accumulate", "train")
-_PROBES = (*_USUAL, "gradient")
+_PROBES = (*_USUAL, "gradient", "operators")
 
 
 def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
@@ -20,6 +28,15 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
     if not 0 <= share <= 1:
         raise click.BadParameter("give a share from 0 to 1, or a percentage such as 99.5%.")
     return share
+
+
+def _write(finding: Finding, file: str) -> None:
+    finding.facts["repro"] = file if finding.script else None
+    if finding.script:
+        Path(file).write_text(finding.script, encoding="utf-8")
+    else:
+        why = finding.script_problem or "no call was audited"
+        finding.message += f" {file} was not written, since {why}."
 
 
 @click.command("probe")
@@ -41,6 +58,12 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
     help="Fail batch and backend if fewer predictions agree.  [default: 99%]",
 )
 @click.option("--compile", "compiled", is_flag=True, help="Have backend try torch.compile too.")
+@click.option(
+    "--repro",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Have operators write its least accurate call as a script that needs only torch.",
+)
 @options.golden
 @options.python
 @options.running
@@ -52,12 +75,13 @@ def command(
     runs: int,
     min_agreement: float,
     compiled: bool,
+    repro: str | None,
     project: Project,
     python: str | None,
     device: str | None,
     dtype: str | None,
 ) -> Output:
-    """Test a case for run-to-run, batch, back-end and accumulation effects. It needs no golden.
+    """Test a case's repeats, batches, back ends, gradient and operators. It needs no golden.
 
     TARGET is a function, a file of them, or a case's name. The exit code is 1 for a fault that is
     not rounding or for too few agreeing predictions, and 2 when a probe could not run.
@@ -69,14 +93,25 @@ def command(
     if only and everything:
         raise click.UsageError("Give either --only or --all.")
     names = only or (_PROBES if everything else _USUAL)
+    if repro is not None:
+        if "operators" not in names:
+            raise click.UsageError("--repro needs the operator audit. Add --only operators.")
+        require_free(Path(repro))
     with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing, probes
         from reprodb.report import findings
 
-        chosen, found = probes.Options(runs, min_agreement, compiled), list[probes.Finding]()
-        for finding in probes.each(context, choosing.every(context, target, dtype), names, chosen):
+        jobs, found = choosing.every(context, target, dtype), list[probes.Finding]()
+        if repro is not None and len(jobs) > 1:
+            raise ReprodbError(f"--repro writes one call. Name one case, such as {jobs[0].target}.")
+        chosen = probes.Options(runs, min_agreement, compiled, script=repro is not None)
+        for finding in probes.each(context, jobs, names, chosen):
+            if repro is not None and finding.name == "operators":
+                _write(finding, repro)
             if not click.get_current_context().params["as_json"]:  # each as it ends
                 click.echo("\n" * bool(found) + findings.render(finding))
             found.append(finding)
     code = max(finding.exit_code for finding in found)
+    if repro is not None and not any(finding.script for finding in found):
+        code = code or 2
     return Output({"exit_code": code, "probes": [finding.to_json() for finding in found]}, [], code)

@@ -24,6 +24,7 @@ from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
 from reprodb.verdict.refactors.allowing import for_check
+from reprodb.verdict.results import some
 from reprodb.verdict.rule import identical
 
 
@@ -245,9 +246,11 @@ class Explainer:
             found.script_problem = "the two sides have other weights"
             return
         changed = found.outcome.verdict == CHANGED
-        if changed and found.divergence.tolerance is None and self._compiled():
+        if changed and self._compiled():
             return
         with self._golden_side(python) as golden:
+            if golden is None and changed and self._audited(script):
+                return
             if golden is None and not script:
                 return
             with self._aligned() as actual:
@@ -267,12 +270,34 @@ class Explainer:
     def _compiled(self) -> bool:
         """Whether the fault lies in compiled code, which the trace sets aside."""
         found = self.found
+        if found.outcome.comparison.cause == "math" and found.divergence.tolerance:
+            return False
         with contextlib.suppress(CaseError), self._aligned() as actual:
             found.operator = lone_side.compiled(actual)
         if found.operator:
-            found.notes = ["Keep that line from the compiler with torch.compiler.disable."]
+            found.notes = [lone_side.UNCOMPILE]
             found.script_problem = "the fault needs torch.compile"
         return found.operator is not None
+
+    def _audited(self, script: bool) -> bool:
+        """Whether an operator is at fault against float64, which needs no golden's side."""
+        found, location = self.found, self.found.first_difference
+        if found.outcome.comparison.cause == "math" and not found.outcome.environment_changes:
+            return False  # the source computes something else, in float64 too
+        try:
+            with self._aligned() as actual:
+                audit = actual.call.audit(keep_call=script)
+        except CaseError:
+            return False
+        found.operator = lone_side.inaccurate(audit, location.module if location else None)
+        if found.operator is None:
+            rest = f" Not audited: {some(list(audit['not_audited']))}." * bool(audit["not_audited"])
+            found.notes.append(f"The operators here agree with float64 on their inputs.{rest}")
+            return False
+        found.notes.append("The golden's side did not run here, so it may have had this fault too.")
+        found.script, found.script_problem = repro.of_audit(audit, self._actual.environment)
+        found.script_scope = "operator"
+        return bool(found.script) or not script
 
     def _write(
         self, location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool

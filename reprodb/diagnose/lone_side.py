@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from reprodb.diagnose.first_operator import Operator
 from reprodb.engine.case_run import CaseRun
+from reprodb.schema.calls import Accuracy, Audit
 from reprodb.verdict.results import some
+
+UNCOMPILE = "Keep that line from the compiler with torch.compiler.disable."
 
 
 def compiled(run: CaseRun) -> Operator | None:
@@ -23,3 +28,35 @@ def compiled(run: CaseRun) -> Operator | None:
             file = Path(file).relative_to(run.context.project.root).as_posix()
         detail += f", {file.rpartition('-packages/')[2]}:{found['line']}"
     return Operator(first, None, detail)
+
+
+def inaccurate(audit: Audit, module: str | None) -> Operator | None:
+    """What the audit faults, and of several the one in `module`."""
+    faulty = [each for each in audit["operators"] if not each["passed"]]
+    if not faulty:
+        return None
+    worst = next((each for each in faulty if each["module"] == module), faulty[0])
+    error = f"by {worst['epsilons']:,.0f} {worst['dtype']} epsilons"
+    where = "" if worst["module"] is None else f" of {worst['module'] or 'the model'}"
+    detail = (
+        f"differs from float64 on the same inputs {'by a NaN or Inf' if lost(worst) else error}, "
+        f"where {worst['allowed']:,.0f} are allowed, in the {worst['phase']} step{where}"
+    )
+    return Operator(worst["name"], None, detail)
+
+
+def lost(found: Mapping[str, Any]) -> bool:
+    """Whether a result that float64 has is NaN or infinite."""
+    return bool(found["epsilons"] >= 1e300)
+
+
+def advice(found: Accuracy) -> str:
+    if found["name"].endswith(".forward"):
+        return (
+            "Each of its operators is accurate. Look in that forward for a kernel launched past "
+            "torch, a branch on the dtype, or terms that cancel."
+        )
+    return (
+        "Run it in a wider dtype, or on another back end or release. --repro writes the one call "
+        "for a bug report."
+    )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,8 @@ from typing import Any
 from reprodb.diagnose import restoring
 from reprodb.engine.case_run import CaseRun
 from reprodb.errors import ReprodbError
+from reprodb.schema import dtypes
+from reprodb.schema.calls import Audit
 from reprodb.schema.records import Environment
 from reprodb.verdict import bounds
 from reprodb.verdict.divergence import Location
@@ -55,6 +58,52 @@ if __name__ == "__main__":
         sys.exit(2)
     apply_settings("".join(sys.argv[1:]))
     sys.exit(report(results(run, INPUTS), RESULTS))
+'''
+
+_AUDIT_SCRIPT = '''\
+"""One call of a PyTorch operator against float64, written by `reprodb probe`. It needs only torch.
+
+The exit code is 1 if the error is above ALLOWED, else 0.
+"""
+
+from __future__ import annotations
+
+import sys
+
+import torch
+
+# {summary}
+def run(dtype, {names}):
+    return {line}, {written}
+
+
+ALLOWED, EPSILON = {allowed!r}, {epsilon!r}
+ENVIRONMENT = {environment}
+
+{support}
+
+def flattened(value):
+    if isinstance(value, (tuple, list)):
+        return [tensor for item in value for tensor in flattened(item)]
+    return [value] if torch.is_tensor(value) and value.dtype != torch.uint8 else []
+
+
+def wider(dtype):
+    rounds = dtype.is_floating_point or dtype.is_complex
+    return torch.promote_types(dtype, torch.float64) if rounds else dtype
+
+
+INPUTS = {inputs}
+
+if __name__ == "__main__":
+{settings}
+    given = [load(spec) for spec in INPUTS.values()]
+    exact = flattened(run(wider, *(t.to(wider(t.dtype), copy=True) for t in given)))
+    pairs = zip(flattened(run(lambda dtype: dtype, *given)), exact)
+    errors = [worst_error(a, b) for a, b in pairs if a.dtype != b.dtype and a.shape == b.shape]
+    error = max(errors) / EPSILON
+    print(f"torch {{torch.__version__}}: off by {{error:,.1f}} epsilons, {{ALLOWED:,.1f}} allowed")
+    sys.exit(int(error > ALLOWED))
 '''
 
 
@@ -150,6 +199,13 @@ def _settings_code(golden: Environment, actual: Environment, restores: restoring
     return textwrap.indent("\n".join(code), "    ") + "\n"
 
 
+def _support(name: str) -> str:
+    """The source of one of the worker's modules that import only torch."""
+    source = resources.files("reprodb").joinpath(f"worker/diagnosis/{name}.py").read_text("utf-8")
+    source = source.partition("from __future__ import annotations\n")[2]
+    return source.replace("import torch\n\n", "").strip() + "\n"
+
+
 def script(
     program: Program,
     location: Location,
@@ -157,10 +213,6 @@ def script(
     actual: Environment,
     restores: restoring.Settings,
 ) -> str:
-    support = (
-        resources.files("reprodb").joinpath("worker/diagnosis/standalone.py").read_text("utf-8")
-    )
-    support = support.partition("from __future__ import annotations\n")[2]
     where = json.dumps(location.module) if location.module else "the model"
     size = "" if not program.gap or math.isinf(program.gap) else f", by {program.gap:.1e}"
     return _SCRIPT.format(
@@ -168,7 +220,32 @@ def script(
         source=program.source,
         settings=_settings_code(golden, actual, restores),
         environments=_literal({"golden": golden, "actual": actual}),
-        support=support.replace("import torch\n\n", "").strip() + "\n",
+        support=_support("standalone"),
         inputs=_literal(program.inputs),
         results=_literal(program.results),
     )
+
+
+def of_audit(audit: Audit, environment: Environment) -> tuple[str, str]:
+    """A script of the least accurate call, or else why there is none."""
+    call = audit["worst_call"]
+    if call is None or call["problem"]:
+        return "", call["problem"] if call else "the least accurate call is a module's own code"
+    worst = audit["operators"][0]
+    summary = f"From the {worst['phase']} step of a run in {worst['dtype']}."
+    if not worst["name"].startswith("aten."):
+        summary += " First import the library that defines this operator."
+    kept = ("threads", "onednn_enabled", "cudnn_enabled", "cudnn_tf32", "matmul_precision")
+    settings = {name: environment[name] for name in kept if environment.get(name) is not None}
+    return _AUDIT_SCRIPT.format(
+        summary=summary,
+        names=", ".join(call["reads"]),
+        line=re.sub(r"torch\.(b?float|complex)\d+\b", r"dtype(\g<0>)", call["line"]),
+        written=call["written"],
+        allowed=worst["allowed"],
+        epsilon=dtypes.epsilon(worst["dtype"]),
+        environment=_literal(environment),
+        support=f"{_support('standalone')}\n\n{_support('accuracy')}",
+        inputs=_literal(call["reads"]),
+        settings=textwrap.indent("\n".join(restoring.python_lines(settings)), "    "),
+    ), ""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from reprodb.diagnose import lone_side
 from reprodb.diagnose.probes import Finding
 from reprodb.report import text, view
 from reprodb.verdict.divergence import Location
@@ -19,7 +20,7 @@ def render(finding: Finding) -> str:
     low = ", too few predictions agree" if finding.disagrees else ""
     lines = [f"{word}  {text.safe(finding.case)}  {finding.name}{low}".rstrip()]
     lines += text.wrap(finding.message)
-    lines += _comparisons(finding.facts)
+    lines += _comparisons(finding.facts) + _accuracies(finding.facts.get("least_accurate", []))
     for label, words in _facts(finding.facts):
         lines += text.wrap(words, label=label)
     return "\n".join(lines + text.wrap(finding.advice, label="next"))
@@ -49,6 +50,20 @@ def _comparisons(facts: dict[str, Any]) -> list[str]:
     ]
     header = first, "verdict", "difference", "agreement", "across sizes", ""
     return text.table(header, rows, _INDENT)
+
+
+def _accuracies(found: list[dict[str, Any]]) -> list[str]:
+    rows = [
+        [
+            each["name"],
+            each["dtype"],
+            "NaN or Inf" if lone_side.lost(each) else f"{each['epsilons']:,.1f}",
+            f"{each['allowed']:,.0f}",
+            each["phase"] if each["module"] is None else _place(each),
+        ]
+        for each in found
+    ]
+    return text.table(("least accurate", "dtype", "epsilons", "allowed", "where"), rows, _INDENT)
 
 
 def _flips(row: dict[str, Any]) -> str:
@@ -83,6 +98,11 @@ def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for why in ("dropped", "cut off", "unused"):
         if names := [name for name, own in facts.get("no_gradient", {}).items() if own == why]:
             yield "no gradient", f"{some(names)} ({why})"
+    for why in dict.fromkeys(facts.get("not_audited", {}).values()):
+        names = [name for name, own in facts["not_audited"].items() if own == why]
+        yield "not audited", f"{', '.join(names)} ({why})"
+    if facts.get("repro"):
+        yield "repro", f"{facts['repro']}: the least accurate call"
     if facts.get("distinct_across_processes", 1) > 1:
         yield "processes", "{distinct_across_processes} results from {processes}".format(**facts)
     if facts.get("difference"):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 # What can be measured after a case's first run. Any step brings the "values" and sketches along.
 Step = Literal["values", "witness", "jitter", "repeat"]
@@ -66,3 +66,25 @@ class CompiledFault(TypedDict):
     phase: str
     file: str | None  # of the first
     line: int | None
+
+
+class Accuracy(TypedDict):
+    """Of one call of an operator, against the same call in float64."""
+
+    name: str
+    module: str | None
+    type: str | None
+    phase: str
+    dtype: str  # the narrowest that it uses
+    shapes: list[list[int]]  # of its first arguments
+    epsilons: float  # the worst element's error
+    allowed: float
+    passed: bool
+
+
+class Audit(TypedDict):
+    calls: int
+    audited: int
+    operators: list[Accuracy]  # the worst call of each, the least accurate first
+    not_audited: dict[str, str]  # with the reason
+    worst_call: dict[str, Any] | None

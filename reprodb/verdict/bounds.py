@@ -86,3 +86,9 @@ def summing_error(precision: str, samples: int) -> float:
 def slope_is_off(error: float, scale: float, bend: float = 0.0) -> bool:
     """Whether a gradient is further from finite differences than those can be from the truth."""
     return error > max(thresholds.SLOPE_ERROR * scale, thresholds.BENDS * bend)
+
+
+def operator_allowance(precision: str, moved: float) -> float:
+    """`moved` is how far the exact result goes when the inputs move by one rounding."""
+    epsilon = dtypes.epsilon(precision)
+    return float((epsilon + moved) / epsilon**thresholds.LOST_DIGITS)

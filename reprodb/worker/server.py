@@ -25,6 +25,7 @@ from reprodb.worker import environment, memory, refilling, sources, switches, te
 from reprodb.worker.cuda_caches import CudaCaches
 from reprodb.worker.diagnosis import (
     arranging,
+    auditing,
     batching,
     compiling,
     excerpt,
@@ -78,6 +79,7 @@ class Server:
     jittered_losses = _question(repeating.jittered_losses)
     check_gradient = _question(slopes.check)
     compiled_fault = _question(compiling.locate)
+    audit = _question(auditing.audit)
     operator_log = _question(operators.log)
     unstable_operator = _question(operators.unstable)
     take_excerpt = _question(excerpt.take)

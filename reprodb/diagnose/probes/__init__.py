@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 
-from reprodb.diagnose.probes import backends, batches, gradients, repeats
+from reprodb.diagnose.probes import audits, backends, batches, gradients, repeats
 from reprodb.diagnose.probes.prober import SKIPPED, Finding, Options, Prober
 from reprodb.engine.context import Context, Job
 from reprodb.errors import CaseError
@@ -19,6 +19,7 @@ PROBES: dict[str, Callable[[Prober], Finding]] = {
     "accumulate": batches.accumulate,
     "train": repeats.train,
     "gradient": gradients.gradient,
+    "operators": audits.operators,
 }
 
 

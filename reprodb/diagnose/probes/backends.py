@@ -105,7 +105,7 @@ def backend(prober: Prober) -> Finding:
         )
         if rows[-1]["verdict"] == CHANGED and (operator := _compiled_operator(prober)):
             facts["compiled_operator"] = dataclasses.asdict(operator)
-            finding.advice = "Keep that line from the compiler with torch.compiler.disable."
+            finding.advice = lone_side.UNCOMPILE
     elif finding.verdict == IDENTICAL:
         finding.message = "Every back end that ran gives the same bits."
     else:

@@ -27,6 +27,7 @@ class Options:
     runs: int = 10
     min_agreement: float = 0.99
     compile: bool = False
+    script: bool = False  # whether `operators` is to write one
 
 
 @dataclass
@@ -40,6 +41,8 @@ class Finding:
     disagrees: bool = False  # whether too few predictions agree
     name: str = ""
     case: str = ""
+    script: str = ""
+    script_problem: str = ""
 
     @property
     def exit_code(self) -> int:

@@ -14,8 +14,7 @@ from reprodb.schema.calls import CompiledFault
 from reprodb.verdict import bounds
 from reprodb.worker.diagnosis.repeating import differences
 from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.witness import runs
-from reprodb.worker.witness.modes import eagerly
+from reprodb.worker.witness.modes import Observer
 
 _BACKENDS = ("_TorchCompileInductorWrapper", "_TorchCompileWrapper")
 
@@ -96,9 +95,12 @@ def locate(loaded: LoadedCase) -> CompiledFault | None:
     """None if nothing is compiled, or if compiling moves no result by more than rounding."""
     if "torch._dynamo" not in sys.modules:
         return None
+    observer = Observer()
     with loaded.rebuild() as built:
-        eager = loaded.rerun(built, eagerly())
-    allowed = bounds.tolerance(runs.observed(loaded).rounding)
+        eager = loaded.rerun(built, observer.watching())
+    if observer.draws.digest:  # compiled code draws other numbers
+        return None
+    allowed = bounds.tolerance(observer.rounding)
 
     def wrong(results: Any) -> list[Any]:
         return [name for name, by in differences(eager, results).items() if by > allowed]

@@ -16,9 +16,10 @@ from torch.overrides import TorchFunctionMode
 
 from reprodb.worker import tensors
 from reprodb.worker.containers import tensors_in
-from reprodb.worker.diagnosis import standalone
+from reprodb.worker.diagnosis import reruns, standalone
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Tracer, in_backward, unseen
+from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.modes import eagerly
 
 _MAX_BYTES = 2**26
@@ -178,6 +179,20 @@ def take(loaded: LoadedCase, module: str, occurrence: int) -> dict[str, Any]:
     with loaded.rebuild() as built:
         writer.tracer.run(loaded, built, eagerly(writer))
     return {key: getattr(writer, key) for key in ("steps", "outputs", "problem", "custom")}
+
+
+def one_operator(call: Call) -> dict[str, Any]:
+    """As an expression, with the tensors that it reads and the names of those that it writes."""
+    writer = _Writer(("", 0))
+    reads: dict[str, Any] = {}
+    try:
+        words = [writer._literal(value, reads) for value in call.args]
+        words += [f"{key}={writer._literal(value, reads)}" for key, value in call.kwargs.items()]
+        changed = writer._literal([call.argument(name) for name in reruns.written(call)], {})
+    except _Unwritable as error:
+        return {"problem": str(error)}
+    line = f"torch.ops.{call.func}({', '.join(words)})"
+    return {"problem": "", "line": line, "reads": reads, "written": changed}
 
 
 def evaluate(

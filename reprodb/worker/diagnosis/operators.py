@@ -8,7 +8,8 @@ from typing import Any
 import torch
 
 from reprodb.worker import tensors, trace_arrays
-from reprodb.worker.containers import mapped_call, tensors_in
+from reprodb.worker.containers import tensors_in
+from reprodb.worker.diagnosis.reruns import OperatorRerun
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Tracer
 from reprodb.worker.witness import draws
@@ -19,17 +20,23 @@ _MAX_LOGGED = 2000
 _TRIES = 4
 
 
-class _Watcher(OperatorMode):
+class Watcher(OperatorMode):
     def watch(self, loaded: LoadedCase) -> None:
         self.tracer = Tracer(lambda tensor: None)
         with loaded.rebuild() as built:
             self.tracer.run(loaded, built, eagerly(self))
 
 
-def _computes(call: Call) -> bool:
+def computes(call: Call) -> bool:
     """Views hold nothing new, and `empty` holds anything."""
     reshapes = call.name in ("_unsafe_view", "resize", "set", "lift_fresh", "_local_scalar_dense")
     return not (call.func.is_view or reshapes or "empty" in call.name)
+
+
+def is_random(call: Call) -> bool:
+    if "attention" in call.name:
+        return bool(call.argument("dropout_p"))
+    return torch.Tag.nondeterministic_seeded in call.func.tags or call.name in draws.OPERATORS
 
 
 def _values(value: Any) -> list[torch.Tensor]:
@@ -39,7 +46,7 @@ def _values(value: Any) -> list[torch.Tensor]:
     return found[:1] + [tensor for tensor in found[1:] if tensor.dtype != torch.uint8]
 
 
-class _Logger(_Watcher):
+class _Logger(Watcher):
     def __init__(self, target: tuple[str, int, str]) -> None:
         super().__init__()
         self._target = target
@@ -48,7 +55,7 @@ class _Logger(_Watcher):
     def handle(self, call: Call) -> Any:
         index, phase = self.tracer.running()
         wanted = index >= 0 and (*self.tracer.calls[index].key, phase) == self._target
-        if not (wanted and _computes(call) and len(self.entries) < _MAX_LOGGED):
+        if not (wanted and computes(call) and len(self.entries) < _MAX_LOGGED):
             return call.run()
         inputs = [tensors.sha256(t)[:12] for t in _values((call.args, call.kwargs))]
         result = call.run()
@@ -75,15 +82,13 @@ class _Found(Exception):
     """Ends a run that has shown what it was for."""
 
 
-class _Repeater(_Watcher):
+class _Repeater(Watcher):
     """Runs each operator several times on the same arguments."""
 
     found: dict[str, Any] | None = None
 
     def handle(self, call: Call) -> Any:
-        seeded = torch.Tag.nondeterministic_seeded in call.func.tags or call.name in draws.OPERATORS
-        attention = "attention" in call.name and not call.argument("dropout_p")
-        if self.found is None and _computes(call) and (attention or not seeded):
+        if self.found is None and computes(call) and not is_random(call):
             first = self._attempt(call)
             for _ in range(_TRIES - 1):
                 if not all(map(tensors.equal_bits, first, self._attempt(call))):
@@ -95,13 +100,7 @@ class _Repeater(_Watcher):
 
     @staticmethod
     def _attempt(call: Call) -> list[torch.Tensor]:
-        def copied(value: Any) -> Any:
-            return value.clone() if isinstance(value, torch.Tensor) else value
-
-        # Batch norm writes to its statistics without saying so in its schema.
-        if call.func._schema.is_mutable or "batch_norm" in call.name:
-            call = Call(call.func, *mapped_call(copied, call.args, call.kwargs))
-        found = _values(call.run())
+        found = _values(OperatorRerun(call).native())
         return found[:1] if "attention" in call.name and "backward" not in call.name else found
 
 
