@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from reprodb.diagnose.probes import Finding
 
 _USUAL = ("repeat", "batch", "backend", "accumulate", "train")
-_PROBES = (*_USUAL, "gradient", "operators")
+_PROBES = (*_USUAL, "gradient", "resume", "operators")
 
 
 def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
@@ -40,7 +40,10 @@ def _write(finding: Finding, file: str) -> None:
 
 
 @click.command("probe")
-@click.argument("target")
+@click.argument("target", required=False)
+@click.option("--script", metavar="COMMAND", help="A training script, in place of TARGET.")
+@options.steps
+@click.option("--resume", metavar="COMMAND", help="For resume: how the script is resumed.")
 @click.option("--only", type=click.Choice(_PROBES), multiple=True, help="Run just this probe.")
 @click.option("--all", "everything", is_flag=True, help="Run every probe, not only the usual five.")
 @click.option(
@@ -69,7 +72,10 @@ def _write(finding: Finding, file: str) -> None:
 @options.running
 @options.as_json
 def command(
-    target: str,
+    target: str | None,
+    script: str | None,
+    steps: int | None,
+    resume: str | None,
     only: tuple[str, ...],
     everything: bool,
     runs: int,
@@ -81,7 +87,7 @@ def command(
     device: str | None,
     dtype: str | None,
 ) -> Output:
-    """Test a case's repeats, batches, back ends, gradient and operators. It needs no golden.
+    """Test a case's repeats, batches, back ends, gradient and more. It needs no golden.
 
     TARGET is a function, a file of them, or a case's name. The exit code is 1 for a fault that is
     not rounding or for too few agreeing predictions, and 2 when a probe could not run.
@@ -89,22 +95,38 @@ def command(
     \b
     Example:
       reprodb probe cases.py:classifier --only batch
+      reprodb probe train --resume "train.py --resume out/last.pt"
     """
     if only and everything:
         raise click.UsageError("Give either --only or --all.")
-    names = only or (_PROBES if everything else _USUAL)
+    if (target is None) == (script is None) or (steps and script is None):
+        raise click.UsageError("Give either a TARGET, or --script with any --steps.")
+    if script is not None:
+        options.require_own_choices(device=device, dtype=dtype)
+    names = only or (_PROBES if everything else ("resume",) if resume is not None else _USUAL)
+    if resume is not None and "resume" not in names:
+        raise click.UsageError("--resume is for the resume probe. Add --only resume.")
     if repro is not None:
         if "operators" not in names:
             raise click.UsageError("--repro needs the operator audit. Add --only operators.")
         require_free(Path(repro))
     with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing, probes
+        from reprodb.engine import script_jobs
         from reprodb.report import findings
 
-        jobs, found = choosing.every(context, target, dtype), list[probes.Finding]()
+        found: list[probes.Finding] = []
+        if script is None:
+            jobs = choosing.every(context, str(target), dtype)
+        else:
+            jobs = choosing.in_one_process([script_jobs.job(project, script, steps)])
         if repro is not None and len(jobs) > 1:
             raise ReprodbError(f"--repro writes one call. Name one case, such as {jobs[0].target}.")
         chosen = probes.Options(runs, min_agreement, compiled, script=repro is not None)
+        if resume is not None:
+            if not all(job.script for job in jobs):
+                raise ReprodbError('--resume is for a script. Give a case "save" and "load".')
+            chosen.resume = choosing.in_one_process([script_jobs.job(project, resume)])[0].script
         for finding in probes.each(context, jobs, names, chosen):
             if repro is not None and finding.name == "operators":
                 _write(finding, repro)

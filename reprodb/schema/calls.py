@@ -88,3 +88,18 @@ class Audit(TypedDict):
     operators: list[Accuracy]  # the worst call of each, the least accurate first
     not_audited: dict[str, str]  # with the reason
     worst_call: dict[str, Any] | None
+
+
+class Lost(TypedDict):
+    kind: str  # weight, buffer, attribute, optimizer, scheduler, scaler, generator or data
+    name: str
+
+
+class Resumption(TypedDict):
+    """A resumed run against an unbroken one."""
+
+    stop: int  # the steps before it
+    steps: int  # and those compared after it
+    first_step: int | None  # whose results have other bits
+    lost: list[Lost]
+    difference: float  # of the weight that is furthest off at the end, as a share of its norm

@@ -32,6 +32,7 @@ from reprodb.worker.diagnosis import (
     leaks,
     operators,
     repeating,
+    resuming,
     sample_weights,
     slopes,
     source_lines,
@@ -40,6 +41,7 @@ from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
 from reprodb.worker.ranks import group, joining
+from reprodb.worker.reach import reached_by
 from reprodb.worker.scripts import failures
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.loaded_script import LoadedScript
@@ -83,6 +85,8 @@ class Server:
     check_gradient = _question(slopes.check)
     compiled_fault = _question(compiling.locate)
     audit = _question(auditing.audit)
+    resumed_case = _question(resuming.of_case)
+    resumed_script = _question(resuming.of_script)
     operator_log = _question(operators.log)
     unstable_operator = _question(operators.unstable)
     take_excerpt = _question(excerpt.take)
@@ -249,6 +253,7 @@ class Server:
             self.loader, file, getattr(self._function, "__name__", ""), self.loaded.module_names
         )
         record.environment.update(packages)
+        record.reached = reached_by(self.loader, self._function, record.sources)
         if file:
             record.provenance.file, record.provenance.line = self.loader.label(file), line
         return record

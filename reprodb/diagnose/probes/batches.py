@@ -33,6 +33,8 @@ _SCOPE = (
 
 def unsplittable(prober: Prober) -> str:
     """Why the case cannot be run a few samples at a time, if it cannot."""
+    if prober.job.script:
+        return "A script makes its own batches. Compare two ways to run it: `compare --script`."
     layout = prober.layout
     if not layout["inputs"]:
         return 'No input has a batch dimension. If one should, set "batch_dim" in the case.'

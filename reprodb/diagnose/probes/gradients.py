@@ -70,6 +70,8 @@ def _described(departures: list[Departure]) -> list[dict[str, Any]]:
 def gradient(prober: Prober) -> Finding:
     if "world_size" in prober.record.environment:
         return Finding(SKIPPED, "Ranks average their gradients. Probe the case in one process.")
+    if prober.job.script:
+        return Finding(SKIPPED, "It needs a loss that it can call. Probe the model as a case.")
     with prober.run(Variant({})) as run:
         try:
             found = run.call.check_gradient()

@@ -33,7 +33,6 @@ class Overlay:
         self._free = tuple(os.path.join(folder, "") for folder in free)
         self._access = os.access
         self.thread = _Thread()
-        self.checkpoints = 0  # how many files of tensors this process has written
 
     @contextlib.contextmanager
     def raw(self) -> Iterator[None]:

@@ -136,13 +136,12 @@ class _Redirects:
     def compiled(self, original: Function, at: int, keyword: str, mode: str) -> Function:
         redirected = self.one_path(original, at, keyword, mode or _given(at + 1, "mode"))
 
-        def counted(*args: Any, **kwargs: Any) -> Any:
-            self._overlay.checkpoints += mode == "w"
+        def chosen(*args: Any, **kwargs: Any) -> Any:
             name = args[at] if len(args) > at else kwargs.get(keyword)
             unnamed = isinstance(name, str) and name.startswith((":memory:", "file:"))
             return (original if unnamed else redirected)(*args, **kwargs)
 
-        return counted
+        return chosen
 
     def whole(self, original: Function, own: Function, *keywords: str) -> Function:
         """One that the overlay does itself."""

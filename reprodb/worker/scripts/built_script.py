@@ -46,7 +46,7 @@ class BuiltScript(BuiltCase):
         super().__init__(
             Case(lambda: None, loss=lambda loss: loss, steps=script.steps, batch_dim=None)
         )
-        self._launcher, self._script, self._settings, self._given = (
+        self.launcher, self._script, self._settings, self._given = (
             launcher,
             script,
             settings,
@@ -60,7 +60,7 @@ class BuiltScript(BuiltCase):
         self._loss: Any = 0.0
         self._problem: CaseError | None = None
         self._tabulate = self._stopped = False
-        self.keeps_start = self.resumed = False
+        self.keeps_start = self.resumed = self.may_end = False
         self.start = Shelved()  # the weights and batches that were used, if it `keeps_start`
         self.results = Shelved()
         self.differing: list[TensorId] = []  # from what was `given`
@@ -95,16 +95,16 @@ class BuiltScript(BuiltCase):
         self._watching, self._tabulate = watching, watching is not None
         self.seen = Interceptor(self, backward)
         ending = "ended"
-        with self._launcher.prepared(self._script), contextlib.ExitStack() as self._training:
+        with self.launcher.prepared(self._script), contextlib.ExitStack() as self._training:
             try:
                 with self.seen.installed():
-                    self._launcher.launch(self._script)
+                    self.launcher.launch(self._script)
             except SystemExit as error:
                 ending = f"exited with {error.code!r}" if error.code else "exited"
             except BaseException:
                 if not self._stopped:  # its own clean-up may fail over having been stopped
                     raise
-            if self._problem or not self._stopped:
+            if self._problem or not (self._stopped or self.may_end):
                 raise self._problem or CaseError(self._too_short(ending))
 
     def _too_short(self, ending: str) -> str:
@@ -137,7 +137,7 @@ class BuiltScript(BuiltCase):
         self.environment = environment.settings()
         with tensors.unobserved(), torch.no_grad():
             trained = [p for optimizer in self.seen.optimizers for p in parameters_of(optimizer)]
-            found = variables.models(model, trained, self._launcher.loader.owns)
+            found = variables.models(model, trained, self.launcher.loader.owns)
             self.contents = ModelContents(found, None)
             self.case = dataclasses.replace(self.case, model=found.get("", self.case.model))
             self._prepare_weights()
@@ -216,10 +216,14 @@ class BuiltScript(BuiltCase):
                 self.results.add(tensors.dense(own))
             self._gradients = self._sketch(list(found.values()))
 
+    def step_loss(self) -> torch.Tensor:
+        """The sum of all that was differentiated since the last step."""
+        with tensors.unobserved():
+            return torch.as_tensor(self._loss, device="cpu").detach().clone()
+
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         with tensors.unobserved():
-            loss = torch.as_tensor(self._loss, device="cpu").detach()
-            self.losses.append(loss.clone())
+            self.losses.append(loss := self.step_loss())
             self.rates.append(self._rate)
             if self._tabulate:
                 weights = self._sketch(parameters_of(optimizer))

@@ -62,6 +62,7 @@ class Interceptor:
         self.flow = DataFlow(self._begins, listener.data)
         self.optimizers: list[torch.optim.Optimizer] = []
         self.scalers: list[Any] = []
+        self.schedulers: list[Any] = []
         self.thread = threading.get_ident()
         self.default_dtype = torch.get_default_dtype()
         self._call = torch.nn.Module.__call__
@@ -76,7 +77,9 @@ class Interceptor:
         with contextlib.ExitStack() as stack:
             for owner, name, own in (
                 (torch.nn.Module, "__call__", self._module_call),
-                (torch.optim.Optimizer, "__init__", self._new_optimizer),
+                (torch.optim.Optimizer, "__init__", _noting(self.optimizers)),
+                (torch.optim.lr_scheduler.LRScheduler, "__init__", _noting(self.schedulers)),
+                (scaler, "__init__", _noting(self.scalers)),
                 (torch.Tensor, "backward", self._tensor_backward),
                 (torch.autograd, "backward", self._backward),
                 (scaler, "scale", self._scale),
@@ -112,13 +115,6 @@ class Interceptor:
         finally:
             self._inside, torch.nn.Module.__call__ = inside, call  # type: ignore[method-assign]
 
-    def _new_optimizer(
-        self, initialise: Function, optimizer: Any, /, *args: Any, **kw: Any
-    ) -> None:
-        initialise(optimizer, *args, **kw)
-        if optimizer not in self.optimizers:
-            self.optimizers.append(optimizer)
-
     def _begins(self, operands: list[torch.Tensor]) -> bool:
         trained = {id(p) for optimizer in self.optimizers for p in parameters_of(optimizer)}
         if trained.isdisjoint(map(id, operands)):
@@ -145,8 +141,6 @@ class Interceptor:
 
     def _scale(self, scale: Function, scaler: Any, outputs: Any) -> Any:
         scaled = scale(scaler, outputs)
-        if scaler not in self.scalers:
-            self.scalers.append(scaler)
         if isinstance(outputs, torch.Tensor) and scaled is not outputs:
             self._unscaled[scaled] = outputs
         return scaled
@@ -218,6 +212,15 @@ def _around(original: Function, own: Function) -> Function:
         return own(original, *args, **kwargs)
 
     return wrapper
+
+
+def _noting(made: list[Any]) -> Function:
+    def noting(initialise: Function, new: Any, /, *args: Any, **kwargs: Any) -> None:
+        initialise(new, *args, **kwargs)
+        if new not in made:
+            made.append(new)
+
+    return noting
 
 
 def _as_it_is(rebuild: Function, *args: Any) -> Any:

@@ -76,6 +76,16 @@ class Launcher:
         self._used = self.finished = False  # whether any run has started, and any has got through
         for module, path, change in _CHANGES:
             importing.replace(module, path, change)
+        self.saves = 0  # of tensors, by any run
+        for module, path in (("torch.serialization", "_save"), ("safetensors", "serialize_file")):
+            importing.replace(module, path, self._counted)
+
+    def _counted(self, save: Function) -> Function:
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            self.saves += 1
+            return save(*args, **kwargs)
+
+        return counted
 
     @contextlib.contextmanager
     def prepared(self, script: Script) -> Iterator[None]:
