@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reprodb import environments
-from reprodb.diagnose import first_operator, repro, restoring
+from reprodb.diagnose import first_operator, lone_side, repro, restoring
 from reprodb.diagnose.restoring import Settings
 from reprodb.diagnose.settings_search import SettingsSearch
 from reprodb.engine import lineage, proving
@@ -18,12 +18,13 @@ from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome
 from reprodb.engine.reruns import running
-from reprodb.errors import ReprodbError
+from reprodb.errors import CaseError, ReprodbError
 from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
 from reprodb.verdict.refactors.allowing import for_check
+from reprodb.verdict.results import some
 from reprodb.verdict.rule import identical
 
 
@@ -53,7 +54,7 @@ class Explanation:
 
     def to_json(self) -> dict[str, Any]:
         checked = self.outcome.to_json()
-        shared = "verdict cause function refactor first_step golden".split()
+        shared = "verdict cause function refactor first_step phase golden".split()
         shared += ["environment_changes", "source_changes"]
         return {
             "case": self.outcome.name,
@@ -85,7 +86,7 @@ class Explainer:
         if not self._known.baselines:
             raise ReprodbError(
                 f"{job.label} has no golden to explain a difference from. Record it, or run "
-                f"`reprodb probe {job.target}`, which needs none."
+                f"`reprodb probe {job.word}`, which needs none."
             )
 
     @contextlib.contextmanager
@@ -152,7 +153,7 @@ class Explainer:
         elif not (comparison.passed or divergence.tolerance):
             yield "No single module is beyond tolerance, so the first with other bits is named."
         if any(r.measurement and r.measurement.repeats is False for r in (golden, self._actual)):
-            yield f"This case differs from run to run: see `reprodb probe {self._job.target}`."
+            yield f"This case differs from run to run: see `reprodb probe {self._job.word}`."
 
     def _attempt(self, chosen: Settings) -> str | None:
         try:
@@ -245,7 +246,11 @@ class Explainer:
             found.script_problem = "the two sides have other weights"
             return
         changed = found.outcome.verdict == CHANGED
+        if changed and self._compiled():
+            return
         with self._golden_side(python) as golden:
+            if golden is None and changed and self._audited(script):
+                return
             if golden is None and not script:
                 return
             with self._aligned() as actual:
@@ -261,6 +266,38 @@ class Explainer:
                     found.operator = first_operator.first_difference(before, after, changed)
                 if script:
                     self._write(location, actual, golden, changed)
+
+    def _compiled(self) -> bool:
+        """Whether the fault lies in compiled code, which the trace sets aside."""
+        found = self.found
+        if found.outcome.comparison.cause == "math" and found.divergence.tolerance:
+            return False
+        with contextlib.suppress(CaseError), self._aligned() as actual:
+            found.operator = lone_side.compiled(actual)
+        if found.operator:
+            found.notes = [lone_side.UNCOMPILE]
+            found.script_problem = "the fault needs torch.compile"
+        return found.operator is not None
+
+    def _audited(self, script: bool) -> bool:
+        """Whether an operator is at fault against float64, which needs no golden's side."""
+        found, location = self.found, self.found.first_difference
+        if found.outcome.comparison.cause == "math" and not found.outcome.environment_changes:
+            return False  # the source computes something else, in float64 too
+        try:
+            with self._aligned() as actual:
+                audit = actual.call.audit(keep_call=script)
+        except CaseError:
+            return False
+        found.operator = lone_side.inaccurate(audit, location.module if location else None)
+        if found.operator is None:
+            rest = f" Not audited: {some(list(audit['not_audited']))}." * bool(audit["not_audited"])
+            found.notes.append(f"The operators here agree with float64 on their inputs.{rest}")
+            return False
+        found.notes.append("The golden's side did not run here, so it may have had this fault too.")
+        found.script, found.script_problem = repro.of_audit(audit, self._actual.environment)
+        found.script_scope = "operator"
+        return bool(found.script) or not script
 
     def _write(
         self, location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool

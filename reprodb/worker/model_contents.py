@@ -43,6 +43,12 @@ class ModelContents:
     def modules(self) -> dict[str, nn.Module]:
         return _unique(self._named("named_modules"))
 
+    def outermost(self) -> list[nn.Module]:
+        return [root for _, root, _ in self._roots]
+
+    def loose_parameters(self) -> list[torch.Tensor]:
+        return [tensor for _, tensor in self._loose if tensor.requires_grad and tensor.is_leaf]
+
     def parameters(self) -> dict[str, torch.Tensor]:
         owned = self._named("named_parameters")
         loose = [(n, t) for n, t in self._loose if t.requires_grad and t.is_leaf]
