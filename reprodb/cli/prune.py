@@ -30,16 +30,22 @@ from reprodb.report import text
     metavar="DAYS",
     help="Keep everything newer than this too.",
 )
+@click.option(
+    "--drop-data",
+    is_flag=True,
+    help="Drop the arrays of records that stay only for `breaks`, which keeps its answers.",
+)
 @click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
 @options.golden
 @options.as_json
 def command(
-    cases: tuple[str, ...], keep: int, days: int, dry_run: bool, project: Project
+    cases: tuple[str, ...], keep: int, days: int, drop_data: bool, dry_run: bool, project: Project
 ) -> Output:
     """Drop old runs and superseded goldens.
 
     Goldens in use, both sides of every break and the proof that a case is nondeterministic
-    always stay, so `check` and `breaks` find what they found before.
+    always stay, so `check` and `breaks` find what they found before. Every accept is a
+    break, so a case that is accepted often shrinks only with --drop-data.
 
     \b
     Example:
@@ -47,7 +53,7 @@ def command(
     """
     with Database(project) as database:
         committed, folders = removing.Committed(project.golden), database.folders(cases)
-        found = (pruning.plan(database, folder, keep, days, committed) for folder in folders)
+        found = (pruning.plan(database, f, keep, days, committed, drop_data) for f in folders)
         plans = [plan for plan in found if plan]
     if not dry_run:
         for plan in plans:
@@ -55,10 +61,13 @@ def command(
     problems = list(dict.fromkeys(database.problems))
     rows = [
         {"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size, "held": p.held_size}
+        | {"dropped": p.note.records}
         for p in plans
     ]
     table = [(p.case, len(p.removed), p.kept, text.size(p.size)) for p in plans if p.size]
     total = text.plural(sum(len(plan.removed) for plan in plans), "record")
+    if bare := sum(len(plan.note.records) for plan in plans):
+        total += f" and the arrays of {bare:,} more"
     summary = (
         f"{'Would remove' if dry_run else 'Removed'} {total} "
         f"({text.size(sum(p.size for p in plans))}), keeping {sum(p.kept for p in plans):,}."

@@ -13,7 +13,8 @@ from reprodb.goldens.finding import find_case
 from reprodb.goldens.removing import Committed, withdraw
 from reprodb.schema.case_names import as_function, named, split_target, split_variant, variant
 from reprodb.schema.records import Provenance, Record, now
-from reprodb.store import manifest
+from reprodb.store import dropped, manifest
+from reprodb.store.files import size
 from reprodb.store.folder import Store
 
 
@@ -66,6 +67,8 @@ def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
     moved = split_target(new)[1] and "::" not in new
     name = split_target(new)[1] if moved else new
     case, ids = variant(name, split_variant(known.case)[1]), dict[str, str]()
+    note = dropped.noted(folder)
+    spare = set(note.records) - {record.id for record in (*known.baselines, *known.goldens)}
 
     def copied(old_id: str) -> str:
         if old_id in records and old_id not in ids:
@@ -77,11 +80,15 @@ def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
                 link: sorted(map(copied, getattr(old, link)))
                 for link in ("supersedes", "past_baselines", "keeps")
             }
+            bare = old_id in spare and not (old.data and size(store.data_path(old.case, old.data)))
             renamed = dataclasses.replace(
-                store.load(old), case=case, target=target, baseline=copied(old.baseline)
+                old if bare else store.load(old),
+                case=case,
+                target=target,
+                baseline=copied(old.baseline),
             )
             vars(renamed).update(links)
-            ids[old_id] = store.save(renamed).id
+            ids[old_id] = store.save(renamed, bare=bare).id
         return ids.get(old_id, old_id)
 
     # Those from when the case last had this name.
@@ -89,9 +96,10 @@ def _rename(project: Project, known: lineage.Lineage, new: str) -> None:
     _remove(committed, store.folder(case), retirements)
     for record in sorted(records.values(), key=lambda record: len(record.supersedes)):
         copied(record.id)
+    dropped.add(store.folder(case), note.renamed(ids))
     _retire(known)  # so that a branch which still records the old name does not revive it
     data = {store.data_path(known.case, record.data) for record in records.values() if record.data}
-    _remove(committed, folder, paths, sorted(data))
+    _remove(committed, folder, [*paths, *dropped.notes(folder)], sorted(filter(Path.exists, data)))
     for empty in (folder / "runs", folder / "data"):
         if empty.is_dir() and not any(empty.iterdir()):
             empty.rmdir()

@@ -13,13 +13,14 @@ from pathlib import Path
 
 from reprodb.engine import lineage
 from reprodb.errors import StoreError
+from reprodb.goldens import dropping
 from reprodb.goldens.removing import Committed, withdraw
 from reprodb.history import run_groups
 from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.entries import Entry
 from reprodb.history.steps import grouped
-from reprodb.store import files, manifest, pruned
+from reprodb.store import dropped, files, manifest, pruned
 from reprodb.store.folder import Store
 
 _DATA = re.compile(r"([0-9a-f]{20})(-[0-9]+)?\.h5")
@@ -38,10 +39,17 @@ class Pruning:
     emptied: list[Path] = field(default_factory=list)  # committed, so never deleted
     held: list[Path] = field(default_factory=list)  # committed data, in its grace period
     held_size: int = 0
+    bare: set[str] = field(default_factory=set)  # records that stay, without their data
+    note: dropped.Note = field(default_factory=dropped.Note)
 
 
 def plan(
-    database: Database, folder: Path, keep: int, days: float, committed: Committed
+    database: Database,
+    folder: Path,
+    keep: int,
+    days: float,
+    committed: Committed,
+    drop_data: bool = False,
 ) -> Pruning | None:
     """Nothing goes from a case with a file that cannot be read: it might need any of the rest."""
     sound = len(database.problems)
@@ -59,10 +67,22 @@ def plan(
         database.problems.append(f"{folder} holds {known.case}. Run `reprodb verify`.")
     if answer is None or len(database.problems) > sound:
         return Pruning(known.case, len(entries))
-    kept = {*answer["evidence"], *_needed_goldens(known), *_recent(entries, keep, days)}
-    kept = _with_the_same_answer(database, folder, entries, kept, answer)
+    whole = {*_needed_goldens(known), *_recent(entries, keep, days)}
+    kept = _with_the_same_answer(database, folder, entries, {*answer["evidence"], *whole}, answer)
     gone = [entry.id for entry in entries if entry.id not in kept]
     pruning = Pruning(known.case, len(entries) - len(gone), gone, seen={e.id for e in entries})
+    rest = [entry for entry in entries if entry.id in kept]
+    try:
+        # An earlier --drop-data holds whatever this one keeps, or committed data might never go.
+        bare = set(dropped.noted(folder).records) - _needed_goldens(known)
+        bare |= kept - whole if drop_data else set()
+        used = {entry.data for entry in rest if entry.id not in bare}
+        pruning.bare = {entry.id for entry in rest if entry.data not in used}
+        pruning.note = dropping.note_for(database, folder, rest, pruning.bare)
+    except StoreError as error:
+        database.problems.append(str(error))
+    if len(database.problems) > sound:
+        return Pruning(known.case, len(entries))
     return _files(database.store, folder, pruning, entries, committed)
 
 
@@ -74,7 +94,8 @@ def _files(
     for path in store.all_manifests(folder):
         if manifest.id_of(path.name) in gone:
             (pruning.emptied if path in committed else pruning.manifests).append(path)
-    named, used = {e.data for e in entries}, {e.data for e in entries if e.id not in gone}
+    named, unneeded = {e.data for e in entries}, gone | pruning.bare
+    used = {e.data for e in entries if e.id not in unneeded}
     for path in sorted(folder.glob("data/*.h5")):
         found = _DATA.fullmatch(path.name)
         if not found or found[1] in used or not path.is_file() or not files.size(path):
@@ -91,7 +112,7 @@ def _files(
 
 
 def carry_out(store: Store, pruning: Pruning) -> None:
-    """Manifests go before data, and data stays if a record saved since the plan shares it.
+    """A note comes first and data goes last. It stays if a record saved since the plan shares it.
 
     Data is set aside before a last look for such records. `Store.save` looks for its data after
     writing its manifest, so however the two interleave, one of them sees the other.
@@ -104,6 +125,7 @@ def carry_out(store: Store, pruning: Pruning) -> None:
         hashes = {record.data.sha256[:20] for record in newer if record.data}
         return {path for path in pruning.data if path.name[:20] in hashes}
 
+    dropped.add(store.folder(pruning.case), pruning.note)
     try:
         for path in pruning.manifests:
             path.unlink(missing_ok=True)

@@ -10,7 +10,7 @@ from reprodb import git
 from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.errors import ReprodbError, StoreError
-from reprodb.store import files, manifest, removals
+from reprodb.store import dropped, files, manifest, removals
 from reprodb.store.folder import Store
 
 
@@ -30,9 +30,9 @@ class Verification:
 def verify(project: Project) -> Verification:
     """Read every byte that is stored, and say what is wrong with any of it."""
     store, result = Store(project.golden), Verification()
-    for path in (path for folder in store.folders() for path in removals.lists(folder)):
+    for path in (p for f in store.folders() for p in (*removals.lists(f), *dropped.notes(f))):
         try:
-            removals.read(path)
+            _parse(path, files.read(path, manifest.MAX_BYTES))
         except StoreError as error:
             result.add(error)
     for folder, case in store.held().items():
@@ -48,8 +48,12 @@ def verify(project: Project) -> Verification:
             result.records += 1
             try:
                 store.load(manifest.read(path))
+            except dropped.Dropped as error:
+                if manifest.id_of(path.name) in {r.id for r in (*known.goldens, *known.baselines)}:
+                    result.add(error)
             except StoreError as error:
                 retired = manifest.id_of(path.name) in replaced
+                retired &= not (error.lost and dropped.NAME.fullmatch(error.lost.name))
                 advice = f" It is no longer in use, so you may delete {path.name}." * retired
                 result.add(error, advice)
     if not result.records and not result.problems:
@@ -92,11 +96,18 @@ def _restore(repository: git.Repository, lost: Path) -> Path | None:
     return None
 
 
+def _parse(path: Path, content: bytes) -> None:
+    if removals.NAME.fullmatch(path.name):
+        removals.parse(path, content)
+    else:
+        (dropped.parse if dropped.NAME.fullmatch(path.name) else manifest.parse)(path, content)
+
+
 def _fits(path: Path, content: bytes) -> bool:
     if path.suffix == ".h5":
         return hashlib.sha256(content).hexdigest().startswith(path.stem[:20])
     try:
-        (removals.parse if removals.NAME.fullmatch(path.name) else manifest.parse)(path, content)
+        _parse(path, content)
     except StoreError:
         return False
     return True

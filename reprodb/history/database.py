@@ -16,7 +16,7 @@ from reprodb.history.entries import Entry
 from reprodb.history.releases import Span
 from reprodb.schema.case_names import select
 from reprodb.schema.records import ERROR, digest, edited_sources
-from reprodb.store import manifest
+from reprodb.store import dropped, manifest
 from reprodb.store.folder import Store
 from reprodb.verdict.results import TensorResult
 
@@ -78,14 +78,16 @@ class Database:
         return answer
 
     def analyse(self, folder: Path, entries: Sequence[Entry], span: Span | None = None) -> Json:
-        return analysis.analyse(entries, lambda old, new: self._judge(folder, old, new), span)
+        return analysis.analyse(entries, lambda old, new: self.judge(folder, old, new), span)
 
-    def _judge(self, folder: Path, old: Entry, new: Entry) -> Json:
+    def judge(self, folder: Path, old: Entry, new: Entry) -> Json:
         key = f"{old.id} {new.id} {self._rules}"
         verdict: Json | None = self._cache.get("comparisons", key)
         if verdict is None:
             try:
                 verdict = self._compare(folder / old.file, folder / new.file)
+            except dropped.Dropped:
+                return dropped.judgment(folder, old.id, new.id)
             except StoreError as error:
                 self.problems.append(str(error))
                 empty: Json = {"cause": None, "tensors": [], "source_changes": []}

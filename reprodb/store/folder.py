@@ -12,7 +12,7 @@ from pathlib import Path
 from reprodb.errors import StoreError
 from reprodb.schema import dtypes
 from reprodb.schema.records import Data, Record, digest
-from reprodb.store import files, hdf5, manifest, removals
+from reprodb.store import dropped, files, hdf5, manifest, removals
 
 _WINDOWS_DEVICES = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)")
 GIT_FILES = {
@@ -115,15 +115,22 @@ class Store:
         if (found := self.data_path(case, data)) != lasting:  # an older copy, perhaps damaged
             files.write(found, content)
 
+    def _readable_path(self, record: Record, data: Data) -> Path:
+        """Raises Dropped for data that `prune` took on purpose."""
+        path = self.data_path(record.case, data)
+        if not files.size(path) and record.id in dropped.noted(self.folder(record.case)).records:
+            raise dropped.Dropped(record.id, path)
+        return path
+
     def check_data(self, record: Record) -> None:
         if record.data is not None:
-            hdf5.checked(self.data_path(record.case, record.data), record.data)
+            hdf5.checked(self._readable_path(record, record.data), record.data)
 
     def load(self, record: Record) -> Record:
         """The record with its arrays, whose values are checked against their hashes."""
         if record.arrays or record.data is None:
             return record
-        path = self.data_path(record.case, record.data)
+        path = self._readable_path(record, record.data)
         loaded = dataclasses.replace(record, arrays=hdf5.read(path, record.data))
         try:
             _require_hashes(loaded)
@@ -131,16 +138,19 @@ class Store:
             raise files.damaged(path, str(error)) from None
         return loaded
 
-    def save(self, record: Record) -> Record:
+    def save(self, record: Record, *, bare: bool = False) -> Record:
         """Write a record, data first, and return it with its id.
 
-        One without arrays keeps its `data`, which must be in this store already.
+        One without arrays keeps its `data`, which must be in this store already. That of a `bare`
+        record was dropped.
         """
         record = dataclasses.replace(record)
         arrays = None
         if record.arrays:
             record.data, arrays = hdf5.encode(record.arrays)
-        elif record.data and not self.lasting_data_path(record.case, record.data).exists():
+        elif record.data and not (
+            bare or self.lasting_data_path(record.case, record.data).exists()
+        ):
             arrays = hdf5.checked(self.data_path(record.case, record.data), record.data)
         try:
             record.id = manifest.identify(record)

@@ -30,16 +30,20 @@ def lists(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("removed-*.json") if NAME.fullmatch(path.name))
 
 
+def damaged(path: Path, why: Exception) -> StoreError:
+    """For a file that no new golden can replace."""
+    error = StoreError(f"{path} is damaged: {why}. Restore it with `reprodb verify --repair`.")
+    error.why, error.lost = str(why), path
+    return error
+
+
 def parse(path: Path, content: bytes) -> list[str]:
     try:
         names = json.loads(content)
         if not isinstance(names, list) or path.name != _name(names):
             raise ValueError("its content does not match the checksum in its name")
     except (ValueError, RecursionError) as error:
-        message = f"{path} is damaged: {error}. Restore it with `reprodb verify --repair`."
-        damage = StoreError(message)
-        damage.why, damage.lost = str(error), path
-        raise damage from None
+        raise damaged(path, error) from None
     return list(map(str, names))
 
 
