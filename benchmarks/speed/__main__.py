@@ -10,9 +10,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import models, scaling
+from benchmarks.speed import growth, models, scaling
 
-PARTS = ("tiny", "distilgpt2", "large", "scaling")
+PARTS = ("tiny", "distilgpt2", "large", "logits", "cross_entropy", "scaling", "growth")
+_OWN_TABLES = {"scaling": scaling.measure, "growth": growth.measure}
 
 
 def _checkpoints(model: str, folder: Path) -> dict[str, str]:
@@ -36,13 +37,14 @@ def _checkpoints(model: str, folder: Path) -> dict[str, str]:
 @click.option("--peers/--no-peers", default=True)
 @click.option("--cap-gb", default=20.0, show_default=True, help="What reprodb may allocate.")
 def main(parts: tuple[str, ...], rounds: int | None, peers: bool, cap_gb: float) -> None:
-    click.echo("| model | command | time | peak memory | golden |\n|---|---|---|---|---|")
+    click.echo("| model | command | time | CPU time | peak memory | golden | before, goal |")
+    click.echo("|---" * 7 + "|")
     for part in parts or PARTS:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            if part == "scaling":
+            if part in _OWN_TABLES:
                 click.echo()
-                lines = scaling.measure(folder)
+                lines = _OWN_TABLES[part](folder)
             else:
                 times = rounds or (1 if part == "large" else 5)
                 variables = _checkpoints(part, folder)

@@ -1,4 +1,4 @@
-"""The wall time and peak memory of a command, with all its descendants. Linux only."""
+"""The wall time, CPU time and peak memory of a command, with all its descendants. Linux only."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 class Cost(NamedTuple):
     seconds: float
+    cpu: float  # seconds, of the user and the system
     memory: int  # bytes: the sum of each process's own peak, which is at least their joint peak
     code: int
     output: str
@@ -70,4 +71,6 @@ def cost(
         log.seek(0)
         # The kernel knows the largest peak exactly; the samples give the others.
         memory = 1024 * usage.ru_maxrss + sum(sorted(peaks.values())[:-1])
-        return Cost(seconds, memory, process.returncode, log.read())
+        return Cost(
+            seconds, usage.ru_utime + usage.ru_stime, memory, process.returncode, log.read()
+        )

@@ -16,6 +16,13 @@ REPRODB = (sys.executable, "-m", "reprodb")
 _PEERS = (sys.executable, "peers.py")
 _PYTEST = (sys.executable, "-m", "pytest", "-q", "-p", "no:reprodb", "peers.py")
 _OTHER_KERNELS = {"ATEN_CPU_CAPABILITY": "default"}
+# Ratios to the bare run before these were tuned, and their goals.
+_GOALS = {
+    ("large", "reprodb check, same bits"): "time: 1.29x, 1.15x",
+    ("large", "reprodb check, other bits"): "time: 3.56x, 2.5x",
+    ("large", "reprodb record"): "time: 6.52x, 4x",
+    ("logits", "reprodb record"): "memory: 3.3x, 1.5x",
+}
 
 
 class Row(NamedTuple):
@@ -32,6 +39,8 @@ def _rows(model: str, peers: bool) -> dict[str, Row]:
         "reprodb check, same bits": Row((*REPRODB, "check"), "identical"),
         "reprodb check, other bits": Row((*REPRODB, "check", "--golden", "other"), "rounding"),
     }
+    if model in ("logits", "cross_entropy"):  # a matrix product has the same bits on other kernels
+        del rows["reprodb check, other bits"]
     if peers:
         rows["torch.save"] = Row((*_PEERS, "save", model), writes="golden.pt")
         rows["torch.load, assert_close"] = Row((*_PEERS, "compare", model))
@@ -40,7 +49,7 @@ def _rows(model: str, peers: bool) -> dict[str, Row]:
     return rows
 
 
-def _size(path: Path) -> int:
+def size(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *path.rglob("*")) if file.is_file())
 
 
@@ -60,7 +69,8 @@ def measure(
     variables = {**variables, "BENCHMARK_MODEL": model}
     rows, costs = _rows(model, peers), defaultdict(list)
     other = Row((*rows["reprodb record"].command, "--golden", "other"), "recorded")
-    _require(cost(other.command, folder, {**variables, **_OTHER_KERNELS}), other)
+    if "reprodb check, other bits" in rows:
+        _require(cost(other.command, folder, {**variables, **_OTHER_KERNELS}), other)
     for _ in range(rounds):
         for label, row in rows.items():
             if row.writes and (folder / row.writes).is_dir():
@@ -69,13 +79,14 @@ def measure(
             costs[label].append(_require(found, row))
     bare = _medians(costs["bare"])
     for label, row in rows.items():
-        seconds, memory = _medians(costs[label])
-        stored = f"{_size(folder / row.writes) / 1e6:,.2f} MB" if row.writes else ""
+        seconds, cpu, memory = _medians(costs[label])
+        stored = f"{size(folder / row.writes) / 1e6:,.2f} MB" if row.writes else ""
         yield (
             f"| {model} | {label} | {seconds:.1f} s, {seconds / bare[0]:.2f}x "
-            f"| {memory / 1e9:.2f} GB, {memory / bare[1]:.2f}x | {stored} |"
+            f"| {cpu:.1f} s, {cpu / bare[1]:.2f}x | {memory / 1e9:.2f} GB, {memory / bare[2]:.2f}x "
+            f"| {stored} | {_GOALS.get((model, label), '')} |"
         )
 
 
-def _medians(costs: list[Cost]) -> tuple[float, float]:
-    return statistics.median(c.seconds for c in costs), statistics.median(c.memory for c in costs)
+def _medians(costs: list[Cost]) -> list[float]:
+    return [statistics.median(column) for column in zip(*(c[:3] for c in costs), strict=True)]

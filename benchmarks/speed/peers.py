@@ -18,8 +18,8 @@ def results(name: str) -> dict[str, torch.Tensor]:
     torch.manual_seed(0)
     case = getattr(cases, name)()
     output = case["model"](**case["inputs"])
-    loss = case["loss"](output)
-    loss.backward()
+    loss = case.get("loss", lambda whole: whole)(output)
+    loss.backward(torch.ones_like(loss))
     gradients = {key: p.grad for key, p in case["model"].named_parameters()}
     return {
         "output": getattr(output, "logits", output).detach(),

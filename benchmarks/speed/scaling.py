@@ -21,6 +21,10 @@ def wide():
 """
 
 
+def small_cases(count: int) -> str:
+    return "".join(map(_CASE.format, range(count)))
+
+
 def _seconds(folder: Path, *command: str, rounds: int = 1, **variables: str) -> float:
     costs = [cost(command, folder, variables) for _ in range(rounds)]
     if costs[0].code:
@@ -40,8 +44,8 @@ def _suite(folder: Path, label: str, source: str) -> str:
 def measure(folder: Path) -> Iterator[str]:
     yield "| suite | record | check | list |\n|---|---|---|---|"
     for count in (1, 200):
-        source = "".join(map(_CASE.format, range(count)))
-        yield _suite(folder / f"cases{count}", f"{count} small case{'s' * (count > 1)}", source)
+        label = f"{count} small case{'s' * (count > 1)}"
+        yield _suite(folder / f"cases{count}", label, small_cases(count))
     for count in (2_500, 5_000, 10_000):
         label = f"{count:,} tensors in one case"
         yield _suite(folder / f"tensors{count}", label, _TENSORS.format(count))
