@@ -86,7 +86,8 @@ class Loader:
             if not (public := _cases_in(module)):
                 raise CaseError(
                     f"{where} defines no case. A case is a public function that takes no "
-                    'arguments and returns {"model": ..., "inputs": ...}.'
+                    'arguments and returns {"model": ..., "inputs": ...}. For a training script, '
+                    "give --script."
                 )
             return public
         if not hasattr(module, name):

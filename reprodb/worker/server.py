@@ -45,6 +45,7 @@ from reprodb.worker.reach import reached_by
 from reprodb.worker.scripts import failures
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.loaded_script import LoadedScript
+from reprodb.worker.scripts.recognising import require_no_script
 from reprodb.worker.translating import Translation
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
@@ -171,7 +172,9 @@ class Server:
 
     def discover(self, target: str) -> list[Discovered]:
         self._require_free(None)
-        where = split_target(target)[0]
+        where, named = split_target(target)
+        if not named:
+            require_no_script(self.loader.root / where, where)
         return [
             {"name": name, "target": f"{where}:{name}", "identity": self._identity(function)}
             for name, function in self.loader.cases(target).items()

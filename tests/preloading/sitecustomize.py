@@ -3,7 +3,8 @@
 conftest.py puts this folder on PYTHONPATH. A process that is started as a worker hands its pipes to
 a fork of one that has imported torch already, and then stands in for that fork: killing either ends
 the other. There is one such server for each interpreter and each choice of the variables that torch
-reads as it loads. All of reprodb's own code is imported and run as usual.
+reads as it loads. All of reprodb's own code is imported and run as usual. PYTHON_PRELOADS names a
+module to import in place of torch.
 """
 
 import os
@@ -58,7 +59,7 @@ def serve(server, address):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     gc.disable()
     with contextlib.suppress(Exception):  # the worker will meet that too, and report it
-        import torch  # noqa: F401
+        __import__(os.environ.get("PYTHON_PRELOADS", "torch"))
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

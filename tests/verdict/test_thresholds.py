@@ -9,7 +9,8 @@ import pytest
 from by_hand import built, record, values
 
 from reprodb.schema import sketch
-from reprodb.schema.records import Fingerprint
+from reprodb.schema.records import Fingerprint, Script
+from reprodb.schema.steps import ROW
 from reprodb.schema.tensor_ids import parse_id
 from reprodb.schema.terms import Terms
 from reprodb.verdict import bounds, divergence, thresholds
@@ -53,6 +54,15 @@ def unseen_ties(floor, seen=0.0):
     actual = record("grad.w", floor=floor, moved=floor, facts={"ties_unseen": True})
     actual.arrays["tied/grad.w"] = actual.arrays["witness/grad.w"] * (1 + seen)
     return compare(golden, actual).passed
+
+
+def parts_later(gap):
+    """On another CPU, whose first loss differs by rounding. The third step is plainly another."""
+    golden, actual = (record("loss", steps=3, witness=w) for w in (0, 1))
+    for side, cpu, gaps in ((golden, "old", [0, 0, 0]), (actual, "new", [1e-7, gap, 1])):
+        side.script, side.environment["cpu"] = Script(["train.py"], 3), cpu
+        side.arrays["steps/witness"] = np.repeat(np.add(gaps, 1.0), ROW)
+    return compare(golden, actual).first_step == 3
 
 
 def same_draws(apart):
@@ -198,6 +208,7 @@ SIDES = [
     ("UNIFORM_LEAST", lambda n: not edited_bound(n, 1.1), 255, 256),
     ("OTHER_DRAWS", same_draws, 9e-6, 1.1e-5),
     ("CURVES_PART", first_steps_agree, 9e-10, 1.1e-9),
+    ("STEPS_PART", parts_later, 9e-6, 1.1e-5),
     ("ONSET", before_the_onset("math"), 0.09, 0.11),
     ("ONSET", before_the_onset("precision"), 0.29, 0.31),
     ("TINY_SPREAD", lambda x: bounds.runs_agree(x, None), 4.7e-5, 4.8e-5),

@@ -44,9 +44,9 @@ class Trail:
         self.weights: dict[str, torch.Tensor] = {}
 
     def _state(self) -> Iterator[tuple[tuple[str, str], Any]]:
-        for name, tensor in self._built.state_after_run().items():
-            if name.kind in _KINDS:
-                yield (_KINDS[name.kind], name.path), _digest(tensor)
+        for held, tensor in self._built.state_after_run().items():
+            if held.kind in _KINDS:
+                yield (_KINDS[held.kind], held.path), _digest(tensor)
         for path, module in self._built.contents.modules().items():
             for key, value in vars(module).items():
                 if type(value) in (bool, int, float):
@@ -91,7 +91,8 @@ def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
     results = ("loss", "state", "rates")
     parted = (n for n, (a, b) in enumerate(pairs, stop + 1) if any(a[k] != b[k] for k in results))
     first, lost = next(parted, None), _lost(unbroken, resumed)
-    if any(one["rates"] != other["rates"] for one, other in pairs):
+    holds_the_rate = any(each["kind"] == "optimizer" for each in lost)
+    if not holds_the_rate and any(one["rates"] != other["rates"] for one, other in pairs):
         lost.append({"kind": "scheduler", "name": "the learning rate"})
     if any(one["batch"] != other["batch"] for one, other in pairs):
         lost.append({"kind": "data", "name": "its place among the batches"})

@@ -109,7 +109,7 @@ class Overlay:
         if self.is_free(named := self._named(path, follow)):
             return path
         own = self._own(named)
-        if not self._exists(os.path.dirname(named)):
+        if not os.path.isdir(self.for_reading(os.path.dirname(named))):
             raise _failure(errno.ENOENT, path)
         os.makedirs(os.path.dirname(own), exist_ok=True)
         if self._on_disk(named) and not os.path.lexists(own):
@@ -156,8 +156,10 @@ class Overlay:
             raise _failure(errno.ENOENT, source)
         if old == new:
             return
+        if Path(old) in Path(new).parents:
+            raise _failure(errno.EINVAL, source)
         if self._exists(new):
-            self.remove(new, folder=_is_folder(self.for_reading(new, False)))
+            self.remove(new, folder=_is_folder(self.for_reading(old, False)))
         shutil.move(self._whole(old), self.for_writing(new, follow=False))
         if not self.is_free(old):
             self._hide(old)

@@ -115,7 +115,7 @@ class _Redirects:
         with overlay.raw():
             if reads:
                 return overlay.for_reading(path, follow)
-            return overlay.for_writing(path, follow, content=not set(mode) & set("wx"))
+            return overlay.for_writing(path, follow, content="w" not in mode)
 
     def one_path(
         self, original: Function, at: int, keyword: str, mode: Any, follow: bool = True

@@ -14,8 +14,9 @@ from unittest.mock import patch
 
 from reprodb.errors import CaseError
 from reprodb.schema.records import Script
-from reprodb.worker import memory, switches
-from reprodb.worker.guard import Guard, importing
+from reprodb.worker import memory, reads, switches
+from reprodb.worker.guard import importing
+from reprodb.worker.guard.guarding import Guard
 from reprodb.worker.loaded_case import BUILD_SEED
 from reprodb.worker.loading import Loader
 from reprodb.worker.ranks import group
@@ -102,7 +103,7 @@ class Launcher:
         os.chdir(folder)
         switches.seed(BUILD_SEED)
         try:
-            with patch.multiple(sys, **kept), self.loader.watching_imports():
+            with patch.multiple(sys, **kept), reads.noted(self.loader.opened):
                 yield
             group.exchange(None)
             self.finished = True
