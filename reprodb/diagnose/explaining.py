@@ -295,9 +295,11 @@ class Explainer:
             found.notes.append(f"The operators here agree with float64 on their inputs.{rest}")
             return False
         found.notes.append("The golden's side did not run here, so it may have had this fault too.")
-        found.script, found.script_problem = repro.of_audit(audit, self._actual.environment)
-        found.script_scope = "operator"
-        return bool(found.script) or not script
+        found.script_problem = f"{audit['operators'][0]['name']} is less accurate still"
+        if found.operator.name == audit["operators"][0]["name"]:
+            found.script, found.script_problem = repro.of_audit(audit, self._actual.environment)
+            found.script_scope = "operator"
+        return True
 
     def _write(
         self, location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool

@@ -38,9 +38,10 @@ def inaccurate(audit: Audit, module: str | None) -> Operator | None:
     worst = next((each for each in faulty if each["module"] == module), faulty[0])
     error = f"by {worst['epsilons']:,.0f} {worst['dtype']} epsilons"
     where = "" if worst["module"] is None else f" of {worst['module'] or 'the model'}"
+    step = "the optimizer" if worst["phase"] == "optimizer" else f"the {worst['phase']} pass"
     detail = (
         f"differs from float64 on the same inputs {'by a NaN or Inf' if lost(worst) else error}, "
-        f"where {worst['allowed']:,.0f} are allowed, in the {worst['phase']} step{where}"
+        f"where {worst['allowed']:,.0f} are allowed, in {step}{where}"
     )
     return Operator(worst["name"], None, detail)
 
@@ -54,7 +55,7 @@ def advice(found: Accuracy) -> str:
     if found["name"].endswith(".forward"):
         return (
             "Each of its operators is accurate. Look in that forward for a kernel launched past "
-            "torch, a branch on the dtype, or terms that cancel."
+            "torch, or a branch on the dtype."
         )
     return (
         "Run it in a wider dtype, or on another back end or release. --repro writes the one call "

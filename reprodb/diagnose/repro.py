@@ -61,9 +61,9 @@ if __name__ == "__main__":
 '''
 
 _AUDIT_SCRIPT = '''\
-"""One call of a PyTorch operator against float64, written by `reprodb probe`. It needs only torch.
+"""One call of a PyTorch operator against float64, written by `reprodb probe`.
 
-The exit code is 1 if the error is above ALLOWED, else 0.
+It needs only torch. The exit code is 1 if the error is above ALLOWED, else 0.
 """
 
 from __future__ import annotations
@@ -232,7 +232,7 @@ def of_audit(audit: Audit, environment: Environment) -> tuple[str, str]:
     if call is None or call["problem"]:
         return "", call["problem"] if call else "the least accurate call is a module's own code"
     worst = audit["operators"][0]
-    summary = f"From the {worst['phase']} step of a run in {worst['dtype']}."
+    summary = f"In {worst['dtype']}, from a run's {worst['phase']} phase."
     if not worst["name"].startswith("aten."):
         summary += " First import the library that defines this operator."
     kept = ("threads", "onednn_enabled", "cudnn_enabled", "cudnn_tf32", "matmul_precision")

@@ -50,6 +50,7 @@ def render(found: Explanation, script_file: str | None = None) -> list[str]:
     if script_file and found.script:
         seen = "seen to differ between the two sides"
         seen = seen if found.script_verified else "not seen to differ"
+        seen = "against float64" if operator and not found.golden_side else seen
         lines += text.wrap(f"{script_file}: one {found.script_scope}, {seen}", label="repro")
     for kind, heading in (("shell", "before Python starts"), ("python", "before the model runs")):
         if found.paste[kind]:

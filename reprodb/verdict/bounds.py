@@ -91,4 +91,6 @@ def slope_is_off(error: float, scale: float, bend: float = 0.0) -> bool:
 def operator_allowance(precision: str, moved: float) -> float:
     """`moved` is how far the exact result goes when the inputs move by one rounding."""
     epsilon = dtypes.epsilon(precision)
-    return float((epsilon + moved) / epsilon**thresholds.LOST_DIGITS)
+    return max(
+        float((epsilon + moved) / epsilon**thresholds.LOST_DIGITS), thresholds.HARMLESS_ERROR
+    )

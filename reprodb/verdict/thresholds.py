@@ -141,7 +141,7 @@ BENDS, DIRECTIONS = 30, 4
 # Is one operator as accurate as it should be?
 
 # The share of its dtype's digits that it may lose, beyond those that its conditioning takes. That
-# is 5 epsilons in bfloat16, 10 in float16 and 203 in float32, where long sums need them.
+# is 5 epsilons in bfloat16, 10 in float16 and 203 in float32, where HARMLESS_ERROR allows 839.
 LOST_DIGITS = 1 / 3
 # Runs from moved inputs that measure the conditioning: two patterns, each in both directions.
 CONDITIONING_RUNS = 4

@@ -208,7 +208,7 @@ SIDES = [
     ("SLOPE_ERROR", lambda x: not bounds.slope_is_off(x, 1), 9e-6, 1.1e-5),
     ("BENDS", lambda x: not bounds.slope_is_off(x, 1, bend=0.01), 0.29, 0.31),
     ("DIRECTIONS", lambda n: n <= thresholds.DIRECTIONS, 4, 5),
-    ("LOST_DIGITS", lambda n: n * EPSILON <= bounds.operator_allowance("float32", 0), 203, 204),
+    ("LOST_DIGITS", lambda n: n * 2.0**-7 <= bounds.operator_allowance("bfloat16", 0), 5, 5.1),
     ("CONDITIONING_RUNS", lambda n: n <= thresholds.CONDITIONING_RUNS, 4, 5),
 ]
 

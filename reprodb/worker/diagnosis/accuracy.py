@@ -12,7 +12,8 @@ _BLOCK = 2**16  # elements, which stay in the cache
 def worst_error(result: torch.Tensor, exact: torch.Tensor) -> float:
     """Of any element x, as a fraction of |x| + rms(x). Infinite for a NaN that `exact` lacks.
 
-    Elements whose exact value the result's dtype cannot hold are left out.
+    Elements whose exact value the result's dtype cannot hold are left out. If all are zero, the
+    error is absolute.
     """
     if exact.is_complex():
         result, exact = (torch.view_as_real(t.resolve_conj()) for t in (result, exact))
@@ -25,7 +26,7 @@ def worst_error(result: torch.Tensor, exact: torch.Tensor) -> float:
         norm = exact.norm().item()
     # Numbers below the smallest normal one have fewer digits, and some kernels flush them to zero.
     least = limits.tiny / (1 if result.dtype == torch.float16 else limits.eps)
-    typical, worst = max(norm / math.sqrt(len(exact) or 1), least), 0.0
+    typical, worst = max(norm / math.sqrt(len(exact)), least) if norm else 1.0, 0.0
     for ours, theirs in zip(result.split(_BLOCK), exact.split(_BLOCK)) if len(exact) else ():
         error = (ours - theirs).div_(theirs.abs().add_(typical)).abs_().max().item()
         worst = max(worst, math.inf if math.isnan(error) else error)

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import operator
 from collections import Counter
 from typing import Any, Callable, Iterator
 from unittest.mock import patch
@@ -18,39 +17,23 @@ from torch.optim import optimizer as optimizers
 
 from reprodb.schema import dtypes
 from reprodb.schema.calls import Accuracy, Audit
-from reprodb.verdict import bounds, thresholds
 from reprodb.worker import switches, tensors
 from reprodb.worker.diagnosis import excerpt
-from reprodb.worker.diagnosis.accuracy import worst_error
+from reprodb.worker.diagnosis.conditioning import Unaudited, is_dense, is_narrow, measure, rounds
 from reprodb.worker.diagnosis.operators import Watcher, computes, is_random
 from reprodb.worker.diagnosis.reruns import ModuleRerun, OperatorRerun, Rerun, items, written
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.ranks import group
 from reprodb.worker.tracing import in_backward
-from reprodb.worker.witness import lowered, promotion
-from reprodb.worker.witness.call import Call, is_real
+from reprodb.worker.witness import lowered, ties
+from reprodb.worker.witness.call import Call
 
 # Calls of one kind are audited until there were this many, or they held this many elements.
 _ENOUGH_CALLS, _ENOUGH_ELEMENTS = 8, 2**18
+_DECISION, _FAULT = "decision", "fault"
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.Size)
 # These have no one answer in float64: it follows the dtype or the storage, or signs are free.
 _OWN_ANSWER = ("as_strided_scatter", "as_strided_copy", "_linalg_svd", "_linalg_eigh", "linalg_eig")
-
-
-class _Unaudited(Exception):
-    """With the reason."""
-
-
-def _is_narrow(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype in promotion.WIDER and not value.is_meta
-
-
-def _is_dense(tensor: torch.Tensor) -> bool:
-    return tensor.layout == torch.strided and not tensor.is_nested
-
-
-def _rounds(value: Any) -> bool:
-    return _is_narrow(value) and _is_dense(value) and value.numel() > 0
 
 
 def _kind(value: Any) -> Any:
@@ -58,64 +41,8 @@ def _kind(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple(map(_kind, value))
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.device, *((value.shape, value.stride()) if _rounds(value) else ())
+        return value.dtype, value.device, *((value.shape, value.stride()) if rounds(value) else ())
     return value if isinstance(value, _PLAIN) and not isinstance(value, float) else type(value)
-
-
-def _mover(precision: str, trial: int) -> Callable[[torch.Tensor], torch.Tensor]:
-    """By as much as rounding can. Every second trial goes the other way, to cross any step."""
-    generator = torch.Generator().manual_seed(trial // 2)
-    share = (-1) ** trial * dtypes.epsilon(precision) / 2
-
-    def moved(tensor: torch.Tensor) -> torch.Tensor:
-        if not (is_real(tensor) or tensor.is_complex()):
-            return tensor
-        signs = torch.randint(2, tensor.shape, generator=generator, device="cpu") * 2 - 1
-        return tensors.with_strides(tensor + tensor * signs.to(tensor) * share, tensor)
-
-    return moved
-
-
-def _errors(results: list[Any], exact: list[Any], wanted: list[int]) -> list[float]:
-    return [worst_error(results[at], exact[at]) for at in wanted]
-
-
-def _measure(rerun: Rerun, results: list[Any], precision: str) -> tuple[float, float]:
-    """The error of the result that fares worst, and the most that is allowed it."""
-    for device in rerun.places:
-        with contextlib.suppress(Exception):
-            exact = rerun.wide(device)
-            break
-    else:
-        raise _Unaudited("it does not run in float64")
-    # Statistics and gradients that were not asked for depend on the kernel.
-    pairs = enumerate(zip(results, exact) if len(results) == len(exact) else ())
-    wanted = [at for at, (t, wide) in pairs if _rounds(t) and t.shape == getattr(wide, "shape", 0)]
-    if not wanted:
-        raise _Unaudited("it returns other tensors in float64")
-    errors, moves = _errors(results, exact, wanted), [0.0] * len(wanted)
-
-    def worst() -> tuple[float, float]:
-        allowed = (bounds.operator_allowance(precision, move) for move in moves)
-        return max(zip(errors, allowed), key=lambda pair: pair[0] / pair[1])
-
-    for trial in range(thresholds.CONDITIONING_RUNS):
-        if operator.le(*worst()):
-            return worst()
-        with contextlib.suppress(Exception):  # it may insist on probabilities, say
-            moved = rerun.wide(device, _mover(precision, trial))
-            for at in wanted:  # an input may have left the operator's domain
-                moved[at] = moved[at].where(moved[at].isfinite(), exact[at])
-            moves = list(map(max, moves, _errors(moved, exact, wanted)))
-    if operator.gt(*worst()):
-        again = _errors(rerun.native(), [_widened(t, device) for t in results], wanted)
-        if max(again) > worst()[1]:
-            raise _Unaudited("it gives another result at each call")
-    return worst()
-
-
-def _widened(value: Any, device: torch.device | None) -> Any:
-    return promotion.widened(value, device) if _rounds(value) else value
 
 
 def _draws() -> list[bytes]:
@@ -134,8 +61,8 @@ class _Auditor(Watcher):
         self._keeps_call = keeps_call
         self._spent: Counter[Any] = Counter()
         self._stepping = 0
-        self._rounding: set[str] = set()  # the precisions of the present module's operators
-        self._faults = 0
+        # Of the operators so far: the dtypes that they round to, their decisions and their faults.
+        self._tally: Counter[str] = Counter()
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
@@ -160,9 +87,10 @@ class _Auditor(Watcher):
         arguments = [*call.args, *call.kwargs.values()]
         given = [value for value in items(arguments) if isinstance(value, torch.Tensor)]
         own = call.func.namespace == "aten"
-        if not (computes(call) and any(map(_is_narrow, given))):
+        if not (computes(call) and any(map(is_narrow, given))):
             return call.run()
-        self._rounding.update(_precisions(call, given))
+        self._tally.update(_precisions(call, given))
+        self._tally[_DECISION] += ties.decides(call)
         kind = call.func, _kind(arguments)
         if not self._due(kind):
             return call.run()
@@ -173,7 +101,7 @@ class _Auditor(Watcher):
             problem = "float64 may rightly give another answer"
         elif not own and (group.joined() or "c10d" in call.func.namespace):
             problem = "it may talk to other ranks"
-        elif written(call) and not all(map(_is_dense, given)):
+        elif written(call) and not all(map(is_dense, given)):
             problem = "it writes with a sparse or nested tensor"
         if problem:
             self.unaudited[str(call.func)] = problem
@@ -182,7 +110,7 @@ class _Auditor(Watcher):
         returned = call.run()
         results = rerun.results(returned)
         precisions = _precisions(call, [*given, *results])
-        self._rounding.update(precisions)
+        self._tally.update(precisions)
         self._audit(str(call.func), kind, rerun, results, precisions, draws)
         return returned
 
@@ -200,12 +128,11 @@ class _Auditor(Watcher):
             rerun = ModuleRerun(module, args, kwargs) if self._due(kind) else None
         if rerun is None:
             return run(*args, **kwargs)
-        draws, faults, outer = _draws(), self._faults, self._rounding
-        inner = self._rounding = {"float64"}
+        draws, before = _draws(), self._tally.copy()
         with rerun.watching():
             returned = run(*args, **kwargs)
-        self._rounding = outer | inner
-        if faults == self._faults:  # or one of its operators has been named already
+        inner = set(self._tally - before)
+        if _FAULT not in inner:  # or one of its operators has been named already
             with tensors.unobserved():
                 results = [tensor.detach() for tensor in rerun.results(returned)]
                 precisions = inner | _precisions(None, results)
@@ -223,22 +150,25 @@ class _Auditor(Watcher):
         precisions: set[str],
         draws: Any,
     ) -> None:
-        size = sum(t.numel() for t in (*rerun.given, *results) if _rounds(t))
+        size = sum(t.numel() for t in (*rerun.given, *results) if rounds(t))
         self._spent[kind] += max(size, _ENOUGH_ELEMENTS // _ENOUGH_CALLS)
         try:
-            if not any(map(_rounds, results)):
-                if any(_is_narrow(t) and not _is_dense(t) for t in results):
-                    raise _Unaudited("its result is sparse or nested")
+            if not any(map(rounds, results)):
+                if any(is_narrow(t) and not is_dense(t) for t in results):
+                    raise Unaudited("its result is sparse or nested")
                 return
             if draws and draws != _draws():
-                raise _Unaudited("it draws random numbers")
-            precision = dtypes.coarsest(*precisions)
-            error, allowed = _measure(rerun, results, precision)
-        except _Unaudited as reason:
-            self.unaudited[name] = str(reason)
+                raise Unaudited("it draws random numbers")
+            precision = dtypes.coarsest(*precisions - {_DECISION})
+            error, allowed = measure(rerun, results, precision)
+            if error > allowed and _DECISION in precisions:
+                raise Unaudited("it rounds or compares, which may fall another way in float64")
+        except Exception as reason:
+            known = isinstance(reason, Unaudited)
+            self.unaudited[name] = str(reason) if known else "it cannot be run a second time"
             return
         self.audited += 1
-        self._faults += error > allowed
+        self._tally[_FAULT] += error > allowed
         call, phase = self.tracer.running()
         place = self.tracer.calls[call] if call >= 0 else None
         found: Accuracy = {

@@ -26,6 +26,7 @@ from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.containers import mapped_call
+from reprodb.worker.diagnosis.conditioning import is_dense
 from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tensors import unobserved
@@ -58,14 +59,10 @@ class Link:
                 self.flows.setdefault(side, []).append((slot, dense.clone() if copy else dense))
 
 
-def _is_dense(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
-
-
 def _differentiable(value: Any) -> list[torch.Tensor]:
     if isinstance(value, (tuple, list)):
         return [tensor for item in value for tensor in _differentiable(item)]
-    return [value] if _is_dense(value) and value.requires_grad else []
+    return [value] if is_dense(value) and value.requires_grad else []
 
 
 def _edge(tensor: torch.Tensor) -> Any:
@@ -105,7 +102,7 @@ class _Walk(Tracer):
     ) -> dict[TensorId, torch.Tensor]:
         state = built.state()
         self.leaves = {
-            name: t for name, t in state.items() if t.requires_grad and t.is_leaf and _is_dense(t)
+            name: t for name, t in state.items() if t.requires_grad and t.is_leaf and is_dense(t)
         }
         self._weights = {id(weight) for weight in built.contents.parameters().values()}
         self._state = {id(tensor) for tensor in state.values()}
@@ -164,7 +161,7 @@ class _Walk(Tracer):
 
     def _constants(self, change: Callable[[Any], Any], args: Any, kwargs: Any) -> tuple[Any, Any]:
         def visit(value: Any) -> Any:
-            held = _is_dense(value) and not value.requires_grad and id(value) not in self._weights
+            held = is_dense(value) and not value.requires_grad and id(value) not in self._weights
             return change(value) if held or type(value) is float else value
 
         with unobserved():
@@ -214,7 +211,7 @@ class Ledger(_Walk):
         self.links.append(link)
         keep = link.constants.append
         self._constants(
-            lambda value: keep(value.clone() if _is_dense(value) else value), args, kwargs
+            lambda value: keep(value.clone() if is_dense(value) else value), args, kwargs
         )
         if link.name == HOOK:
             link.custom = True
@@ -352,8 +349,8 @@ class Weighing(_Walk):
 
         def held(value: Any) -> Any:
             old: Any = next(before, None)
-            _require(_is_dense(old) == _is_dense(value))
-            if not _is_dense(value):
+            _require(is_dense(old) == is_dense(value))
+            if not is_dense(value):
                 link.detached |= repr(old) != repr(value)
                 return old
             _require(old.shape == value.shape)

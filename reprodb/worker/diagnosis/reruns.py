@@ -8,10 +8,11 @@ from typing import Any, Callable, Iterator
 
 import torch
 
+from reprodb.schema import dtypes
 from reprodb.worker import placing
 from reprodb.worker.containers import mapped, mapped_call, tensors_in
 from reprodb.worker.witness import constants, promotion, standins
-from reprodb.worker.witness.call import Call
+from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.modes import OperatorMode
 from reprodb.worker.witness.tape import Tape
 
@@ -53,6 +54,10 @@ class Rerun:
         """Of the call itself."""
         raise NotImplementedError
 
+    def hidden_rounding(self, results: list[Any]) -> float:
+        """How far the results move with the rounding of inputs that are no tensors."""
+        return 0.0
+
     def native(self) -> list[Any]:
         raise NotImplementedError
 
@@ -76,13 +81,23 @@ class OperatorRerun(Rerun):
         self._place(items([*self.call.args, *self.call.kwargs.values()]))
 
     def _private(self, call: Call) -> Call:
-        return call.with_arguments(lambda value: mapped(_each(torch.clone), value), *self._written)
+        """What it writes to may be another of its arguments too."""
+        if not self._written:
+            return call
+        return Call(call.func, *mapped_call(_each(torch.clone), call.args, call.kwargs))
 
     def _results(self, call: Call, returned: Any) -> list[Any]:
         return items([returned, *map(call.argument, self._written)])
 
     def results(self, returned: Any) -> list[Any]:
         return self._results(self._own, returned)
+
+    def hidden_rounding(self, results: list[Any]) -> float:
+        """Resampling works out each pixel's position in float32."""
+        if "upsample" not in self.call.name:
+            return 0.0
+        side = max(max(tensor.shape[2:]) for tensor in (self.given[0], results[0]))
+        return float(side * dtypes.epsilon("float32") / 2)
 
     def native(self) -> list[Any]:
         call = self._private(self.call)
@@ -101,12 +116,17 @@ def _in_float64(call: Call, device: torch.device | None) -> Any:
 
 
 class _Promoting(OperatorMode):
-    def __init__(self, device: torch.device | None) -> None:
+    """Moves each operator's result too: a module is not at fault for their rounding."""
+
+    def __init__(self, device: torch.device | None, move: Change) -> None:
         super().__init__()
-        self._device = device
+        self._device, self._move = device, move
 
     def handle(self, call: Call) -> Any:
-        return _in_float64(call, self._device)
+        result = _in_float64(call, self._device)
+        if is_real(result) and not call.func.is_view:
+            result.copy_(self._move(result))
+        return result
 
 
 class ModuleRerun(Rerun):
@@ -156,7 +176,7 @@ class ModuleRerun(Rerun):
             wide = promotion.widened(tensor, device)
             return move(_copy(wide) if wide is tensor else wide)
 
-        with _Promoting(device):
+        with _Promoting(device, move):
             return self._forward(widen)
 
 

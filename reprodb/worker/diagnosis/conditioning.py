@@ -1,0 +1,109 @@
+"""One call's error against float64, and how much of it the call's conditioning excuses."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from typing import Any, Callable, Iterator
+
+import torch
+
+from reprodb.schema import dtypes
+from reprodb.verdict import bounds, thresholds
+from reprodb.worker import tensors
+from reprodb.worker.diagnosis.accuracy import worst_error
+from reprodb.worker.diagnosis.reruns import Rerun
+from reprodb.worker.witness import promotion
+from reprodb.worker.witness.call import is_real
+
+
+class Unaudited(Exception):
+    """With the reason."""
+
+
+def is_narrow(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.dtype in promotion.WIDER and not value.is_meta
+
+
+def is_dense(value: Any) -> bool:
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested
+
+
+def rounds(value: Any) -> bool:
+    return is_narrow(value) and is_dense(value) and value.numel() > 0
+
+
+def _mover(precision: str, trial: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """By as much as rounding can. Every second trial goes the other way, to cross any step."""
+    generator = torch.Generator().manual_seed(trial // 2)
+    share = (-1) ** trial * dtypes.epsilon(precision) / 2
+
+    def moved(tensor: torch.Tensor) -> torch.Tensor:
+        if not (is_real(tensor) or tensor.is_complex()):
+            return tensor
+        signs = torch.randint(2, tensor.shape, generator=generator, device="cpu") * 2 - 1
+        return tensors.with_strides(tensor * (1 + signs.to(tensor) * share), tensor)
+
+    return moved
+
+
+def _errors(results: list[Any], exact: list[Any], wanted: list[int]) -> list[float]:
+    return [worst_error(results[at], exact[at]) for at in wanted]
+
+
+@contextlib.contextmanager
+def _nan_for_unwritten() -> Iterator[None]:
+    """Deterministic mode fills new memory with NaN. Its public switch imports the compiler."""
+    before = torch.are_deterministic_algorithms_enabled()
+    warns = torch.is_deterministic_algorithms_warn_only_enabled()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch._C._set_deterministic_algorithms(True, warn_only=True)
+        try:
+            yield
+        finally:
+            torch._C._set_deterministic_algorithms(before, warn_only=warns)
+
+
+def measure(rerun: Rerun, results: list[Any], precision: str) -> tuple[float, float]:
+    """The error of the result that fares worst, and the most that is allowed it."""
+    for device in rerun.places:
+        with contextlib.suppress(Exception):
+            exact = rerun.wide(device)
+            break
+    else:
+        raise Unaudited("it does not run in float64")
+    # Statistics and gradients that were not asked for depend on the kernel.
+    pairs = enumerate(zip(results, exact) if len(results) == len(exact) else ())
+    wanted = [at for at, (t, wide) in pairs if rounds(t) and t.shape == getattr(wide, "shape", 0)]
+    if not wanted:
+        raise Unaudited("it returns other tensors in float64")
+    errors, moves = _errors(results, exact, wanted), [rerun.hidden_rounding(results)] * len(wanted)
+
+    def worst() -> tuple[float, float]:
+        allowed = (bounds.operator_allowance(precision, move) for move in moves)
+        return max(zip(errors, allowed), key=lambda pair: pair[0] / pair[1])
+
+    def fails() -> bool:
+        error, allowed = worst()
+        return error > allowed
+
+    if fails():  # a result may be written only in part, as the table of ctc_loss is
+        with _nan_for_unwritten():
+            exact = rerun.wide(device)
+        errors = _errors(results, exact, wanted)
+    if fails():
+        again = _errors(rerun.native(), [_widened(t, device) for t in results], wanted)
+        if max(again) > worst()[1]:
+            raise Unaudited("it gives another result at each call")
+    for trial in (trial for trial in range(thresholds.CONDITIONING_RUNS) if fails()):
+        with contextlib.suppress(Exception), _nan_for_unwritten():  # it may refuse such inputs
+            moved = rerun.wide(device, _mover(precision, trial))
+            for at in wanted:  # an input may have left the operator's domain
+                moved[at] = moved[at].where(moved[at].isfinite(), exact[at])
+            moves = list(map(max, moves, _errors(moved, exact, wanted)))
+    return worst()
+
+
+def _widened(value: Any, device: torch.device | None) -> Any:
+    return promotion.widened(value, device) if rounds(value) else value
