@@ -6,7 +6,7 @@ import dataclasses
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Iterable, Sequence
 
 from reprodb.errors import CaseError, suggest
 from reprodb.schema.records import Rules, Tolerance
@@ -36,6 +36,12 @@ class Case:
     steps: int = 0
     batch_dim: int | Mapping[str, int | None] | None = 0
     pad: Callable[..., Any] | None = None
+    scheduler: Any = None
+    batches: Iterable[Any] | None = None
+    accumulate: int = 1
+    clip: float | None = None
+    save: Callable[..., Any] | None = None
+    load: Callable[..., Any] | None = None
 
 
 def as_case(value: Any) -> Case:
@@ -77,7 +83,32 @@ def as_case(value: Any) -> Case:
         )
     if value.pad is not None and not callable(value.pad):
         raise CaseError('"pad" must be a function from the model\'s arguments to padded inputs.')
+    _require_sound_training(value)
     return value
+
+
+def _require_sound_training(case: Case) -> None:
+    if type(case.accumulate) is not int or case.accumulate < 1:
+        raise CaseError('"accumulate" must be the number of batches in one step, from 1.')
+    for key in ("scheduler", "batches", "clip", "save", "load", "accumulate"):
+        if not case.steps and getattr(case, key) is not getattr(Case, key):
+            raise CaseError(f'"{key}" is for a training case. Give it "optimizer" and "steps".')
+    if case.clip is not None and not (type(case.clip) in (int, float) and case.clip > 0):
+        raise CaseError('"clip" must be the largest norm of the gradients, above 0.')
+    attached = getattr(case.scheduler, "optimizer", None) is case.optimizer
+    if not (case.scheduler is None or callable(case.scheduler) or attached):
+        raise CaseError(
+            '"scheduler" must be a function from the optimizer to one, or belong to "optimizer".'
+        )
+    if case.batches is not None:
+        listed = hasattr(case.batches, "__iter__") and not isinstance(case.batches, (str, Mapping))
+        if not listed or not (isinstance(case.inputs, tuple) and not case.inputs):
+            raise CaseError('"batches" must be a list or a DataLoader, in place of "inputs".')
+    if (case.save or case.load) and not (callable(case.save) and callable(case.load)):
+        raise CaseError(
+            'Give both "save", a function of (model, optimizer, scheduler), and "load", a function '
+            "of (what was saved, model, optimizer, scheduler)."
+        )
 
 
 def rules_of(case: Case) -> Rules:

@@ -22,7 +22,10 @@ def planned(context: Context, word: str, dtype: str | None, recording: bool) -> 
 
 
 def every(context: Context, word: str, dtype: str | None, recording: bool = True) -> list[Job]:
-    found = planned(context, word, dtype, recording)
+    return in_one_process(planned(context, word, dtype, recording))
+
+
+def in_one_process(found: list[Job]) -> list[Job]:
     if spread := [job.label for job in found if job.ranks or torchrun.world_size()]:
         raise ReprodbError(
             f"{some(spread)} runs on several ranks, and explain and probe follow one process. "

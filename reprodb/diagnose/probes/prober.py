@@ -14,7 +14,7 @@ from reprodb.engine.case_run import CaseRun, settle
 from reprodb.engine.context import Context, Job
 from reprodb.engine.reruns import running
 from reprodb.schema.calls import Arrangement, BatchLayout, Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Script
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict.results import Comparison, Decision
 from reprodb.verdict.rule import same_bits_with_decisions
@@ -27,6 +27,7 @@ class Options:
     runs: int = 10
     min_agreement: float = 0.99
     compile: bool = False
+    resume: Script | None = field(default=None, kw_only=True)  # the command that resumes a script
     script: bool = False  # whether `operators` is to write one
 
 

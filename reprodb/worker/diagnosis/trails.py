@@ -1,0 +1,123 @@
+"""The state of a training run where it was stopped, and over the steps after. What differs?"""
+
+from __future__ import annotations
+
+import hashlib
+import random
+from typing import Any, Iterator, Sequence
+
+import numpy as np
+import torch
+
+from reprodb.schema.calls import Lost, Resumption
+from reprodb.schema.tensor_ids import Kind
+from reprodb.worker import statistics, tensors
+from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.scripts.intercepting import parameters_of
+
+_KINDS = {Kind.PARAM: "weight", Kind.BUFFER: "buffer", Kind.CONSTANT: "attribute"}
+
+
+def generators() -> dict[str, Any]:
+    found = {"torch": torch.get_rng_state(), "numpy": np.random.get_state()}
+    cuda = {"cuda": torch.cuda.get_rng_state_all()} if torch.cuda.is_initialized() else {}
+    return {**found, **cuda, "python": random.getstate()}
+
+
+def _digest(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return tensors.sha256(value.detach().to_dense())
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.tobytes()).hexdigest()
+    return [*map(_digest, value)] if isinstance(value, (list, tuple)) else value
+
+
+class Trail:
+    """Call `begin` before the first step after the stop, and `stepped` after each."""
+
+    def __init__(self, built: BuiltCase, optimizers: Any, schedulers: Any, scalers: Any) -> None:
+        self._built = built
+        self._optimizers, self._schedulers, self._scalers = optimizers, schedulers, scalers
+        self.before: dict[tuple[str, str], Any] = {}
+        self.after: dict[tuple[str, str], Any] = {}
+        self.steps: list[dict[str, Any]] = []
+        self.weights: dict[str, torch.Tensor] = {}
+
+    def _state(self) -> Iterator[tuple[tuple[str, str], Any]]:
+        for name, tensor in self._built.state_after_run().items():
+            if name.kind in _KINDS:
+                yield (_KINDS[name.kind], name.path), _digest(tensor)
+        for path, module in self._built.contents.modules().items():
+            for key, value in vars(module).items():
+                if type(value) in (bool, int, float):
+                    yield ("attribute", f"{path}.{key}".lstrip(".")), repr(value)
+        for optimizer in self._optimizers:
+            states = [optimizer.state.get(p, {}) for p in parameters_of(optimizer)]
+            for key in sorted({key for state in states for key in state}):
+                name = f"{type(optimizer).__name__}'s {key}"
+                yield ("optimizer", name), [_digest(state.get(key)) for state in states]
+        for scheduler in self._schedulers:
+            name = f"{type(scheduler).__name__}'s count of steps"
+            yield ("scheduler", name), getattr(scheduler, "last_epoch", None)
+        for key, value in (item for s in self._scalers for item in s.state_dict().items()):
+            yield ("scaler", key.strip("_")), value
+        for name, state in generators().items():
+            yield ("generator", name), _digest(state)
+
+    def _snapshot(self) -> dict[tuple[str, str], Any]:
+        found: dict[tuple[str, str], Any] = {}
+        with tensors.unobserved():
+            for key, value in self._state():
+                found.setdefault(key, []).append(value)
+        return found
+
+    def begin(self) -> None:
+        self.before = self._snapshot()
+
+    def stepped(self, loss: torch.Tensor, rates: Sequence[float], batch: Sequence[str]) -> None:
+        self.after = self._snapshot()
+        state = {key: own for key, own in self.after.items() if key[0] in ("weight", "buffer")}
+        self.steps.append(
+            {"loss": repr(float(loss)), "rates": rates, "batch": batch, "state": state}
+        )
+        with tensors.unobserved():
+            self.weights = {
+                n: p.detach().clone() for n, p in self._built.contents.parameters().items()
+            }
+
+
+def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
+    pairs = list(zip(unbroken.steps, resumed.steps))
+    results = ("loss", "state", "rates")
+    parted = (n for n, (a, b) in enumerate(pairs, stop + 1) if any(a[k] != b[k] for k in results))
+    first, lost = next(parted, None), _lost(unbroken, resumed)
+    if any(one["rates"] != other["rates"] for one, other in pairs):
+        lost.append({"kind": "scheduler", "name": "the learning rate"})
+    if any(one["batch"] != other["batch"] for one, other in pairs):
+        lost.append({"kind": "data", "name": "its place among the batches"})
+    gaps = (
+        statistics.distance(old, resumed.weights[name]).norm / (statistics.summarise(old).norm or 1)
+        for name, old in unbroken.weights.items()
+        if name in resumed.weights and resumed.weights[name].shape == old.shape
+    )
+    difference = min(max(gaps, default=0.0), 1e300)
+    return {
+        "stop": stop,
+        "steps": len(pairs),
+        "first_step": first,
+        "lost": lost,
+        "difference": difference,
+    }
+
+
+def _lost(unbroken: Trail, resumed: Trail) -> list[Lost]:
+    found: list[Lost] = []
+    for key in {**unbroken.before, **resumed.before}:
+        # A generator that the steps leave alone is not missed, nor a cache that they fill again.
+        idle = key[0] == "generator" and unbroken.before.get(key) == unbroken.after.get(key)
+        refilled = key[0] in ("buffer", "attribute") and unbroken.after.get(
+            key
+        ) == resumed.after.get(key)
+        if unbroken.before.get(key) != resumed.before.get(key) and not (idle or refilled):
+            found.append({"kind": key[0], "name": key[1]})
+    return found
