@@ -83,10 +83,8 @@ def memory(folder):
             peak(["-m", "reprodb", "record", *what, *options], folder)
             for what in (["long.py:network"], ["--script", "long.py", "--steps", str(steps)])
         )
-        print(
-            f"{steps} steps | bare {peak(['long.py'], folder):.2f} GB | case {case:.2f} | script {script:.2f}",
-            flush=True,
-        )
+        bare = peak(["long.py"], folder)
+        print(f"{steps} steps | {bare:.2f} GB | case {case:.2f} | script {script:.2f}", flush=True)
 
 
 def main():

@@ -113,4 +113,4 @@ def test_random_file_operations_behave_as_on_a_real_disk(tmp_path):
     results = [json.loads(line) for line in done.stdout.splitlines()]
     assert len(results) == 150
     for real, guarded, before, after in results:
-        assert guarded == real and after == before
+        assert guarded == real and after == before, real

@@ -45,6 +45,8 @@ def _is_path(value: Any) -> bool:
 
 
 def _mode(flags: int) -> str:
+    if flags & os.O_EXCL:
+        return "x"
     return "r" if not flags & _WRITES else "w" if flags & os.O_TRUNC else "a"
 
 
@@ -115,7 +117,7 @@ class _Redirects:
         with overlay.raw():
             if reads:
                 return overlay.for_reading(path, follow)
-            return overlay.for_writing(path, follow, content="w" not in mode)
+            return overlay.for_writing(path, follow and "x" not in mode, content="w" not in mode)
 
     def one_path(
         self, original: Function, at: int, keyword: str, mode: Any, follow: bool = True
