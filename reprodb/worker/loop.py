@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import gc
 import os
 import queue
 import signal
@@ -15,6 +14,7 @@ from typing import IO, Any
 from reprodb.errors import ReprodbError
 from reprodb.schema import wire
 from reprodb.schema.records import Record
+from reprodb.worker import memory
 
 
 def serve() -> None:
@@ -26,10 +26,8 @@ def serve() -> None:
     ranked, scratch, root = sys.argv.pop(), sys.argv.pop(), sys.argv.pop()
     with contextlib.ExitStack() as joined:
         try:
-            gc.disable()  # importing torch makes no garbage, and looking for it is slow
-            _require_torch()
-            gc.freeze()
-            gc.enable()
+            with memory.importing():
+                _require_torch()
             from reprodb.worker.ranks import joining
 
             inbox: queue.Queue[Any] = queue.Queue()

@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import gc
 import math
+from typing import Iterator
 
 
 def available() -> float:
@@ -21,6 +22,17 @@ def available() -> float:
 def _table(path: str) -> dict[str, int]:
     with open(path) as file:
         return {words[0]: int(words[1]) for words in map(str.split, file)}
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """Importing a large library makes no garbage, and looking for it is slow, then and later."""
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        gc.enable()
 
 
 def release() -> None:

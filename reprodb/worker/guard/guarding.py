@@ -33,13 +33,10 @@ class Guard:
 
 def _caches() -> list[Path]:
     """Downloads and compiled kernels, which every run would otherwise have to make again."""
-    from torch._inductor import codecache
-
     home, given = Path(os.path.expanduser("~")), os.environ.get
     usual = Path(given("XDG_CACHE_HOME") or home / ".cache")
-    os.environ["TORCHINDUCTOR_CACHE_DIR"] = inductor = vars(codecache)["cache_dir"]()
     wanted = [
-        inductor,
+        given("TORCHINDUCTOR_CACHE_DIR"),  # which torch sets as it loads its compiler
         given("HF_HOME") or usual / "huggingface",
         given("TORCH_HOME") or usual / "torch",
         given("TORCH_EXTENSIONS_DIR") or usual / "torch_extensions",

@@ -114,7 +114,7 @@ class Overlay:
         os.makedirs(os.path.dirname(own), exist_ok=True)
         if self._on_disk(named) and not os.path.lexists(own):
             if os.path.islink(named):
-                os.symlink(os.path.realpath(named), own)
+                os.symlink(self.for_linking(named), own)
             elif os.path.isdir(named):
                 os.makedirs(own, exist_ok=True)
             elif content and os.path.isfile(named):
@@ -123,14 +123,18 @@ class Overlay:
                 Path(own).touch()
         return own
 
+    def for_linking(self, path: Any) -> str:
+        """A link in the layer leads into the layer, so that no write can follow it out."""
+        return named if self.is_free(named := self._named(path, True)) else self._own(named)
+
     def merged(self, path: Any) -> dict[str, str] | None:
         """Where each entry of a folder is. None if the script has changed nothing in it."""
         named = self._named(path, True)
         own = self._own(named)
         if not (os.path.isdir(own) or os.path.isdir(self._own(named, self._removed))):
             return None
-        if not self._exists(named):
-            raise _failure(errno.ENOENT, path)
+        if not os.path.isdir(self.for_reading(named)):
+            raise _failure(errno.ENOTDIR if self._exists(named) else errno.ENOENT, path)
         below = os.listdir(named) if self._on_disk(named) else []
         found = {name: os.path.join(named, name) for name in below}
         found = {name: place for name, place in found.items() if self._on_disk(place)}

@@ -173,13 +173,12 @@ class _Redirects:
 
     def linking(self, original: Function, hard: bool) -> Function:
         def redirected(src: Any, dst: Any, *args: Any, **kwargs: Any) -> Any:
-            if not self._overlay.thread.raw and (own := self.place(dst, "x", False)) != dst:
-                folder = os.path.dirname(dst)
-                src = self.place(src, "a") if hard else self.place(os.path.join(folder, src), "r")
-                dst = own
-            elif hard:  # a second name for a user's file would be a way to write to it
+            if hard:  # a second name for a user's file would be a way to write to it
                 src = self.place(src, "a")
-            return original(src, dst, *args, **kwargs)
+            if (own := self.place(dst, "x")) is not dst and not hard:
+                with self._overlay.raw():
+                    src = self._overlay.for_linking(os.path.join(os.path.dirname(dst), src))
+            return original(src, own, *args, **kwargs)
 
         return redirected
 

@@ -70,7 +70,8 @@ class Launcher:
     """One for each process, which it puts under guard for good."""
 
     def __init__(self, loader: Loader, scratch: str) -> None:
-        importlib.import_module("torch._dynamo")  # as any optimizer will, but before any patch
+        with memory.importing():
+            importlib.import_module("torch._dynamo")  # as any optimizer will, but before any patch
         self.loader = loader
         self.guard = Guard(scratch, loader.root)
         self.file = ""  # of the script that ran last
