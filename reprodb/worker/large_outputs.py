@@ -29,8 +29,9 @@ def hand_over(results: MutableMapping[TensorId, torch.Tensor], sink: Sink) -> No
 
 def stand_ins(roots: Mapping[TensorId, torch.Tensor], fill: Fill) -> dict[TensorId, torch.Tensor]:
     """A scalar in place of each large root. Its backward pass has `fill` write the root's seed."""
+    stand_in: Callable[..., torch.Tensor] = _Seed.apply
     return {
-        name: _Seed.apply(root, name, fill) if is_large(root) and root.grad_fn else root
+        name: stand_in(root, name, fill) if is_large(root) and root.grad_fn else root
         for name, root in roots.items()
     }
 
