@@ -123,7 +123,8 @@ class Measurement:
     redrawn: bool = False  # whether the backward pass repeated a draw, and got other numbers
     optimizer_steps: int = 0  # seen in the run, so also those of a case's own loop
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
-    operators: list[str] = field(default_factory=list)  # those of ATen that the run called
+    # Those that the run called, as in "addmm@bfloat16". None if that was not seen.
+    operators: list[str] | None = None
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 

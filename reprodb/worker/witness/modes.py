@@ -14,7 +14,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from reprodb.schema import dtypes
 from reprodb.worker import tensors
 from reprodb.worker.ranks import sharded
-from reprodb.worker.witness import constants, draws, lowered, promotion, standins, ties
+from reprodb.worker.witness import (
+    constants,
+    draws,
+    lowered,
+    operator_names,
+    promotion,
+    standins,
+    ties,
+)
 from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.tape import Tape
 
@@ -140,7 +148,6 @@ class Observer(_StepCounter):
     def handle(self, call: Call) -> Any:
         if switch := lowered.tf32_in(call):
             self.tf32.add(switch)
-        self.operators.add(call.name)
         self.cudnn_rnn |= call.name == "_cudnn_rnn"
         if draws.is_draw(call):
             result = self.draws.record(call)
@@ -153,6 +160,7 @@ class Observer(_StepCounter):
             result = call.run()
             if call.name == standins.UNSCALE:
                 self.overflows.append(self.tape.put(call.name, bool(call.args[1])))
+        self.operators.update(operator_names.of(call, result))
         first = result[0] if isinstance(result, tuple) and result else result
         # Views are left out: the default loss weights start as a view of float32 values.
         if getattr(first, "dtype", None) in promotion.WIDER and not call.func.is_view:
