@@ -9,15 +9,29 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
-__all__ = ["Case", "ReprodbError", "Result", "check", "compare", "portable_fill", "record"]
+__all__ = [
+    "Break",
+    "Case",
+    "Database",
+    "Record",
+    "ReprodbError",
+    "Result",
+    "StoredTensor",
+    "check",
+    "compare",
+    "portable_fill",
+    "record",
+]
 
 if TYPE_CHECKING:
     from reprodb.api import Result, check, compare, record
     from reprodb.case import Case
     from reprodb.errors import ReprodbError
     from reprodb.portable import portable_fill
+    from reprodb.reader import Break, Database, Record, StoredTensor
 
 _HOMES = {"Case": "case", "ReprodbError": "errors", "portable_fill": "portable"}  # else: api
+_HOMES.update(dict.fromkeys(("Break", "Database", "Record", "StoredTensor"), "reader"))
 
 
 def __getattr__(name: str) -> Any:

@@ -27,6 +27,7 @@ COMMANDS = {
     "breaks": "Say which environment changes broke the bits.",
     "bisect": "Find the first torch release or commit that changes a case.",
     "report": "Write the history as one HTML page.",
+    "export": "Write the history as one SQLite file.",
     "init": "Set up a project with an example case and a workflow.",
     "accept": "Make the records of a CI run golden.",
     "pull": "Fetch the runs that CI saved on the history branch.",
