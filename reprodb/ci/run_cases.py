@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reprodb import config, environments, git
+from reprodb.ci import upgrades
 from reprodb.ci.event import Event
 from reprodb.ci.inputs import Inputs
 from reprodb.diagnose import base_commit
@@ -66,6 +67,7 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
         sheet.cases.append(entry)
         if outcome.actual and not sheet.environment:
             sheet.environment = environments.label(outcome.actual.environment)
+    sheet.upgrades = list(upgrades.foretold(report.outcomes))
     return report.to_json()
 
 

@@ -166,8 +166,12 @@ def csv_lines(document: Json) -> list[str]:
         {"case": item["case"], "verdict": "nondeterministic", "doubt": noise(item)}
         for item in document["nondeterministic"]
     ]
+    return as_csv(_COLUMNS, rows)
+
+
+def as_csv(columns: Sequence[str], rows: Sequence[Json]) -> list[str]:
     out = io.StringIO()
-    table = [_COLUMNS, *([_cell(row.get(column)) for column in _COLUMNS] for row in rows)]
+    table = [columns, *([_cell(row.get(column)) for column in columns] for row in rows)]
     csv.writer(out, lineterminator="\n").writerows(table)
     return out.getvalue().split("\n")[:-1]
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from reprodb.history.steps import grouped
 from reprodb.report.escaping import block, code, prose, table
-from reprodb.report.sheet import Entry, Sheet, count_verdicts, worst_verdict
+from reprodb.report.sheet import Entry, Sheet, Upgrade, count_verdicts, worst_verdict
 from reprodb.report.text import plural
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, WORST_FIRST
+from reprodb.verdict.results import some
 
 _HEADLINES = {
     IDENTICAL: "the numbers are identical",
@@ -24,6 +25,7 @@ _HEADLINES = {
 _SIZES = ((200, 20), (60, 8), (30, 3), (10, 1), (3, 0), (0, 0))
 _COLUMNS = 6  # a wider matrix gets a row for each job
 _CASE_NAME = re.compile(r"\w[\w@.]{0,80}")
+_SPAN = re.compile(r"[0-9.]{3,20}")
 
 
 @dataclass
@@ -42,7 +44,7 @@ def render(sheets: Sequence[Sheet], origin: Origin, limit: int) -> str:
         if rows:
             lines += _problems(sheets, rows) + _overview(sheets, rows)
             lines += _details(sheets, details) + _accepted(sheets, rows, details)
-            lines += _next_steps(sheets, origin)
+            lines += _upgrades(sheets, details) + _next_steps(sheets, origin)
         text = "\n".join(lines + _footer(sheets, origin))
         if len(text.encode()) <= limit:
             break
@@ -172,6 +174,58 @@ def _accepted(sheets: Sequence[Sheet], limit: int, details: int) -> list[str]:
     return lines + _more(len(entries) - limit, "golden")
 
 
+def _upgrades(sheets: Sequence[Sheet], limit: int) -> list[str]:
+    """Jobs that made the same upgrade share a section."""
+    found = ((sheet, upgrade) for sheet in sheets for upgrade in sheet.upgrades)
+    lines = []
+    for group in grouped(found, lambda pair: (pair[1].old, pair[1].new))[: min(limit, _COLUMNS)]:
+        sheet, first = group[0]
+        changes = [change for _, upgrade in group for change in upgrade.changes]
+        changes.sort(key=lambda change: change.verdict != CHANGED)
+        rows = []
+        for alike in grouped(changes, lambda c: (c.span, c.verdict, c.operators)):
+            cases = list(dict.fromkeys(case for change in alike for case in change.cases))
+            span, verdict, operators = alike[0].span, alike[0].verdict, alike[0].operators
+            rows.append([code(span), prose(verdict, 20), prose(operators), code(some(cases))])
+        lines += [f"#### The atlas, from torch {code(first.old, 40)} to {code(first.new, 40)}", ""]
+        if len({upgrade.summary for _, upgrade in group}) == 1 and first.summary:
+            lines += [f"**In brief:** {prose(first.summary)}", ""]
+        body = table(["releases", "verdict", "operators", "called by"], rows[:limit])
+        if rest := rows[limit:]:
+            body += [f"And {len(rest):,} more, which `reprodb breaks --atlas` lists.", ""]
+        body += _confirming(sheet, first)
+        beyond = any(change.verdict == CHANGED for change in changes)
+        lines += body if beyond or not body else _folded("What moved by rounding", body)
+        limits = list(dict.fromkeys(each for _, upgrade in group for each in upgrade.limits))[:8]
+        if limits:
+            items = [f"- **Not covered:** {prose(each)}" for each in limits]
+            lines += _folded("What the atlas does not cover", [*items, ""])
+    return lines
+
+
+def _confirming(sheet: Sheet, upgrade: Upgrade) -> list[str]:
+    commands = [
+        shlex.join(
+            ["reprodb", "bisect", case, f"--torch={change.span}", *_where(sheet)]
+            + ["--bitwise"] * (change.verdict != CHANGED)
+        )
+        for change in upgrade.changes
+        for case in change.cases[:1]
+        if _CASE_NAME.fullmatch(case) and _SPAN.fullmatch(change.span)
+    ]
+    shown = "\n".join(list(dict.fromkeys(commands))[:3])
+    return ["**To confirm**", "", *block(_entering(sheet) + shown, "sh")] if commands else []
+
+
+def _entering(sheet: Sheet) -> str:
+    return f"cd {shlex.quote(f'./{sheet.directory}')}\n" if sheet.directory != "." else ""
+
+
+def _where(sheet: Sheet) -> list[str]:
+    given = {"golden": sheet.golden, "device": sheet.device}
+    return [f"--{option}={value}" for option, value in given.items() if value]
+
+
 def _names(entries: Sequence[Entry]) -> list[str]:
     """For a command that people will paste. With no names, it takes every case."""
     names = list(dict.fromkeys(entry.name for entry in entries))
@@ -184,11 +238,10 @@ def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
         return []
     sheet = next(sheet for sheet in sheets if entries[0] in sheet.cases)
     golden = [f"--golden={sheet.golden}"] if sheet.golden else []
-    device = [f"--device={sheet.device}"] if sheet.device else []
-    enter = f"cd {shlex.quote(f'./{sheet.directory}')}\n" if sheet.directory != "." else ""
+    enter = _entering(sheet)
     how = [f"--base={sheet.base}"] if sheet.base else [f"--allow={word}" for word in sheet.allow]
-    check = ["reprodb", "compare" if sheet.base else "check", *_names(entries), *how, *golden]
-    check += [*device, *["--bitwise"] * sheet.bitwise]
+    check = ["reprodb", "compare" if sheet.base else "check", *_names(entries), *how]
+    check += [*_where(sheet), *["--bitwise"] * sheet.bitwise]
     lines = ["**To reproduce**", "", *block(enter + shlex.join(check), "sh")]
     if saved := [entry for entry in entries if entry.acceptable]:
         accept = shlex.join(["reprodb", "accept", origin.run or "RUN_ID", *_names(saved), *golden])

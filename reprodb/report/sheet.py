@@ -39,6 +39,27 @@ class Entry:
 
 
 @dataclass
+class Foretold:
+    """What the atlas saw change in one release."""
+
+    span: str  # as in "2.4..2.5"
+    verdict: str
+    operators: str
+    cases: list[str]
+
+
+@dataclass
+class Upgrade:
+    """The atlas's answer for the cases whose goldens are from the `old` torch."""
+
+    old: str
+    new: str
+    summary: str = ""
+    changes: list[Foretold] = field(default_factory=list)
+    limits: list[str] = field(default_factory=list)
+
+
+@dataclass
 class Sheet:
     name: str = ""
     job: str = ""
@@ -56,6 +77,7 @@ class Sheet:
     left: list[str] = field(default_factory=list)
     accepted: list[Entry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    upgrades: list[Upgrade] = field(default_factory=list)
 
     @property
     def fails(self) -> bool:

@@ -1,0 +1,1 @@
+"""Running the atlas on every release of torch, and measuring what it foretells."""

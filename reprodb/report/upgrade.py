@@ -1,0 +1,122 @@
+"""The atlas's answer in words, for the terminal, CSV and the Action."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from reprodb.history.analysis import Json
+from reprodb.history.forecast import BACKWARD, minor
+from reprodb.history.steps import grouped
+from reprodb.report import break_list, text
+from reprodb.report.sheet import Foretold, Upgrade
+from reprodb.schema.case_names import variant
+from reprodb.schema.records import CHANGED, ROUNDING
+from reprodb.verdict.results import some
+
+_COLUMNS = "operator dtype from to verdict causes phase only_with undone cases command".split()
+_ALL = 10**6
+
+
+def _name(change: Json) -> str:
+    return variant(change["operator"], change["dtype"])
+
+
+def _effect(change: Json) -> str:
+    words: str = _name(change) + "'s gradient" * (change["phase"] == BACKWARD)
+    words += f" ({', '.join(change['causes'])})" * bool(change["causes"])
+    words += f", seen only with {'; '.join(change['only_with'])}" * bool(change["only_with"])
+    return words + ", undone by the end of the range" * change["undone"]
+
+
+def _lines_of(document: Json, verbose: bool) -> list[tuple[Json, str]]:
+    """A change and the words for it. Rounding in one release and the same cases is said once."""
+    shown = [
+        c for c in document["changes"] if verbose or c["verdict"] == CHANGED or not c["undone"]
+    ]
+    found = []
+    for group in grouped(
+        shown,
+        lambda c: (
+            id(c) if verbose or c["verdict"] == CHANGED else (c["from"], c["to"], *c["cases"])
+        ),
+    ):
+        alone = verbose or group[0]["verdict"] == CHANGED
+        names = list(dict.fromkeys(map(_name, group)))
+        found.append((group[0], _effect(group[0]) if alone else some(names, 8)))
+    return found
+
+
+def limits(document: Json, limit: int = 8) -> list[str]:
+    """What the answer says nothing of."""
+    gaps, facts = document["uncovered"], document["environment"]
+    found = [f"The range: {gap}." for gap in gaps["releases"]]
+    for kind in ("operators", "hardware"):
+        named = [f"{name} (in {some(cases, 2)})" for name, cases in gaps[kind].items()]
+        found += [f"{kind.capitalize()}: {some(named, limit)}."] * bool(named)
+    if gaps["cases"]:
+        found.append(
+            f"Cases whose records do not name their operators: {some(gaps['cases'], limit)}. "
+            "`reprodb record` adds them."
+        )
+    return [
+        *found,
+        f"GPUs and other CPUs. The atlas ran torch's wheels on {facts['cpu']}, with "
+        f"{facts['cpu_capability']} and one thread. Rounding depends on the hardware and on sizes.",
+    ]
+
+
+def _total(document: Json) -> str:
+    lasting = [change for change in document["changes"] if not change["undone"]]
+    moved = {change["operator"] for change in lasting}
+    beyond = {change["operator"] for change in lasting if change["verdict"] == CHANGED}
+    whose = f" of {text.plural(len(document['cases']), 'case')}" * bool(document["cases"])
+    return (
+        f"From torch {document['releases'][0]} to {document['releases'][-1]}, the atlas has other "
+        f"bits for {text.plural(len(moved), 'operator')}{whose} ({len(beyond)} beyond rounding)."
+    )
+
+
+def render(document: Json, verbose: bool) -> list[str]:
+    lines = []
+    if not document["cases"]:
+        lines += ["No record here names its operators, so this is the whole atlas.", ""]
+    for step in grouped(
+        _lines_of(document, verbose), lambda line: (line[0]["from"], line[0]["to"])
+    ):
+        lines.append(f"torch {step[0][0]['from']} -> {step[0][0]['to']}")
+        for change, words in step:
+            lines.append(f"  {text.verdict(change['verdict'], 8)}  {words}")
+            cases = some(change["cases"], _ALL if verbose else 8)
+            lines += text.wrap(cases, " " * 12, "called by")
+            lines += text.wrap(some(change["examples"]) * verbose, " " * 12, "seen in")
+            lines.append(f"{'':12}{'to confirm:':13}{text.safe(change['command'])}")
+        lines.append("")
+    lines.append("Not covered:")
+    lines += [line for each in limits(document, _ALL if verbose else 8) for line in text.wrap(each)]
+    return [*lines, "", _total(document)]
+
+
+def csv_lines(document: Json) -> list[str]:
+    """One row for each change, and for each operator that is not covered."""
+    rows = [
+        {key: "; ".join(value) if isinstance(value, list) else value for key, value in c.items()}
+        | {"undone": text.fact(c["undone"])}
+        for c in document["changes"]
+    ]
+    gaps = document["uncovered"]
+    rows += [
+        {"operator": operator, "verdict": "uncovered", "cases": "; ".join(cases)}
+        for operator, cases in gaps["operators"].items()
+    ]
+    rows += [{"verdict": "uncovered", "cases": case} for case in gaps["cases"]]
+    return break_list.as_csv(_COLUMNS, rows)
+
+
+def for_sheet(old: str, new: str, document: Json) -> Upgrade:
+    """The changes beyond rounding come first."""
+    lines: Sequence[tuple[Json, str]] = _lines_of(document, False) if document["cases"] else []
+    changes = [
+        Foretold(f"{minor(c['from'])}..{minor(c['to'])}", c["verdict"], words, c["cases"])
+        for c, words in sorted(lines, key=lambda line: line[0]["verdict"] == ROUNDING)
+    ]
+    return Upgrade(old, new, _total(document) * bool(document["cases"]), changes, limits(document))
