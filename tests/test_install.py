@@ -44,6 +44,10 @@ def test_a_wheel_and_a_git_url_both_work(source, project, tmp_path):
     run(reprodb, "record", "cases.py", "--python", sys.executable)
     for query in (["--help"], ["list"], ["show", "classifier"], ["diff", *["classifier"] * 2]):
         assert run(reprodb, *query)
+    assert "called by:   classifier" in run(reprodb, "breaks", "--atlas")
+    assert "1 record" in run(reprodb, "export")
+    read = "reprodb.Database().baseline('classifier').results['output'].numpy().shape"
+    assert run(python, "-c", f"import reprodb; print({read})") == "(16, 5)\n"
 
     run(*install, "--force-reinstall", "--no-deps", f"git+{source.as_uri()}")
     assert run(reprodb, "check", "--python", sys.executable).startswith("identical")

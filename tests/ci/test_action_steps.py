@@ -12,15 +12,21 @@ import zipfile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import made_up
 import pytest
 from action_support import GELU, HARMLESS, pull_request, run_steps
 from conftest import BUG, MODEL, REPOSITORY, Project, give_away
 from fake_github import TOKEN, Fault, Hub, serving
 
-from reprodb.ci.inputs import read_inputs
+from reprodb.ci import run_cases, upgrades
+from reprodb.ci.inputs import Inputs, read_inputs
+from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError
+from reprodb.report import markdown
 from reprodb.report.sheet import FILE, Entry, Sheet
+from reprodb.schema.decoding import decode
 from reprodb.store.folder import Store
+from reprodb.verdict.rule import without_golden
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +112,39 @@ def test_a_tolerated_change_is_not_shown_as_green_and_side_failures_only_warn(gu
     assert "⚠️ reprodb: the numbers changed" in ran.summary and TOKEN not in ran.log
     said = " ".join(text for _, text in ran.said("warning"))
     assert all(word in said for word in ("base branch", "history", "is changed", "422"))
+
+
+def test_the_comment_gives_the_atlass_answer_when_torch_is_another_version(guarded, monkeypatch):
+    store = Store(guarded.path / "sub/golden")
+    (golden,) = map(store.load, store.records("classifier"))
+    store.manifests(store.folder("classifier"))[0].unlink()
+    golden.environment["torch"] = "2.1.0"
+    golden.measurement.operators.append("_safe_softmax@float32")
+    store.save(golden)
+    monkeypatch.chdir("sub")
+    sheet = Sheet(directory="sub")
+    assert run_cases.check(Inputs(), sheet, guarded.path / "records")["exit_code"] == 0
+    sheet = decode(Sheet, json.loads(json.dumps(dataclasses.asdict(sheet))))
+    comment = markdown.render([sheet], markdown.Origin(), 10**6)
+    assert "The atlas, from torch `2.1.0` to" in comment
+    assert re.search(r"`2.4..2.5` \| changed \| .*fully masked rows \| `classifier`", comment)
+    assert "cd ./sub\n" in comment and "reprodb bisect classifier --torch=2.4..2.5\n" in comment
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("2.5.1", "2.5.1+cpu", []),
+        ("2.5.0", "2.5.1", ["The atlas has one patch"]),
+        ("2.6.0", "2.4.1", ["From torch 2.4.1 to 2.6.0"]),
+        ("2.13.0", "9.0.0.dev1", ["From torch 2.13.0 to"]),
+    ],
+)
+def test_any_two_versions_get_an_answer_or_a_reason(old, new, said):
+    golden, actual = made_up.golden(torch=old), made_up.run(torch=new)
+    actual.measurement.operators = ["mm@float32"]
+    found = upgrades.foretold([Outcome("net", without_golden(), golden=golden, actual=actual)])
+    assert all(u.summary.startswith(start) for u, start in zip(found, said, strict=True))
 
 
 def test_a_shallow_checkout_of_a_merge_shows_what_was_accepted(guarded, tmp_path):

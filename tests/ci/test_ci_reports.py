@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from reprodb.ci import commands, comment
 from reprodb.report import junit, markdown
-from reprodb.report.sheet import Entry, Sheet
+from reprodb.report.sheet import Entry, Foretold, Sheet, Upgrade
 
 PIECES = [
     *"` `` ``` | \\ \\| * _ ~~ # > - 1. $ , %0A :: ##[error] ::error:: @evil #12 GH-1 :x:".split(),
@@ -29,6 +29,8 @@ def sheet(text, verdict="changed"):
     entry.tensors, entry.file, entry.acceptable = [[text, f"1{text}"]] * 2, text, True
     made = Sheet(text, text, 1, text, text, text, text, text, cases=[entry], accepted=[entry])
     made.left = made.notes = [text]
+    changes = [Foretold("2.4..2.5", "changed", text, ["net", text]), Foretold(*[text] * 3, [text])]
+    made.upgrades = [Upgrade(text, text, text, changes, [text])]
     return made
 
 
@@ -84,5 +86,9 @@ def test_a_huge_report_fits_a_comment_and_keeps_the_failure(jobs):
 
 def test_a_name_that_is_no_plain_word_stays_out_of_suggested_commands():
     entry = Entry("--python=./evil", "changed", True, acceptable=True)
-    text = markdown.render([Sheet(cases=[entry])], markdown.Origin("42"), 10**6)
+    changes = [Foretold("2.4..2.5", "changed", "mm", [entry.name])]
+    changes.append(Foretold("2.4 --with=evil", "changed", "mm", ["net"]))
+    made = Sheet(cases=[entry], upgrades=[Upgrade("2.4.1", "2.5.1", changes=changes)])
+    text = markdown.render([made], markdown.Origin("42"), 10**6)
+    assert "reprodb bisect" not in text
     assert "```sh\nreprodb check\n```" in text and "```sh\nreprodb accept 42\n```" in text
