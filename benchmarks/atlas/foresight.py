@@ -29,10 +29,10 @@ _COUNTS = (
     "foretold",
     "warnings",
     "came to nothing",
+    "of which said awkward inputs",
     "`changed`",
     "foretold as that",
     "warnings of that",
-    "of those, only with awkward inputs",
     "came to less",
 )
 
@@ -52,10 +52,10 @@ def score(old: Record, new: Record) -> Counter[str]:
         moved and lasting,
         lasting,
         lasting and not moved,
+        lasting and not moved and all(change["only_with"] for change in lasting),
         changed,
         changed and beyond,
         beyond,
-        beyond and all(change["only_with"] for change in beyond),
         beyond and not changed,
     )
     return Counter(name for name, holds in zip(_COUNTS, found, strict=True) if holds)

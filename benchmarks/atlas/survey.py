@@ -55,13 +55,19 @@ def run(context: Context, name: str, earlier: Runs) -> Record | None:
             return None
 
 
+def _tells(record: Record, runs: Runs) -> bool:
+    """Bits that do not repeat say nothing, unless they are wrong by more than rounding."""
+    steady = [run for run in runs if run and run.measurement and run.measurement.repeats]
+    return record in steady or (bool(steady) and not any(compare(s, record).passed for s in steady))
+
+
 def series(runs: Runs, backward: bool) -> Series | None:
     """Of the gradients, or of the other results. None if the case has no such results."""
     letters: dict[str, str] = {}
     first: dict[str, Record] = {}
     classes = ""
     for record in runs:
-        if not (record and record.measurement and record.measurement.repeats):
+        if not (record and _tells(record, runs)):
             classes += NO_ANSWER
             continue
         bits = digest({n: f.bits for n, f in record.tensors.items() if n.is_gradient == backward})

@@ -13,7 +13,7 @@ from reprodb.schema.records import Fact
 
 FILE = Path(__file__).parents[1] / "atlas" / "summary.json"
 TARGET = "reprodb.atlas.operators"
-NO_ANSWER = "-"  # the case cannot run in that release, or differs from itself there
+NO_ANSWER = "-"  # the case cannot run in that release, or its rounding varies from run to run
 
 # Kernels that stand for one function, whose choice depends on the release, device and inputs.
 _ATTENTION = "_scaled_dot_product_", "_safe_softmax", "_flash_attention_", "_efficient_attention_"

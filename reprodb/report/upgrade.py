@@ -22,28 +22,28 @@ def _name(change: Json) -> str:
 
 
 def _effect(change: Json) -> str:
-    words: str = _name(change) + "'s gradient" * (change["phase"] == BACKWARD)
+    words: str = "the gradient of " * (change["phase"] == BACKWARD) + _name(change)
     words += f" ({', '.join(change['causes'])})" * bool(change["causes"])
     words += f", seen only with {'; '.join(change['only_with'])}" * bool(change["only_with"])
     return words + ", undone by the end of the range" * change["undone"]
 
 
+def _rounded(changes: Sequence[Json]) -> str:
+    usual = list(dict.fromkeys(_name(change) for change in changes if not change["only_with"]))
+    rare = [name for name in dict.fromkeys(map(_name, changes)) if name not in usual]
+    parts = some(usual, 8), f"only with awkward inputs: {some(rare, 8)}" * bool(rare)
+    return "; ".join(filter(None, parts))
+
+
 def _lines_of(document: Json, verbose: bool) -> list[tuple[Json, str]]:
     """A change and the words for it. Rounding in one release and the same cases is said once."""
-    shown = [
-        c for c in document["changes"] if verbose or c["verdict"] == CHANGED or not c["undone"]
-    ]
-    found = []
-    for group in grouped(
-        shown,
-        lambda c: (
-            id(c) if verbose or c["verdict"] == CHANGED else (c["from"], c["to"], *c["cases"])
-        ),
-    ):
-        alone = verbose or group[0]["verdict"] == CHANGED
-        names = list(dict.fromkeys(map(_name, group)))
-        found.append((group[0], _effect(group[0]) if alone else some(names, 8)))
-    return found
+
+    def alone(change: Json) -> bool:
+        return verbose or change["verdict"] == CHANGED
+
+    shown = (change for change in document["changes"] if alone(change) or not change["undone"])
+    groups = grouped(shown, lambda c: id(c) if alone(c) else (c["from"], c["to"], *c["cases"]))
+    return [(g[0], _effect(g[0]) if alone(g[0]) else _rounded(g)) for g in groups]
 
 
 def limits(document: Json, limit: int = 8) -> list[str]:
@@ -85,7 +85,8 @@ def render(document: Json, verbose: bool) -> list[str]:
     ):
         lines.append(f"torch {step[0][0]['from']} -> {step[0][0]['to']}")
         for change, words in step:
-            lines.append(f"  {text.verdict(change['verdict'], 8)}  {words}")
+            first, *rest = text.wrap(words, " " * 12)
+            lines += [f"  {text.verdict(change['verdict'], 8)}  {first.lstrip()}", *rest]
             cases = some(change["cases"], _ALL if verbose else 8)
             lines += text.wrap(cases, " " * 12, "called by")
             lines += text.wrap(some(change["examples"]) * verbose, " " * 12, "seen in")

@@ -135,7 +135,7 @@ def test_an_older_record_is_never_taken_for_safe(project):
         ["older"],
     )
     printed = breaks("--golden=kept", "--verbose")
-    assert "clamp@float32's gradient (math), seen only with bounds" in printed
+    assert "the gradient of clamp@float32 (math), seen only with bounds" in printed
     assert "--golden=kept" in printed and "\x1b" not in printed and "gelu" not in printed
     rows = csv.DictReader(breaks("--golden=kept", "--csv").splitlines())
     assert [(r["verdict"], r["cases"]) for r in rows] == [

@@ -64,6 +64,8 @@ ROWS = [
     op("bmm", BATCH_A, BATCH_B),
     op("bmm", real(3, 4, 6), real(3, 6, 5), on="tiny"),
     op("bmm", BATCH_A.strided, BATCH_B, on="strided"),
+    op("bmm", BATCH_A, BATCH_B).with_strided_gradient,
+    op("addmm", BIAS, A, B).with_strided_gradient,
     op("baddbmm", real(6, 21, 19), BATCH_A, BATCH_B, alpha=0.3),
     op("addbmm", real(21, 19), BATCH_A, BATCH_B),
     op("mv", A, real(70)),

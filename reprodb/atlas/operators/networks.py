@@ -115,6 +115,18 @@ ROWS = [
     op("rms_norm", real(9, 16, scale=0.03), GAIN, None, via=_rms_norm, on="small"),
     op("_weight_norm_interface", real(16, 70), real(16, 1)),
     op("mkldnn_rnn_layer", real(15, 3, 14), [real(1, 3, 20)] * 2, _GATES, via=_lstm),
+    *(
+        row.with_strided_gradient
+        for row in (
+            _attention("", _HEADS),
+            _convolution("", IMAGE, 24, 16, 3, 3),
+            *_norms("", IMAGE),
+            _layer_norm("", 40, 100),
+            op("avg_pool2d", IMAGE, [2, 2]),
+            op("max_pool2d_with_indices", IMAGE, 2, via=F.max_pool2d),
+            _resize("upsample_bilinear2d", IMAGE, "bilinear"),
+        )
+    ),
     # Pooling.
     *each("avg_pool2d max_pool2d_with_indices", IMAGE, [3, 3], [2, 2], [1, 1]),
     *each("avg_pool2d max_pool2d_with_indices", IMAGE.channels_last, [2, 2], on="channels_last"),

@@ -36,6 +36,7 @@ ROWS = [
     *each(f"{_ACTIVATIONS} {_ON_POSITIVES} abs erf exp expm1 sign tanh", EDGES, on="edges"),
     *each("cos sin", real(*_SHAPE, scale=100, shift=5000), on="offset"),
     *each("exp gelu sigmoid silu tanh", WIDE.then(lambda x: x[:, ::2]), on="strided"),
+    *(row.with_strided_gradient for row in each(f"{_ACTIVATIONS} tanh", real(5, 13, 32))),
     *each("hardsigmoid hardswish hardtanh leaky_relu relu", WHOLE, on="bounds"),
     *each("hardshrink softshrink", WHOLE, 2, on="bounds"),
     *each("isinf isnan isneginf isposinf logical_not signbit", EDGES),

@@ -53,6 +53,7 @@ ROWS = [
     *each(_SOFTMAX, LOGITS, 0, False, on="columns"),
     *each(_SOFTMAX, FAR, 1, False, on="offset"),
     *each(_SOFTMAX, HIDDEN_ROW, 1, False, on="empty_rows"),
+    *(row.with_strided_gradient for row in each(_SOFTMAX, real(5, 13, 32), 2, False)),
     op("logsumexp", HIDDEN_ROW, [1], on="empty_rows"),
     # Losses.
     *each("huber_loss mse_loss smooth_l1_loss", LOGITS, LOGITS),

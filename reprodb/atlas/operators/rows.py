@@ -25,6 +25,7 @@ AWKWARD = {
     "repeats": "repeated indices",
     "small": "values near zero",
     "strided": "strided inputs",
+    "strided_gradient": "strided gradients",
     "ties": "equal values",
     "uint8": "uint8 images",
     "window": "a sliding window over 512 tokens",
@@ -102,12 +103,24 @@ class Row(NamedTuple):
     def awkward(self) -> str:
         return next((words for key, words in AWKWARD.items() if self.label.endswith(key)), "")
 
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        return (self.via or getattr(torch.ops.aten, self.operator))(*args, **kwargs)
+
+    @property
+    def with_strided_gradient(self) -> Row:
+        """As the layer after it would send back, if that began by swapping two dimensions."""
+
+        def swapped(*args: Any, **kwargs: Any) -> Any:
+            return self.call(*args, **kwargs).transpose(0, 1).contiguous()
+
+        return self._replace(via=swapped, label="strided_gradient")
+
     def function(self, dtype: torch.dtype, module: str) -> Callable[[], Case]:
-        def call(*args: Any) -> Any:
-            return (self.via or getattr(torch.ops.aten, self.operator))(*args, **self.kwargs)
+        def model(*args: Any) -> Any:
+            return self.call(*args, **self.kwargs)
 
         def case() -> Case:
-            return Case(call, tuple(_made(list(self.args), "x", dtype)))
+            return Case(model, tuple(_made(list(self.args), "x", dtype)))
 
         case.__module__ = module  # a module target means the functions that belong to it
         return case
