@@ -75,10 +75,11 @@ def series(runs: Runs, backward: bool) -> Series | None:
         first.setdefault(classes[-1], record)
     found = Series(classes)
     for (one, old), (other, new) in itertools.combinations(first.items(), 2):
-        comparison = compare(old, new)
-        phases = {r.name.is_gradient for r in comparison.tensors if r.verdict == CHANGED}
-        if not comparison.passed and (backward in phases or not phases):
-            found.beyond[one + other] = comparison.cause or comparison.verdict
+        # Each way round, since results that are garbage make a golden that excuses much.
+        for comparison in (compare(new, old), compare(old, new)):
+            phases = {r.name.is_gradient for r in comparison.tensors if r.verdict == CHANGED}
+            if not comparison.passed and (backward in phases or not phases):
+                found.beyond[one + other] = comparison.cause or comparison.verdict
     return None if letters.keys() <= {digest({})} else found
 
 

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+from typing import TYPE_CHECKING
+
 import click
 
 from reprodb.cli import options
+from reprodb.cli.explain import require_free
 from reprodb.cli.options import Output
 from reprodb.config import Project
+from reprodb.errors import ReprodbError
 
-_PROBES = ("repeat", "batch", "backend", "accumulate", "train")
+if TYPE_CHECKING:
+    from reprodb.diagnose.probes import Finding
+
+_USUAL = ("repeat", "batch", "backend", "accumulate", "train")
+_PROBES = (*_USUAL, "gradient", "resume", "operators")
 
 
 def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
@@ -21,9 +30,22 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
     return share
 
 
+def _write(finding: Finding, file: str) -> None:
+    finding.facts["repro"] = file if finding.script else None
+    if finding.script:
+        Path(file).write_text(finding.script, encoding="utf-8")
+    else:
+        why = finding.script_problem or "no call was audited"
+        finding.message += f" {file} was not written, since {why}."
+
+
 @click.command("probe")
-@click.argument("target")
+@click.argument("target", required=False)
+@click.option("--script", metavar="COMMAND", help="A training script, in place of TARGET.")
+@options.steps
+@click.option("--resume", metavar="COMMAND", help="For resume: how the script is resumed.")
 @click.option("--only", type=click.Choice(_PROBES), multiple=True, help="Run just this probe.")
+@click.option("--all", "everything", is_flag=True, help="Run every probe, not only the usual five.")
 @click.option(
     "--runs",
     type=click.IntRange(2, 10_000),
@@ -39,22 +61,33 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
     help="Fail batch and backend if fewer predictions agree.  [default: 99%]",
 )
 @click.option("--compile", "compiled", is_flag=True, help="Have backend try torch.compile too.")
+@click.option(
+    "--repro",
+    type=click.Path(dir_okay=False),
+    metavar="FILE",
+    help="Have operators write its least accurate call as a script that needs only torch.",
+)
 @options.golden
 @options.python
 @options.running
 @options.as_json
 def command(
-    target: str,
+    target: str | None,
+    script: str | None,
+    steps: int | None,
+    resume: str | None,
     only: tuple[str, ...],
+    everything: bool,
     runs: int,
     min_agreement: float,
     compiled: bool,
+    repro: str | None,
     project: Project,
     python: str | None,
     device: str | None,
     dtype: str | None,
 ) -> Output:
-    """Test a case for run-to-run, batch, back-end and accumulation effects. It needs no golden.
+    """Test a case's repeats, batches, back ends, gradient and more. It needs no golden.
 
     TARGET is a function, a file of them, or a case's name. The exit code is 1 for a fault that is
     not rounding or for too few agreeing predictions, and 2 when a probe could not run.
@@ -62,17 +95,45 @@ def command(
     \b
     Example:
       reprodb probe cases.py:classifier --only batch
+      reprodb probe train --resume "train.py --resume out/last.pt"
     """
+    if only and everything:
+        raise click.UsageError("Give either --only or --all.")
+    if (target is None) == (script is None) or (steps and script is None):
+        raise click.UsageError("Give either a TARGET, or --script with any --steps.")
+    if script is not None:
+        options.require_own_choices(device=device, dtype=dtype)
+    names = only or (_PROBES if everything else ("resume",) if resume is not None else _USUAL)
+    if resume is not None and "resume" not in names:
+        raise click.UsageError("--resume is for the resume probe. Add --only resume.")
+    if repro is not None:
+        if "operators" not in names:
+            raise click.UsageError("--repro needs the operator audit. Add --only operators.")
+        require_free(Path(repro))
     with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing, probes
+        from reprodb.engine import script_jobs
         from reprodb.report import findings
 
-        chosen, found = probes.Options(runs, min_agreement, compiled), list[probes.Finding]()
-        for finding in probes.each(
-            context, choosing.every(context, target, dtype), only or _PROBES, chosen
-        ):
+        found: list[probes.Finding] = []
+        if script is None:
+            jobs = choosing.every(context, str(target), dtype)
+        else:
+            jobs = choosing.in_one_process([script_jobs.job(project, script, steps)])
+        if repro is not None and len(jobs) > 1:
+            raise ReprodbError(f"--repro writes one call. Name one case, such as {jobs[0].target}.")
+        chosen = probes.Options(runs, min_agreement, compiled, script=repro is not None)
+        if resume is not None:
+            if not all(job.script for job in jobs):
+                raise ReprodbError('--resume is for a script. Give a case "save" and "load".')
+            chosen.resume = choosing.in_one_process([script_jobs.job(project, resume)])[0].script
+        for finding in probes.each(context, jobs, names, chosen):
+            if repro is not None and finding.name == "operators":
+                _write(finding, repro)
             if not click.get_current_context().params["as_json"]:  # each as it ends
                 click.echo("\n" * bool(found) + findings.render(finding))
             found.append(finding)
     code = max(finding.exit_code for finding in found)
+    if repro is not None and not any(finding.script for finding in found):
+        code = code or 2
     return Output({"exit_code": code, "probes": [finding.to_json() for finding in found]}, [], code)

@@ -87,6 +87,7 @@ def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
             latest = next(iter(found.goldens or found.records), Record(case))
             name, dtype = split_variant(case)
             jobs.append(Job(name, latest.target, dtype, latest.origin, ranks=ranks_of(found)))
+            jobs[-1].script = latest.script
     return jobs
 
 
@@ -109,7 +110,17 @@ class _Catalogue:
     def _configured(self) -> Plan:
         return discover(self._context, self._context.project.targets)
 
+    @functools.cached_property
+    def _known(self) -> tuple[Plan, dict[str, list[Job]]]:
+        """Everything, with its jobs by name. A command may name thousands."""
+        known, by_name = self.everything(), dict[str, list[Job]]()
+        for job in known.jobs:
+            by_name.setdefault(job.name, []).append(job)
+        return known, by_name
+
     def _variants(self, job: Job) -> list[Job]:
+        if job.script:  # which chooses its own dtype
+            return [dataclasses.replace(job)]
         kinds = [self._dtype] if self._dtype else [v.dtype for v in self.recorded.get(job.name, [])]
         return [dataclasses.replace(job, dtype=kind) for kind in kinds or [None]]
 
@@ -128,9 +139,15 @@ class _Catalogue:
 
     def from_targets(self, targets: Iterable[str]) -> Plan:
         """Recording a target makes the variant asked for; checking it covers those recorded."""
-        found = discover(self._context, map(self._context.project.target, targets))
+        typed = [self._context.project.target(target) for target in targets]
+        scripts = {j.file: j for variants in self.recorded.values() for j in variants if j.script}
+        # Importing one would run it, unguarded.
+        found = discover(self._context, [target for target in typed if target not in scripts])
+        found.jobs += [scripts[target] for target in typed if target in scripts]
         if self._recording:
-            found.jobs = [dataclasses.replace(job, dtype=self._dtype) for job in found.jobs]
+            own = [job for job in found.jobs if job.script]
+            cast = (dataclasses.replace(j, dtype=self._dtype) for j in found.jobs if not j.script)
+            found.jobs = [*cast, *own]
         else:
             found.jobs = [each for job in found.jobs for each in self._variants(job)]
         return found
@@ -141,8 +158,8 @@ class _Catalogue:
         return ":" in word or word.lower().endswith(".py") or (self._recording and "." in word)
 
     def named(self, word: str) -> Plan:
-        known, (name, dtype) = self.everything(), split_variant(word)
-        exact = [job for job in known.jobs if job.name == name]
+        (known, by_name), (name, dtype) = self._known, split_variant(word)
+        exact = by_name.get(name)
         if exact and dtype:
             return Plan([dataclasses.replace(exact[0], dtype=dtype, named=True)])
         if exact:
@@ -174,7 +191,9 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
     for job in {job.label: job for part in parts for job in part.jobs}.values():
         job.named, job.ranks = job.named and bool(words), catalogue.ranks(job)
         problem = None
-        if job.origin != "target":
+        if job.script:
+            result.jobs.append(job)
+        elif job.origin != "target":
             result.left[job.label] = job.origin
             if job.named:
                 problem = ReprodbError(
@@ -217,6 +236,11 @@ def _unknown_tables(project: Project, everything: Plan) -> list[Outcome]:
 
 def _moved_or_clashing(context: Context, job: Job, variants: list[Job]) -> ReprodbError | None:
     """A golden follows its function to a new file, unless the old one still defines it."""
+    if script := next((known for known in variants if known.script), None):
+        return ReprodbError(
+            f"Two cases are named {job.name}: {job.target} and the script {script.target}. Rename "
+            f"the function, or run `reprodb forget {job.name} --renamed-to NEW`."
+        )
     earlier = {known.target for known in variants if known.origin == "target"}
     for target in earlier - {job.target, ""}:
         try:

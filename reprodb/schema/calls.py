@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 # What can be measured after a case's first run. Any step brings the "values" and sketches along.
 Step = Literal["values", "witness", "jitter", "repeat"]
@@ -40,3 +40,66 @@ class BatchLayout(TypedDict):
     loss: bool
     pad: bool
     random: bool
+
+
+class Departure(TypedDict):
+    """A place where the gradient is not the derivative, or cannot be shown to be."""
+
+    kind: str  # a key of the tables in diagnose/probes/gradients.py
+    module: str
+    type: str | None
+    function: str
+    difference: float | None  # as a fraction of the larger slope
+    ratio: float | None  # of the gradient to the derivative, if that is one number
+
+
+class GradientCheck(TypedDict):
+    problem: str  # why there is no answer
+    functions: int  # that were checked
+    difference: float  # for the run as a whole
+    departures: list[Departure]
+    no_gradient: dict[str, str]  # parameters, each "dropped", "cut off" or "unused"
+
+
+class CompiledFault(TypedDict):
+    operators: list[str]  # that have to be compiled together for it to show
+    phase: str
+    file: str | None  # of the first
+    line: int | None
+
+
+class Accuracy(TypedDict):
+    """Of one call of an operator, against the same call in float64."""
+
+    name: str
+    module: str | None
+    type: str | None
+    phase: str
+    dtype: str  # the narrowest that it uses
+    shapes: list[list[int]]  # of its first arguments
+    epsilons: float  # the worst element's error
+    allowed: float
+    passed: bool
+
+
+class Audit(TypedDict):
+    calls: int
+    audited: int
+    operators: list[Accuracy]  # the worst call of each, the least accurate first
+    not_audited: dict[str, str]  # with the reason
+    worst_call: dict[str, Any] | None
+
+
+class Lost(TypedDict):
+    kind: str  # weight, buffer, attribute, optimizer, scheduler, scaler, generator or data
+    name: str
+
+
+class Resumption(TypedDict):
+    """A resumed run against an unbroken one."""
+
+    stop: int  # the steps before it
+    steps: int  # and those compared after it
+    first_step: int | None  # whose results have other bits
+    lost: list[Lost]
+    difference: float  # of the weight that is furthest off at the end, as a share of its norm

@@ -13,6 +13,7 @@ import fnmatch
 import hashlib
 import json
 import math
+import posixpath
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
 
@@ -97,6 +98,21 @@ class Rules:
 
 
 @dataclass
+class Script:
+    """How a training script is run."""
+
+    command: list[str]  # what follows `python`
+    steps: int
+    folder: str = "."  # that it runs in, from the project's root
+
+    @property
+    def file(self) -> str:
+        """From the project's root. Empty for a module."""
+        first = self.command[0]
+        return "" if first == "-m" else posixpath.normpath(posixpath.join(self.folder, first))
+
+
+@dataclass
 class Measurement:
     """What the runs after the first one showed. A record without it holds hashes only."""
 
@@ -125,6 +141,8 @@ class Measurement:
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
     # Those that the run called, as in "addmm@bfloat16". None if that was not seen.
     operators: list[str] | None = None
+    resumed: bool = False  # whether a script's optimizer had state before its first step
+    python_guard: bool = False  # whether only Python's own writes were kept from a script's files
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 
@@ -164,10 +182,13 @@ class Record:
     keeps: list[str] = field(default_factory=list)  # of a baseline: goldens that agree with it
     verdict: str = ""  # of a run, when it was saved
     target: str = ""  # a node id when the origin is "pytest"; empty for "python"
-    origin: str = "target"
+    origin: str = "target"  # or "script", whose target is its command
+    script: Script | None = None
     provenance: Provenance = field(default_factory=Provenance)
     environment: dict[str, Fact] = field(default_factory=dict)
     sources: dict[str, str] = field(default_factory=dict)
+    # For the case's own file, a second hash that leaves out the functions that it cannot reach.
+    reached: dict[str, str] = field(default_factory=dict)
     rules: Rules = field(default_factory=Rules)
     edition: int = 0
     measurement: Measurement | None = None
@@ -239,11 +260,20 @@ def source_hash(text: bytes) -> str:
 
 def same_sources(one: Record, other: Record) -> bool:
     """Whether no project file was edited. Importing another file takes an edit too."""
-    return bool(one.sources.keys() & other.sources.keys()) and not edited_sources(one, other)
+    shared = one.sources.keys() & other.sources.keys() and one.script == other.script
+    return bool(shared) and not edited_sources(one, other)
 
 
 def edited_sources(old: Record, new: Record) -> list[str]:
-    return [name for name, text in new.sources.items() if old.sources.get(name, text) != text]
+    """An edit to a function that the case cannot reach is none, if both records can show that."""
+    beside = {name for name, _ in old.reached.items() & new.reached.items()}
+    other = (name for name, text in new.sources.items() if old.sources.get(name, text) != text)
+    return [name for name in other if name not in beside]
+
+
+def same_files(one: Record, other: Record) -> bool:
+    """Whether both used the same project files, with no edit to any."""
+    return one.sources.keys() == other.sources.keys() and not edited_sources(one, other)
 
 
 def now() -> str:

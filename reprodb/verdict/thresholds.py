@@ -118,6 +118,8 @@ UNIFORM_CREST, UNIFORM_LEAST = 1.85, 256
 OTHER_DRAWS = 1e-5
 # Float64 loss curves have parted at this share: a change shows there long before it matters.
 CURVES_PART = 1e-9
+# A script's steps have parted at this share, if their first already differs by float32's rounding.
+STEPS_PART = 1e-5
 # A fault can start inside tolerance and cross it a few modules on. `explain` names the first point
 # that moved by this share of an allowance: far above what rounding does to a witness, or about
 # three floors.
@@ -126,3 +128,22 @@ ONSET = {"math": 0.1, "precision": 0.3}
 TINY_SPREAD = 100
 # A sample has reached another if its float64 sum of squares moves by this share, and this much.
 LEAK, LEAK_LEAST = 1e-9, 1e-24
+
+# Is the gradient the derivative? Finite differences in float64.
+
+# Weights move by this share of themselves, which leaves 2e-9 of rounding and crosses few kinks. A
+# function with float32 inside needs the second, which leaves 2e-4.
+DIFFERENCE_STEP, COARSE_STEP = 2.0**-23, 2.0**-12
+# A slope may be off by this share. Constants written with six digits reach 1e-6.
+SLOPE_ERROR = 1e-5
+# A kink or rounding bends a function about as much as it moves its slope. Along four directions,
+# luck makes that this many times as much once in 250,000.
+BENDS, DIRECTIONS = 30, 4
+
+# Is one operator as accurate as it should be?
+
+# The share of its dtype's digits that it may lose, beyond those that its conditioning takes. That
+# is 5 epsilons in bfloat16, 10 in float16 and 203 in float32, where long sums need them.
+LOST_DIGITS = 1 / 3
+# Runs from moved inputs that measure the conditioning: two patterns, each in both directions.
+CONDITIONING_RUNS = 4

@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 import contextlib
 import copy
+import dataclasses
 from collections.abc import Mapping
-from typing import Any, Callable, Container, Iterable, Iterator
+from typing import Any, Callable, Container, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ import torch
 from reprodb.case import Case
 from reprodb.errors import CaseError
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import tensors
+from reprodb.worker import batch_sequence, tensors
 from reprodb.worker.containers import is_builtin, is_list, mapped
 from reprodb.worker.flatten import Modules, flatten
 from reprodb.worker.gradient_hooks import Sink
@@ -38,7 +39,9 @@ class BuiltCase(contextlib.ExitStack):
     def __init__(self, case: Case, layout: Layout | None = None, borrowed: bool = False) -> None:
         """`layout` is that of an earlier build. `borrowed` objects are the caller's own."""
         super().__init__()
+        case, later = batch_sequence.unpacked(case)
         self.case = case
+        self._later = [(*arguments(inputs, _as_leaf), target) for inputs, target in later]
         self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
         self.translation = Translation()
         self._borrowed = borrowed
@@ -57,6 +60,9 @@ class BuiltCase(contextlib.ExitStack):
         self.set_aside_gradients(self.state().values())
         if isinstance(case.optimizer, torch.optim.Optimizer):
             self.enter_context(_optimizer_kept(case.optimizer))
+            if case.scheduler is not None and not callable(case.scheduler):
+                state = copy.deepcopy(case.scheduler.state_dict())
+                self.callback(case.scheduler.load_state_dict, state)
 
     def inputs(self) -> dict[TensorId, torch.Tensor]:
         return flatten(TensorId(Kind.INPUT), self.kwargs or self.args)
@@ -64,6 +70,11 @@ class BuiltCase(contextlib.ExitStack):
     def state(self) -> dict[TensorId, torch.Tensor]:
         """The live tensors that a run starts from."""
         found = self.inputs()
+        for number, (args, kwargs, target) in enumerate(self._later, 2):
+            batch = TensorId(Kind.INPUT, f"batch{number}")
+            found.update(
+                {**flatten(batch, kwargs or args), **flatten(batch.child("target"), target)}
+            )
         for kind, group in (
             (Kind.PARAM, self.contents.parameters()),
             (Kind.BUFFER, self.contents.buffers()),
@@ -90,6 +101,29 @@ class BuiltCase(contextlib.ExitStack):
                 if symptom in str(error):
                     raise CaseError(f"The case raised {error!r}. {advice}") from error
             raise
+
+    @contextlib.contextmanager
+    def on_batch(self, index: int) -> Iterator[None]:
+        """Of a training case's batches, which start again when they run out."""
+        if not (index := index % (len(self._later) + 1)):
+            yield
+            return
+        args, kwargs, target = self._later[index - 1]
+        loss = self.case.loss
+        if isinstance(loss, batch_sequence.WithTarget):
+            loss = batch_sequence.WithTarget(loss.function, target)
+        first = self.args, self.kwargs, self.case
+        self.args, self.kwargs, self.case = args, kwargs, dataclasses.replace(self.case, loss=loss)
+        try:
+            yield
+        finally:
+            self.args, self.kwargs, self.case = first
+
+    def started(self) -> None:
+        """A script has no `forward`. It calls this, for a tracer, as its training begins."""
+
+    def differentiating(self, roots: Sequence[torch.Tensor]) -> None:
+        """And it calls this before each backward pass."""
 
     def set_aside_gradients(self, leaves: Iterable[torch.Tensor]) -> None:
         for leaf in leaves:
@@ -124,10 +158,14 @@ class BuiltCase(contextlib.ExitStack):
                     self._last.callback(wrappers.rebuild_reducer, module)
                 wrappers.rebuild_reducer(module)
 
-    def start_from(self, values: Mapping[TensorId, torch.Tensor]) -> list[TensorId]:
-        """Take these values where ours differ, and return the names of those that did."""
+    def start_from(
+        self,
+        values: Mapping[TensorId, torch.Tensor],
+        state: Mapping[TensorId, torch.Tensor] | None = None,
+    ) -> list[TensorId]:
+        """Take these values where our `state` differs, and return the names of those that did."""
         differing = []
-        for name, tensor in self.state().items():
+        for name, tensor in (state or self.state()).items():
             if name not in values:
                 continue
             ours = tensors.dense({name: tensor})[name]

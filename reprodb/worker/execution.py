@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Any, Callable, Collection, ContextManager, Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,7 @@ from reprodb.worker.flatten import flatten
 from reprodb.worker.gradient_hooks import streaming
 from reprodb.worker.model_contents import module_tensors
 from reprodb.worker.ranks import sharded, wrappers
+from reprodb.worker.training_loop import Training
 
 RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weights did
 
@@ -40,11 +42,13 @@ def execute(
     updated: Collection[TensorId] | None = None,
     watching: ContextManager[Any] | None = None,
     backward: Backward = run_backward,
+    run: Callable[[BuiltCase, Backward], dict[TensorId, torch.Tensor]] | None = None,
 ) -> dict[TensorId, torch.Tensor]:
     """Run once, inside `watching`, and return this rank's results by name.
 
     State named in `guarded` is copied first and restored after. The results include the
-    state named in `updated` or, without it, those that the run changed.
+    state named in `updated` or, without it, those that the run changed. A probe may give
+    its own way to `run`.
     """
     before = built.state()
     saved = {
@@ -55,7 +59,7 @@ def execute(
     switches.seed(RUN_SEED)
     try:
         with torch.enable_grad(), watching or contextlib.nullcontext():
-            run = _train if built.case.steps else _step
+            run = run or (_train if built.case.steps else _step)
             results = run(built, backward)
         returned = module_tensors(built.returned_modules, but=before.values())
         results.update((name, tensor.detach().clone()) for name, tensor in returned.items())
@@ -112,7 +116,7 @@ def default_weights(name: str, output: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(output).copy_(weights.reshape(output.shape))
 
 
-def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
+def _step(built: BuiltCase, backward: Backward, share: float = 1) -> dict[TensorId, torch.Tensor]:
     # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
     shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
     output = built.forward()
@@ -124,7 +128,7 @@ def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     else:
         results[LOSS] = loss = _loss(built.case.loss, output)
         roots = {LOSS: loss} if loss.requires_grad else {}
-        seeds = [torch.ones_like(root) for root in roots.values()]
+        seeds = [torch.full_like(root, share) for root in roots.values()]
     parameters = {**built.contents.parameters(), **shards}
     own = {TensorId(Kind.PARAM_GRAD, path): parameter for path, parameter in parameters.items()}
     # A submodule may be called "input". Its parameters keep their names.
@@ -146,28 +150,13 @@ def _step(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
 
 def _train(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     """The first step's outputs and gradients, and every step's loss."""
-    parameters = [p for p in built.contents.parameters().values() if p.requires_grad]
-    optimizer = built.case.optimizer
-    if not hasattr(optimizer, "step") or isinstance(optimizer, type):
-        optimizer = optimizer(parameters)
-    first: dict[TensorId, torch.Tensor] = {}
-    losses: list[torch.Tensor] = []
+    loop = training(built, backward)
+    losses = [loop.step(index) for index in range(built.case.steps)]
+    return {**loop.first, LOSS: torch.stack(losses).reshape(-1)}
 
-    def closure() -> torch.Tensor:
-        for leaf in (*parameters, *built.inputs().values()):
-            leaf.grad = None
-        results = _step(built, backward)
-        if not first:
-            first.update((name, tensor.detach().clone()) for name, tensor in results.items())
-        return results[LOSS]
 
-    for _ in range(built.case.steps):
-        if isinstance(optimizer, torch.optim.LBFGS):
-            losses.append(optimizer.step(closure).detach())
-        else:
-            losses.append(closure().detach())
-            optimizer.step()
-    return {**first, LOSS: torch.stack(losses).reshape(-1)}
+def training(built: BuiltCase, backward: Backward) -> Training:
+    return Training(built, functools.partial(_step, built, backward))
 
 
 def _loss(function: Callable[[Any], Any], output: Any) -> torch.Tensor:

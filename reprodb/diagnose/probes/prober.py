@@ -14,7 +14,7 @@ from reprodb.engine.case_run import CaseRun, settle
 from reprodb.engine.context import Context, Job
 from reprodb.engine.reruns import running
 from reprodb.schema.calls import Arrangement, BatchLayout, Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Script
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict.results import Comparison, Decision
 from reprodb.verdict.rule import same_bits_with_decisions
@@ -27,6 +27,8 @@ class Options:
     runs: int = 10
     min_agreement: float = 0.99
     compile: bool = False
+    resume: Script | None = field(default=None, kw_only=True)  # the command that resumes a script
+    script: bool = False  # whether `operators` is to write one
 
 
 @dataclass
@@ -40,6 +42,8 @@ class Finding:
     disagrees: bool = False  # whether too few predictions agree
     name: str = ""
     case: str = ""
+    script: str = ""
+    script_problem: str = ""
 
     @property
     def exit_code(self) -> int:
@@ -107,6 +111,15 @@ class Prober:
         if old.bits == new.bits:
             return same_bits_with_decisions(old, new)
         return settle(measure, self.context.project.tolerances(self.job.label))
+
+
+def located(run: CaseRun, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Each with the `file` and `line` of its `module`."""
+    names = [place["module"] for place in places if place["module"] is not None]
+    lines = run.call.lines_of(names) if names else {}
+    for place in places:
+        place["file"], place["line"] = lines.get(place["module"], (None, None))
+    return places
 
 
 def row(comparison: Comparison) -> dict[str, Any]:
