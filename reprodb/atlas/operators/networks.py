@@ -72,6 +72,17 @@ _HEADS, _PADDED = (2, 2, 40, 16), _visible(40, 40, padding=3)
 _LOWEST = Input(lambda key, dtype: (~_PADDED.make(key, dtype)).to(dtype) * torch.finfo(dtype).min)
 _TOKENS, _NORM = real(2, 9, 16).fixed, [GAIN.fixed, SHIFT.fixed]
 _PROJECTIONS = [*_linear(48, 16), *_linear(16, 16)]
+_FUSED_HEADS = [*[_TOKENS] * 3, 16, 2, *_PROJECTIONS]
+_FUSED_LAYER = [
+    *_FUSED_HEADS[2:],
+    True,
+    False,
+    1e-5,
+    *_NORM * 2,
+    *_linear(32, 16),
+    *_linear(16, 32),
+]
+_HIDDEN = _visible(9, 9, padding=2).then(torch.logical_not)
 _GATES = [real(80, 14, scale=0.2), real(80, 20, scale=0.2), real(80), real(80)]
 
 ROWS = [
@@ -85,12 +96,10 @@ ROWS = [
     _attention("unfused_empty_rows", _HEADS[1:], _PADDED),
     _attention("lowest_mask", _HEADS, _LOWEST.fixed),
     _attention("window", (1, 1, 576, 8), _visible(576, 24)),
-    op("_native_multi_head_attention", *[_TOKENS] * 3, 16, 2, *_PROJECTIONS),
-    op(
-        "_transformer_encoder_layer_fwd",
-        *(_TOKENS, 16, 2, *_PROJECTIONS, True, False, 1e-5, *_NORM, *_NORM),
-        *(*_linear(32, 16), *_linear(16, 32)),
-    ),
+    op("_native_multi_head_attention", *_FUSED_HEADS),
+    op("_native_multi_head_attention", *_FUSED_HEADS, _HIDDEN, False, True, 0, on="empty_rows"),
+    op("_transformer_encoder_layer_fwd", *_FUSED_LAYER),
+    op("_transformer_encoder_layer_fwd", *_FUSED_LAYER, _HIDDEN, 0, on="empty_rows"),
     _convolution("", IMAGE, 24, 16, 3, 3, padding=1),
     _convolution("stem", real(2, 3, 32, 32), 16, 3, 7, 7, stride=2, padding=3),
     _convolution("one_image", real(1, 4, 10, 10), 6, 4, 3, 3),
