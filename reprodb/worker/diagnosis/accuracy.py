@@ -28,6 +28,8 @@ def worst_error(result: torch.Tensor, exact: torch.Tensor) -> float:
     least = limits.tiny / (1 if result.dtype == torch.float16 else limits.eps)
     typical, worst = max(norm / math.sqrt(len(exact)), least) if norm else 1.0, 0.0
     for ours, theirs in zip(result.split(_BLOCK), exact.split(_BLOCK)) if len(exact) else ():
-        error = (ours - theirs).div_(theirs.abs().add_(typical)).abs_().max().item()
-        worst = max(worst, math.inf if math.isnan(error) else error)
+        apart = ours.to(theirs.dtype, copy=True).sub_(theirs).abs_()
+        if not apart.max().item() <= worst * typical:  # most blocks end here
+            error = apart.div_(theirs.abs().add_(typical)).max().item()
+            worst = max(worst, math.inf if math.isnan(error) else error)
     return worst
