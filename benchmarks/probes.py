@@ -49,6 +49,15 @@ def outside_jobs(source: str, names: list[str], precisions: list[str]) -> Iterat
             yield Job(entry, "", None if precision == "float32" else precision, case=case(entry))
 
 
+def mixes_samples(job: Job) -> bool:
+    """Batch norm in training mode does, so the probes that split a batch are right to say so."""
+    about = MODELS.get(job.name.rpartition("_")[0])
+    if about is None or about.pretrained:
+        return False
+    norm = about.build()[0].get_submodule(about.norm)
+    return norm.training and hasattr(norm, "running_mean")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
@@ -84,11 +93,14 @@ def main() -> int:
                     finding.verdict + ", predictions flip" * finding.disagrees
                 ] += 1
                 surprising = finding.exit_code != bool(given.bug)
+                if finding.name in ("batch", "accumulate", "backend") and mixes_samples(job):
+                    surprising &= finding.name == "backend" and finding.verdict != "rounding"
                 surprises += surprising
                 if surprising or given.verbose:
                     click.echo(findings.render(finding))
     for name, verdicts in counts.items():
         print(f"{name}: {dict(verdicts)}")
+    print(f"{surprises} misses" if given.bug else f"{surprises} alarms, besides batch norm's leaks")
     return int(surprises > 0)
 
 

@@ -249,6 +249,12 @@ def test_a_case_that_cannot_be_judged_says_why(probed, case, words):
     assert found["verdict"] == "skipped" and words in found["message"]
 
 
+def test_a_case_too_large_for_the_memory_is_refused(probed, monkeypatch):
+    monkeypatch.setattr("reprodb.worker.memory.available", lambda: 1000)
+    found = probed(around(torch.tanh), "gradient")
+    assert found["verdict"] == "skipped" and "Freeze most" in found["message"]
+
+
 def test_a_training_case_is_judged_by_its_first_pass_and_the_report_has_the_line(context):
     case = around(WRONG_SINE, loss=lambda y: y.square().mean(), optimizer=torch.optim.Adam, steps=3)
     job = Job("case", "", None, "python", case)

@@ -14,7 +14,7 @@ from reprodb.verdict.results import some
 _FAULTS = {
     "wrong": (
         "the backward of {function} is not the derivative of its forward",
-        "Mend that backward. torch.autograd.gradcheck tests it alone, in float64.",
+        "Unless that is meant, mend it. torch.autograd.gradcheck tests it alone, in float64.",
     ),
     "hook": ("a hook changes the gradient", "Unless that is meant, have the hook return None."),
     "redrawn": (

@@ -12,11 +12,13 @@ from reprodb.errors import CaseError
 from reprodb.schema.calls import Departure, GradientCheck
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.verdict import bounds, thresholds
-from reprodb.worker import placing
+from reprodb.worker import memory, placing
 from reprodb.worker.diagnosis.flows import HOOK, Ledger, Link, Weighing
 from reprodb.worker.diagnosis.repeating import differences
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.witness import runs
+
+_BYTES_PER_WEIGHT = 80  # as measured on distilgpt2
 
 
 def _rms(values: Any) -> float:
@@ -129,6 +131,9 @@ def _finite(link: Link, *sides: str) -> bool:
 
 def check(loaded: LoadedCase) -> GradientCheck:
     device = None if placing.has_float64(loaded.device) else torch.device("cpu")
+    needed = _BYTES_PER_WEIGHT * sum(t.numel() for n, t in loaded.results.items() if n.is_gradient)
+    if (device or loaded.device).type == "cpu" and needed > memory.available():
+        raise CaseError(f"It needs about {needed / 1e9:.0f} GB. Freeze most of its parameters.")
     observer = runs.observed(loaded)
     run = functools.partial(runs.witness, loaded, observer, adopt=False, device=device)
     own, ledger = run()[0], Ledger()
