@@ -1,4 +1,4 @@
-"""Five questions that PyTorch users keep asking, each as a case. docs/diagnose.md has the answers.
+"""Questions that PyTorch users keep asking, each as a case. docs/probes.md has the answers.
 
 reprodb probe examples/questions.py:sign_attack --only repeat
 """
@@ -96,4 +96,38 @@ def gather_training():
         "optimizer": lambda parameters: torch.optim.Adam(parameters, lr=0.05),
         "steps": 60,
         "batch_dim": None,
+    }
+
+
+class Swish(torch.autograd.Function):
+    """Its backward forgets that the gate depends on x too."""
+
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(gate := x.sigmoid())
+        return x * gate
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * ctx.saved_tensors[0]
+
+
+class Activation(nn.Module):
+    def forward(self, x):
+        return Swish.apply(x)
+
+
+def custom_backward():
+    """Is my own backward right?"""
+    return nn.Sequential(nn.Linear(8, 16), Activation(), nn.Linear(16, 2)), torch.randn(4, 8)
+
+
+def fused_sgd():
+    """Why does my bfloat16 model barely learn? Before torch 2.14, a CPU kernel skips weights."""
+    return {
+        "model": nn.Linear(16, 40).bfloat16(),
+        "inputs": torch.randn(8, 16).bfloat16(),
+        "loss": lambda scores: scores.square().sum(),
+        "optimizer": lambda parameters: torch.optim.SGD(parameters, lr=0.05, fused=True),
+        "steps": 2,
     }

@@ -82,6 +82,12 @@ def test_a_kernel_that_is_no_operator_is_named_by_its_module(probed):
     assert faults(found) == [("Apply.forward", "1", "forward")]
 
 
+def test_a_fault_in_every_step_keeps_its_module(probed):
+    training = {"loss": torch.sum, "optimizer": torch.optim.Adam, "steps": 8}
+    found = probed(between(lambda x: double(x, "half", "none"), **training), "operators")
+    assert faults(found) == [("reprodb_tests.double.default", "1", "forward")]
+
+
 def test_the_optimizer_is_audited(probed):
     class Descent(torch.optim.SGD):
         @torch.no_grad()

@@ -21,7 +21,14 @@ from reprodb.worker import switches, tensors
 from reprodb.worker.diagnosis import excerpt
 from reprodb.worker.diagnosis.conditioning import Unaudited, is_dense, is_narrow, measure, rounds
 from reprodb.worker.diagnosis.operators import Watcher, computes, is_random
-from reprodb.worker.diagnosis.reruns import ModuleRerun, OperatorRerun, Rerun, items, written
+from reprodb.worker.diagnosis.reruns import (
+    ModuleRerun,
+    OperatorRerun,
+    Rerun,
+    copied,
+    items,
+    written,
+)
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.ranks import group
 from reprodb.worker.tracing import in_backward
@@ -57,7 +64,7 @@ class _Auditor(Watcher):
         self.found: dict[tuple[str, str], Accuracy] = {}  # the worst of each name and dtype
         self.unaudited: dict[str, str] = {}
         self.calls = self.audited = 0
-        self.worst_call: dict[str, Any] | None = None
+        self.kept: dict[tuple[str, str], Call] = {}
         self._keeps_call = keeps_call
         self._spent: Counter[Any] = Counter()
         self._stepping = 0
@@ -182,13 +189,16 @@ class _Auditor(Watcher):
             "allowed": min(allowed / dtypes.epsilon(precision), 1e299),
             "passed": error <= allowed,
         }
-        if self._keeps_call and all(_badness(found) > _badness(f) for f in self.found.values()):
-            self.worst_call = (
-                excerpt.one_operator(rerun.call) if isinstance(rerun, OperatorRerun) else None
-            )
-        self.found[name, precision] = max(
-            self.found.get((name, precision), found), found, key=_badness
-        )
+        key = name, precision
+        if key not in self.found or _worth(found) > _worth(self.found[key]):
+            self.found[key] = found
+            if self._keeps_call and isinstance(rerun, OperatorRerun):
+                self.kept[key] = copied(rerun.call)
+
+
+def _worth(found: Accuracy) -> tuple[bool, bool, float]:
+    """Of a training run, only the first step's calls have a module."""
+    return not found["passed"], found["module"] is not None, _badness(found)
 
 
 def _badness(found: Accuracy) -> float:
@@ -214,10 +224,12 @@ def audit(loaded: LoadedCase, keep_call: bool = False) -> Audit:
     with auditor.hooked():
         auditor.watch(loaded)
     found = [each for ranks in group.exchange(list(auditor.found.values())) for each in ranks]
+    found.sort(key=_badness, reverse=True)
+    worst = auditor.kept.get((found[0]["name"], found[0]["dtype"])) if found else None
     return {
         "calls": auditor.calls,
         "audited": auditor.audited,
-        "operators": sorted(found, key=_badness, reverse=True),
+        "operators": found,
         "not_audited": auditor.unaudited,
-        "worst_call": auditor.worst_call,
+        "worst_call": excerpt.one_operator(worst) if worst else None,
     }

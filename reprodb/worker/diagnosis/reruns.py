@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator
 import torch
 
 from reprodb.schema import dtypes
-from reprodb.worker import placing
+from reprodb.worker import placing, tensors
 from reprodb.worker.containers import mapped, mapped_call, tensors_in
 from reprodb.worker.witness import constants, promotion, standins
 from reprodb.worker.witness.call import Call, is_real
@@ -74,6 +74,16 @@ def written(call: Call) -> list[str]:
     ]
 
 
+def copied(call: Call) -> Call:
+    """With the same strides, since the layout can choose the kernel."""
+
+    def copy(tensor: torch.Tensor) -> torch.Tensor:
+        plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
+        return tensors.with_strides(tensor, tensor) if plain else tensor.clone()
+
+    return Call(call.func, *mapped_call(_each(copy), call.args, call.kwargs))
+
+
 class OperatorRerun(Rerun):
     def __init__(self, call: Call) -> None:
         self._own, self._written = call, written(call)
@@ -82,9 +92,7 @@ class OperatorRerun(Rerun):
 
     def _private(self, call: Call) -> Call:
         """What it writes to may be another of its arguments too."""
-        if not self._written:
-            return call
-        return Call(call.func, *mapped_call(_each(torch.clone), call.args, call.kwargs))
+        return copied(call) if self._written else call
 
     def _results(self, call: Call, returned: Any) -> list[Any]:
         return items([returned, *map(call.argument, self._written)])
