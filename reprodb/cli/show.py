@@ -95,7 +95,8 @@ def command(name: str, project: Project, verbose: bool) -> Output:
     lines = [
         f"{text.safe(record.case)}  {record.kind} {record.id} ({text.origin(record.provenance)})"
     ]
-    lines += text.wrap(record.target, label="target")
+    steps = f", for {record.script.steps} steps" if record.script else ""
+    lines += text.wrap(record.target + steps, label="target")
     lines += text.wrap(environments.label(record.environment), label="environment")
     if verbose:
         lines += ["", *text.facts(record.environment, "  ")]

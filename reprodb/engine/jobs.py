@@ -46,6 +46,15 @@ def _functions(context: Context, target: str) -> list[Discovered]:
         return context.runner.call.discover(target)
 
 
+def _require_no_script(context: Context, file: str) -> None:
+    with context.runner.case():
+        if context.runner.call.is_script(file):
+            raise ReprodbError(
+                f"{file} trains and writes files as it is imported. To guard it as it is, run "
+                f'`reprodb record --script "{file} ARGUMENTS"`. If it does define cases, name one.'
+            )
+
+
 def _clash(name: str, one: str, other: str) -> ReprodbError:
     return ReprodbError(
         f"Two cases are named {name}: {one} and {other}. Rename one of the functions."
@@ -140,10 +149,13 @@ class _Catalogue:
     def from_targets(self, targets: Iterable[str]) -> Plan:
         """Recording a target makes the variant asked for; checking it covers those recorded."""
         typed = [self._context.project.target(target) for target in targets]
-        scripts = {j.file: j for variants in self.recorded.values() for j in variants if j.script}
-        # Importing one would run it, unguarded.
-        found = discover(self._context, [target for target in typed if target not in scripts])
-        found.jobs += [scripts[target] for target in typed if target in scripts]
+        files = {job.file for variants in self.recorded.values() for job in variants}
+        for target in (t for t in typed if t.lower().endswith(".py") and t not in files):
+            _require_no_script(self._context, target)
+        recorded = (job for variants in self.recorded.values() for job in variants)
+        scripts = [job for job in recorded if job.script and job.file in typed]
+        found = discover(self._context, [t for t in typed if all(t != job.file for job in scripts)])
+        found.jobs += scripts
         if self._recording:
             own = [job for job in found.jobs if job.script]
             cast = (dataclasses.replace(j, dtype=self._dtype) for j in found.jobs if not j.script)

@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from reprodb.config import Project
-from reprodb.engine import jobs, lineage
+from reprodb.engine import lineage
 from reprodb.engine.context import Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
@@ -40,7 +40,7 @@ def job(project: Project, typed: str, steps: int | None = None, name: str | None
 
 
 def to_record(project: Project, typed: str, steps: int | None, name: str | None) -> Job:
-    """Steps and ranks stay as they were recorded, unless they are given."""
+    """The steps stay as they were recorded, unless they are given."""
     found = job(project, typed, steps, name)
     assert found.script is not None
     if not re.fullmatch(r"\w[\w.-]{0,99}", found.name) or found.name.lower().endswith(".py"):
@@ -54,7 +54,6 @@ def to_record(project: Project, typed: str, steps: int | None, name: str | None)
                 f"There is a case named {found.name} already, and it is no script. Give --name."
             )
         found.script.steps = steps or baseline.script.steps
-        found.ranks = found.ranks or jobs.ranks_of(known)
     return found
 
 

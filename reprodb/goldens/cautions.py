@@ -40,8 +40,8 @@ def of_golden(project: Project, record: Record) -> list[str]:
         )
     if facts.python_guard:
         warnings.append(
-            "This system has no Landlock, so your files are guarded against Python's writes, but "
-            "not against other programs that the script starts, or unknown compiled code."
+            "This system lacks the Landlock of Linux 6.2, so your files are guarded against "
+            "Python's writes, but not against those of a library's compiled code or programs."
         )
     if facts.dropout and record.script:
         warnings.append(

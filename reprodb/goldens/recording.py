@@ -14,6 +14,7 @@ from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
 from reprodb.schema.records import Record, same_files
+from reprodb.verdict.notes import new_checkpoints
 from reprodb.verdict.results import Comparison, some
 from reprodb.verdict.rule import identical, without_golden, witnesses_disagree
 
@@ -71,6 +72,8 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     cautions.require_repeatable(record)
     install(context.project, known, record, role, outcome)
     outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
+    if baseline and (resumed := new_checkpoints(baseline, record)):
+        outcome.warnings.append(resumed)
     return outcome
 
 

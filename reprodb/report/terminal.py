@@ -144,8 +144,10 @@ def _tensors(outcome: Outcome, verbose: bool, colour: bool) -> list[str]:
 def _words_for(outcome: Outcome) -> list[str]:
     """A bare name would cover a case's dtype variants too, and run a script's old command."""
     old, new = (record and record.script for record in (outcome.golden, outcome.actual))
-    if new and new != old:
-        return [f"--script={outcome.target}", f"--name={outcome.name}", f"--steps={new.steps}"]
+    if new and (new != old or "world_size" in outcome.environment_changes):
+        ranks = outcome.actual and outcome.actual.environment.get("world_size")
+        command = f"torchrun --nproc-per-node {ranks} " * bool(ranks) + outcome.target
+        return [f"--script={command}", f"--name={outcome.name}", f"--steps={new.steps}"]
     return [outcome.name if new or split_variant(outcome.name)[1] else outcome.target]
 
 

@@ -139,7 +139,7 @@ class Worker(Runner):
         try:
             return self._reply(processes, self._deadline)
         except CaseError:
-            if not (self._spoiled and self._served and method in ("run", "discover")):
+            if not (self._spoiled and self._served and method in ("run", "discover", "is_script")):
                 raise
         self.stop()  # an earlier case may be to blame, so this one gets a clean process
         return self.send(method, args, kwargs)

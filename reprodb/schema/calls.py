@@ -91,7 +91,7 @@ class Audit(TypedDict):
 
 
 class Lost(TypedDict):
-    kind: str  # weight, buffer, attribute, optimizer, scheduler, scaler, generator or data
+    kind: str  # weight, buffer, average, attribute, optimizer, scheduler, scaler, generator or data
     name: str
 
 
@@ -102,4 +102,5 @@ class Resumption(TypedDict):
     steps: int  # and those compared after it
     first_step: int | None  # whose results have other bits
     lost: list[Lost]
+    rate_moved: bool  # whether the learning rate was not the same in all those steps
     difference: float  # of the weight that is furthest off at the end, as a share of its norm

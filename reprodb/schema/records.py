@@ -141,6 +141,7 @@ class Measurement:
     overflows: list[int] = field(default_factory=list)  # GradScaler's checks that found Inf, from 1
     operators: list[str] = field(default_factory=list)  # those of ATen that the run called
     resumed: bool = False  # whether a script's optimizer had state before its first step
+    checkpoints: list[str] = field(default_factory=list)  # the project's, that it read before that
     python_guard: bool = False  # whether only Python's own writes were kept from a script's files
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds

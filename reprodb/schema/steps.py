@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from reprodb.schema.tensor_ids import Kind, TensorId
-
-if TYPE_CHECKING:
-    import numpy as np
 
 USUAL_STEPS, MAX_STEPS = 10, 10_000
 WIDTH = 8  # of a sketch of all the gradients, or all the weights
@@ -20,12 +15,6 @@ COLUMNS = {
     "optimizer": slice(2 + WIDTH, 2 + 2 * WIDTH),
 }
 ROW = 2 + 2 * WIDTH
-
-
-def row(loss: float, gradients: np.ndarray, rate: float, weights: np.ndarray) -> np.ndarray:
-    import numpy as np
-
-    return np.concatenate([[loss], gradients, [rate], weights])
 
 
 def batch_id(step: int, index: int) -> TensorId:

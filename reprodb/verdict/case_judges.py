@@ -9,7 +9,7 @@ from reprodb.schema import dtypes, steps
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.verdict import causes, thresholds
+from reprodb.verdict import causes, notes, thresholds
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.noise import FLOAT32
 from reprodb.verdict.replay import REDRAWING
@@ -31,7 +31,9 @@ def edited_state(evidence: Evidence) -> Comparison | None:
         return None
     message = f"The case no longer starts from the recorded values: {some(names)} changed."
     moved = sides.moved
-    if set(names) & set(sides.old.facts.unstable):
+    if resumed := notes.new_checkpoints(*sides.records):
+        message += f" {resumed}"
+    elif set(names) & set(sides.old.facts.unstable):
         message += " They differ on every build: seed them, and avoid torch.empty."
     elif sides.actual.origin == "pytest" and not moved:
         message += " If you did not edit them, seed the fixture that makes them."
@@ -123,8 +125,9 @@ def retyped_state(evidence: Evidence) -> Comparison | None:
 def changed_tensors(evidence: Evidence) -> Comparison | None:
     if not evidence.changed:
         return None
-    step, phase = evidence.parting
-    return Comparison(CHANGED, *causes.cause_of(evidence), first_step=step, phase=phase)
+    (step, phase), (cause, message) = evidence.parting, causes.cause_of(evidence)
+    message = f"{message} {notes.new_checkpoints(*evidence.sides.records)}".strip()
+    return Comparison(CHANGED, cause, message, first_step=step, phase=phase)
 
 
 def stray_float16(evidence: Evidence) -> Comparison | None:

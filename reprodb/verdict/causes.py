@@ -38,8 +38,8 @@ REDRAWN = (
     "of your own inside a checkpoint."
 )
 _OTHER_DATA = (
-    "The two train on other data, so their loops cannot be compared. Have both read the same "
-    "samples in each step."
+    "The two do not read the same numbers in that step, so their loops cannot be compared. Have "
+    "both read the same samples, padded to one length."
 )
 _UNSETTLED = (
     "Undecided: the results moved, but this case amplifies even float64's rounding, so a changed "

@@ -131,6 +131,17 @@ def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Itera
         yield "This case differs from run to run, so other bits are to be expected."
 
 
+def new_checkpoints(golden: Record, actual: Record) -> str:
+    """A sentence, if a script has begun to resume from the user's own training."""
+    old, new = (r.measurement.checkpoints if r.measurement else [] for r in (golden, actual))
+    if not (files := [file for file in new if file not in old]):
+        return ""
+    return (
+        f"The script now reads {some(files)} before it trains. If it resumes from that, record it "
+        "with an output folder that you do not train in."
+    )
+
+
 def on_ranks(sides: Sides) -> list[str]:
     """For a case that did not pass."""
     resized = (

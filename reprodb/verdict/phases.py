@@ -48,7 +48,8 @@ def _other_data(sides: Sides, batches: Sequence[TensorId]) -> int | None:
         alike = all(n in old and n in new and old[n].layout == new[n].layout for n in names)
         size = np.maximum(np.abs(before[step]), np.abs(after[step]))
         size[1] = math.sqrt(size[0]) * math.sqrt(size[2])  # terms of a sum may cancel
-        if alike or (np.abs(before[step] - after[step]) > thresholds.OTHER_DRAWS * size).any():
+        apart = np.abs(before[step] - after[step]) > thresholds.OTHER_DRAWS * size
+        if alike or apart[1:].any():  # the count may differ by padding
             return step
     return None
 

@@ -87,11 +87,18 @@ class BuiltCase(contextlib.ExitStack):
         """With the new tensor wherever a run bound a constant's name to one of the same shape."""
         found = self.state()
         if any(name.kind is Kind.CONSTANT for name in found):
-            for key, tensor in ModelContents(self.case.model, self.case.loss).constants().items():
+            for key, tensor in self.contents_now().constants().items():
                 name = TensorId(Kind.CONSTANT, key)
                 if name in found and found[name].shape == tensor.shape:
                     found[name] = tensor
         return found
+
+    def is_average(self, name: TensorId) -> bool:
+        """Whether a tensor is part of a script's copy of its weights."""
+        return False
+
+    def contents_now(self) -> ModelContents:
+        return ModelContents(self.case.model, self.case.loss)
 
     def forward(self) -> Any:
         try:

@@ -151,8 +151,11 @@ def _step(built: BuiltCase, backward: Backward, share: float = 1) -> dict[Tensor
 def _train(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
     """The first step's outputs and gradients, and every step's loss."""
     loop = training(built, backward)
-    losses = [loop.step(index) for index in range(built.case.steps)]
-    return {**loop.first, LOSS: torch.stack(losses).reshape(-1)}
+    curve = loop.step(0).reshape(-1)
+    for index in range(1, built.case.steps):
+        # A small tensor kept from each step would keep malloc from reusing the memory around it.
+        curve = torch.cat([curve, loop.step(index).reshape(-1)])
+    return {**loop.first, LOSS: curve}
 
 
 def training(built: BuiltCase, backward: Backward) -> Training:

@@ -54,7 +54,7 @@ class Loader:
         path = os.path.realpath(file)
         return path.startswith(tuple(self._folders)) and not path.startswith(_KEPT)
 
-    def _imports_again(self, name: str, file: str) -> bool:
+    def imports_again(self, name: str, file: str) -> bool:
         if self.owns(file):
             return True
         return name.partition(".")[0] not in self._at_start and not (
@@ -140,7 +140,7 @@ class Loader:
         execute = loader_class.exec_module
 
         def exec_module(loader: Any, module: ModuleType) -> None:
-            if self._imports_again(loader.name, loader.path):
+            if self.imports_again(loader.name, loader.path):
                 return execute(loader, module)
             before = switches.read(), switches.draws_so_far()
             # One look covers what it imports.
@@ -163,7 +163,7 @@ class Loader:
         compiled: dict[tuple[str, bytes], CodeType] = {}
 
         def get_code(loader: Any, name: str) -> CodeType | None:
-            if self._imports_again(name, loader.path):
+            if self.imports_again(name, loader.path):
                 self._modules[name] = loader.path
             if not self.owns(loader.path):
                 return cached(loader, name)

@@ -42,10 +42,9 @@ from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
 from reprodb.worker.ranks import group, joining
 from reprodb.worker.reach import reached_by
-from reprodb.worker.scripts import failures
+from reprodb.worker.scripts import failures, recognising
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.loaded_script import LoadedScript
-from reprodb.worker.scripts.recognising import require_no_script
 from reprodb.worker.translating import Translation
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
@@ -99,6 +98,7 @@ class Server:
     def __init__(self, root: str, *, isolated: bool, scratch: str = "") -> None:
         """`scratch` is a folder that lasts as long as the process."""
         self._scratch = scratch
+        self._used = False
         self._launcher: Launcher | None = None
         self._script: Script | None = None  # the only thing that this process may still run
         self.loader = Loader(root, isolated)
@@ -159,7 +159,7 @@ class Server:
             )
         raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
         if self._launcher:
-            message = failures.explained(error, text[:2000], again=self._launcher.finished)
+            message = failures.explained(error, text[:2000], self._launcher)
             return CaseError(message, "\n".join(lines), raised_at)
         return CaseError(f"The case raised {text[:2000]}", "\n".join(lines), raised_at)
 
@@ -170,11 +170,16 @@ class Server:
     def has_device(self, kind: str) -> bool:
         return environment.available(kind)
 
+    def is_script(self, target: str) -> bool:
+        """Whether importing this file of cases would train, and write over the user's files."""
+        if not recognising.may_train(self.loader.root / target):
+            return False
+        self._require_free(Script([target], 0))
+        return recognising.trains_and_writes(Launcher(self.loader, self._scratch), target)
+
     def discover(self, target: str) -> list[Discovered]:
         self._require_free(None)
-        where, named = split_target(target)
-        if not named:
-            require_no_script(self.loader.root / where, where)
+        where = split_target(target)[0]
         return [
             {"name": name, "target": f"{where}:{name}", "identity": self._identity(function)}
             for name, function in self.loader.cases(target).items()
@@ -223,10 +228,10 @@ class Server:
 
     def _require_free(self, script: Script | None) -> None:
         """The worker is replaced on this error, and asked again."""
-        if self._script not in (None, script):
+        if self._used and self._script != script:
             self.spoiled = True
-            raise CaseError("A process that has run a script runs nothing else.")
-        self._script = script
+            raise CaseError("A script needs a process to itself.")
+        self._script, self._used = script, True
 
     def translate(self, links: Sequence[Link]) -> Record:
         """Run again from the case's own state. From now on its tensors get their old names."""

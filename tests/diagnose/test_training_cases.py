@@ -182,9 +182,9 @@ def test_resume_names_what_was_lost(project, case, lost):
     assert (found.verdict, found.facts["stop"]) == ("changed" if lost else "identical", 3)
 
 
-def test_a_lost_count_that_has_not_mattered_yet_is_undecided(project):
+def test_a_lost_count_fails_before_it_has_mattered(project):
     case = training(
         scheduler=lambda optimizer: StepLR(optimizer, 100), **checkpoint("model", "optimizer")
     )
     (found,) = probe(case, "resume")
-    assert found.verdict == "identical" and "Undecided for later steps" in found.message
+    assert (found.verdict, found.facts["first_step"]) == ("changed", None)

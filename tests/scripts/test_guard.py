@@ -32,17 +32,23 @@ EVERY_WAY = """
     with tempfile.NamedTemporaryFile(dir="out") as file:
         file.write(b"x")
     logging.FileHandler("link/train.log").close()
+    os.chown("out/log.txt", -1, os.getgid())
+    scratch = pathlib.Path(tempfile.gettempdir(), f"{step}.pt")
+    scratch.touch(exist_ok=False)
+    assert os.environ["WANDB_MODE"] == "disabled"
     shutil.rmtree("out/old", ignore_errors=bool(step))
     assert "old" not in os.listdir("out")
 """
 
 
 def everything(folder):
-    found = {p: p.is_file() and (p.read_bytes(), p.stat().st_mtime_ns) for p in folder.rglob("*")}
+    found = {p: p.is_file() and (p.read_bytes(), p.stat().st_ctime_ns) for p in folder.rglob("*")}
     return {p: seen for p, seen in found.items() if not {"golden", ".git"} & set(p.parts)}
 
 
 def test_a_script_sees_its_own_writes_and_the_disk_does_not(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    (tmp_path / "hub").mkdir()
     monkeypatch.setenv("ELSEWHERE", str(tmp_path / "elsewhere.npy"))
     for name in ("log.txt", "last.pt", "model.safetensors", "old/deep/1.pt"):
         project.write(f"out/{name}", "mine")
@@ -68,6 +74,24 @@ def test_the_kernel_binds_other_programs(project):
     if any("Landlock" in warning for warning in record(project)["warnings"]):
         pytest.skip("this system has no Landlock")
     assert project.files()["last.pt"] == b"mine" and "new" not in project.files()
+
+
+def test_without_the_kernel_the_project_starts_no_program(tmp_path):
+    text = """if True:
+        import os, subprocess
+        from reprodb.worker.guard import programs
+        programs.refuse(lambda file: file == "<string>")
+        subprocess.run("git rev-parse HEAD", shell=True)
+        for start in (lambda: os.system("touch new"), lambda: subprocess.run(["touch", "new"])):
+            try:
+                start()
+            except PermissionError:
+                print("refused")
+    """
+    done = subprocess.run(
+        [sys.executable, "-c", text], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout.split() == ["refused"] * 2 and not list(tmp_path.iterdir())
 
 
 def test_a_script_may_download_but_not_report(project):
@@ -100,6 +124,7 @@ def test_a_run_that_resumes_the_users_checkpoint_says_so(project):
     )
     assert record(project, "train.py", "--name", "fresh")["warnings"] == []
     subprocess.run([sys.executable, "train.py"], check=True)
+    assert "now reads last.pt" in check(project, "fresh", code=1)["message"]
     assert "resumed from a checkpoint" in record(project)["warnings"][0]
 
 

@@ -62,8 +62,10 @@ def test_a_command_that_cannot_be_run(project, arguments, words):
 
 
 def test_a_script_is_never_imported_as_a_file_of_cases(project):
-    project.write("train.py", loop(after="open('log', 'a').close()"))
-    assert "--script" in project.run("record", "train.py", code=2).stdout
+    helper = "def batch(): return 1, 2"
+    project.write("train.py", loop(helper, "open('log', 'a').close()"))
+    for command in ("record", "probe"):
+        assert "--script" in project.run(command, "train.py", code=2).stderr
     assert list(project.files()) == ["train.py"]
     project.write("train.py", loop().replace("1000", "2") + "def trained(): return model, x")
     assert project.cases("record", "train.py")["trained"]["action"] == "created"

@@ -1,6 +1,7 @@
 """A script as a case: its verdicts, and the commands that take it."""
 
 import json
+import os
 import shlex
 import textwrap
 
@@ -206,3 +207,81 @@ def test_weights_that_an_old_release_draws_otherwise_are_replayed(project):
     record(project, "train.py", "--python", torch_release("2.1.2-py3.8"))
     case = check(project)
     assert case["passed"] and "param.0.weight" in case["replayed"]
+
+
+AVERAGES = """
+    import copy
+    class Average:
+        def __init__(self):
+            self.module = copy.deepcopy(model)
+            self.shadow = [p.detach().clone() for p in model.parameters()]
+        @torch.no_grad()
+        def update(self):
+            for own, p in zip(self.module.parameters(), model.parameters()):
+                own.lerp_(p, 0.01)
+            self.shadow = [own.lerp(p, 0.02) for own, p in zip(self.shadow, model.parameters())]
+    ema = Average()
+"""
+
+
+def test_moving_averages_are_found_inside_objects(project):
+    project.write("train.py", loop(AVERAGES, "ema.update()"))
+    assert record(project)["warnings"] == []
+    assert check(project, env=OLD_CPU)["function"] == "same"
+    project.write("train.py", loop(AVERAGES.replace("0.0", "0."), "ema.update()"))
+    changed = {t["name"] for t in check(project, code=1)["tensors"] if t["verdict"] == "changed"}
+    assert {"param.ema.module.0.weight", "constant.ema.shadow.0"} <= changed
+
+
+def test_a_file_stands_for_every_script_recorded_from_it(project):
+    project.write("train.py", loop())
+    for name in "ab":
+        record(project, "train.py", "--name", name)
+    assert list(project.cases("check", "train.py")) == ["a", "b"]
+
+
+def test_a_library_that_draws_and_switches_as_it_is_imported(project, tmp_path):
+    site = tmp_path / "site-packages"
+    site.mkdir()
+    (site / "noisy.py").write_text("import torch; torch.rand(3); torch.set_num_threads(1)")
+    project.write("train.py", loop("import noisy; assert torch.get_num_threads() == 1"))
+    path = os.pathsep.join([str(site), os.environ.get("PYTHONPATH", "")])
+    assert record(project, env={"PYTHONPATH": path})["warnings"] == []
+
+
+def test_class_weights_that_each_part_of_a_batch_meets_are_not_other_data(project):
+    planting.set_up("plain", project.path)
+    project.edit("plain.py", "y[rank::ranks])", "y[rank::ranks], WEIGHTS)")
+    project.edit("plain.py", "def main", "WEIGHTS = torch.arange(1.0, 5)\ndef main")
+    scripts = (f"--script=plain.py --workers 0 {own}" for own in ("", "--batch 2 --accumulate 4"))
+    assert place(project.cases("compare", *scripts, "--steps=2", code=1)["plain"]) == (
+        "changed",
+        1,
+        "forward",
+    )
+
+
+FUSED = """
+    import torch
+    model = torch.nn.Linear(8, 8).to(DEVICE)
+    optimizer = torch.optim.Adam(model.parameters(), fused=True)
+    scaler = torch.amp.GradScaler(DEVICE, init_scale=2.0**22)
+    for x in torch.randn(99, 4, 8).to(DEVICE):
+        optimizer.zero_grad()
+        with torch.autocast(DEVICE, torch.float16):
+            loss = model(x).float().square().mean()
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+"""
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_fused_optimizer_skips_and_unscales_for_its_scaler(project, device):
+    project.write("train.py", FUSED.replace("DEVICE", repr(device)))
+    case = record(project)
+    assert (case["warnings"], case["environment"]["device"]) == ([], device)
+    shown = {tensor["name"]: tensor for tensor in project.json("show", "train")["tensors"]}
+    assert 0 < shown["grad.weight"]["norm"] < 10 and not shown["grad.weight"]["inf"]
+    project.edit("train.py", "fused=True", "fused=True, weight_decay=0.1")
+    assert place(check(project, code=1)) == ("changed", 1, "optimizer")

@@ -18,6 +18,7 @@ _ADVICE = {
     "optimizer's. If you count the steps yourself, look for one too many or too few.",
     "scaler": "Save and load the GradScaler's state_dict().",
     "buffer": "A buffer with persistent=False is not in state_dict(). Make it persistent.",
+    "average": "Save and load the moving average of the weights too.",
     "attribute": "Only parameters and buffers are in state_dict(). Register it as a buffer.",
     "generator": "Save and restore the generators, as with torch.get_rng_state().",
     "data": "Save the sampler's seed and position, and skip the batches that were used.",
@@ -43,7 +44,7 @@ def resume(prober: Prober) -> Finding:
         message = f"The script saved no checkpoint in its first {prober.record.rules.steps} steps."
         return Finding(SKIPPED, message, "Have it save sooner: give probe --script, or --steps.")
     finding = _judged(prober, found)
-    finding.facts = dict(found)
+    finding.facts = {key: value for key, value in found.items() if key != "rate_moved"}
     return finding
 
 
@@ -55,8 +56,10 @@ def _judged(prober: Prober, found: Resumption) -> Finding:
         f"Resumed after step {found['stop']}",
         " ".join(map(_ADVICE.__getitem__, kinds)),
     )
-    # A scale is a power of two, so its loss shows only at the next overflow.
-    if found["first_step"] is None and "scaler" not in kinds:
+    # These may show only at a later decay or overflow. But a rate that moved as it should have
+    # shows a scheduler that is given its place in some other way.
+    latent = {"optimizer", "scaler", *["scheduler"] * (not found["rate_moved"])} & set(kinds)
+    if found["first_step"] is None and not latent:
         message = f"{stopped}, the next {found['steps']} steps give the unbroken run's bits."
         unseen = f" Undecided for later steps, since this differs: {lost}." * bool(kinds)
         return Finding(IDENTICAL, message + unseen, advice)

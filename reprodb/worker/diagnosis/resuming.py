@@ -47,7 +47,7 @@ def of_case(loaded: LoadedCase) -> Resumption:
         trail.begin()
         for index in range(stop, case.steps):
             rates = _rates(loop.optimizer)
-            trail.stepped(loop.step(index), rates, ())
+            trail.stepped(float(loop.step(index)), rates, ())
         return {}
 
     for _ in range(2):
@@ -107,7 +107,7 @@ class _Resumed(BuiltScript):
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         batch, self._batch = self._batch, ()
         if self.trail:
-            self.trail.stepped(self.step_loss(), _rates(optimizer), batch)
+            self.trail.stepped(self.step_loss, _rates(optimizer), batch)
             if len(self.trail.steps) >= _STEPS_AFTER:
                 self.stop()
         super().stepped(optimizer)
@@ -140,8 +140,7 @@ def of_script(loaded: LoadedCase, resume: dict[str, Any]) -> Resumption | None:
     if unbroken.trail is None or not unbroken.trail.steps:
         return None
     again = Script(**{**resume, "steps": len(unbroken.trail.steps)})
-    loaded.launcher.guard.overlay.bring_back()
-    loaded.launcher.finished = False  # it is another command, which has not yet got through
+    loaded.launcher.go_on()
     with loaded.new_run(script=again, kind=_Resumed) as resumed:
         assert isinstance(resumed, _Resumed)
         try:

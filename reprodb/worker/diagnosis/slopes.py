@@ -64,7 +64,8 @@ def _slopes(run: Callable[..., Any], links: list[Link], step: float) -> list[_Sl
 def _kind(link: Link, slopes: _Slopes) -> str:
     if slopes.agree:
         return "untested" if link.custom and slopes.flat and link.name != HOOK else ""
-    if link.custom and (slopes.flat or link.rounds):
+    # A quantiser's stand-in gradient is no mere multiple of the true one.
+    if link.custom and (slopes.flat or (link.rounds and slopes.ratio is None)):
         return "straight-through" if slopes.flat else "quantiser"
     if not slopes.differ:
         return "kink"

@@ -15,6 +15,7 @@ from reprodb.worker import statistics, tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.scripts.intercepting import parameters_of
 
+_TRAINED = ("weight", "buffer", "average")
 _KINDS = {Kind.PARAM: "weight", Kind.BUFFER: "buffer", Kind.CONSTANT: "attribute"}
 
 
@@ -46,7 +47,8 @@ class Trail:
     def _state(self) -> Iterator[tuple[tuple[str, str], Any]]:
         for held, tensor in self._built.state_after_run().items():
             if held.kind in _KINDS:
-                yield (_KINDS[held.kind], held.path), _digest(tensor)
+                kind = "average" if self._built.is_average(held) else _KINDS[held.kind]
+                yield (kind, held.path), _digest(tensor)
         for path, module in self._built.contents.modules().items():
             for key, value in vars(module).items():
                 if type(value) in (bool, int, float):
@@ -57,8 +59,9 @@ class Trail:
                 name = f"{type(optimizer).__name__}'s {key}"
                 yield ("optimizer", name), [_digest(state.get(key)) for state in states]
         for scheduler in self._schedulers:
-            name = f"{type(scheduler).__name__}'s count of steps"
-            yield ("scheduler", name), getattr(scheduler, "last_epoch", None)
+            for key, value in vars(scheduler).items():
+                if type(value) in (int, float) and not key.startswith("_"):
+                    yield ("scheduler", f"{type(scheduler).__name__}'s {key}"), value
         for key, value in (item for s in self._scalers for item in s.state_dict().items()):
             yield ("scaler", key.strip("_")), value
         for name, state in generators().items():
@@ -74,12 +77,10 @@ class Trail:
     def begin(self) -> None:
         self.before = self._snapshot()
 
-    def stepped(self, loss: torch.Tensor, rates: Sequence[float], batch: Sequence[str]) -> None:
+    def stepped(self, loss: float, rates: Sequence[float], batch: Sequence[str]) -> None:
         self.after = self._snapshot()
-        state = {key: own for key, own in self.after.items() if key[0] in ("weight", "buffer")}
-        self.steps.append(
-            {"loss": repr(float(loss)), "rates": rates, "batch": batch, "state": state}
-        )
+        state = {key: own for key, own in self.after.items() if key[0] in _TRAINED}
+        self.steps.append({"loss": repr(loss), "rates": rates, "batch": batch, "state": state})
         with tensors.unobserved():
             self.weights = {
                 n: p.detach().clone() for n, p in self._built.contents.parameters().items()
@@ -88,8 +89,7 @@ class Trail:
 
 def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
     pairs = list(zip(unbroken.steps, resumed.steps))
-    results = ("loss", "state", "rates")
-    parted = (n for n, (a, b) in enumerate(pairs, stop + 1) if any(a[k] != b[k] for k in results))
+    parted = (step for step, pair in enumerate(pairs, stop + 1) if _apart(*pair))
     first, lost = next(parted, None), _lost(unbroken, resumed)
     holds_the_rate = any(each["kind"] == "optimizer" for each in lost)
     if not holds_the_rate and any(one["rates"] != other["rates"] for one, other in pairs):
@@ -103,6 +103,7 @@ def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
     )
     difference = min(max(gaps, default=0.0), 1e300)
     return {
+        "rate_moved": len({repr(step["rates"]) for step in unbroken.steps}) > 1,
         "stop": stop,
         "steps": len(pairs),
         "first_step": first,
@@ -111,14 +112,21 @@ def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
     }
 
 
+def _apart(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """What only one run holds, such as the checkpoint that it loaded, does not count."""
+    moved = any(other["state"].get(key, own) != own for key, own in one["state"].items())
+    return moved or any(one[key] != other[key] for key in ("loss", "rates"))
+
+
 def _lost(unbroken: Trail, resumed: Trail) -> list[Lost]:
     found: list[Lost] = []
-    for key in {**unbroken.before, **resumed.before}:
+    for key in unbroken.before:
         # A generator that the steps leave alone is not missed, nor a cache that they fill again.
         idle = key[0] == "generator" and unbroken.before.get(key) == unbroken.after.get(key)
         refilled = key[0] in ("buffer", "attribute") and unbroken.after.get(
             key
         ) == resumed.after.get(key)
-        if unbroken.before.get(key) != resumed.before.get(key) and not (idle or refilled):
+        absent = key[0] == "average" and key not in resumed.before
+        if unbroken.before[key] != resumed.before.get(key) and not (idle or refilled or absent):
             found.append({"kind": key[0], "name": key[1]})
     return found

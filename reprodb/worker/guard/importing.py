@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib.machinery
 import sys
@@ -25,7 +26,8 @@ def _apply(owner: Any, path: str, change: Callable[[Any], Any]) -> None:
     for part in above:
         owner = getattr(owner, part, None)
     if hasattr(owner, name):
-        setattr(owner, name, change(getattr(owner, name)))
+        with contextlib.suppress(TypeError):  # a compiled class may be frozen
+            setattr(owner, name, change(getattr(owner, name)))
 
 
 @functools.lru_cache(maxsize=None)

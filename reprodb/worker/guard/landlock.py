@@ -16,7 +16,7 @@ _WRITING = (0b1_1111_1111_0010, 1 << 13, 1 << 14)
 
 
 def confine(folders: Sequence[str]) -> bool:
-    """Let this thread, and all that it starts, write only in `folders`. False if it cannot be."""
+    """Let this thread, and all that it starts, write only in `folders`. False if not wholly."""
     if sys.platform != "linux":
         return False
     libc = ctypes.CDLL(None)
@@ -24,7 +24,7 @@ def confine(folders: Sequence[str]) -> bool:
     def call(*arguments: Any) -> int:
         return int(libc.syscall(*(ctypes.c_long(a) if type(a) is int else a for a in arguments)))
 
-    if (version := call(_CREATE_RULESET, None, 0, _ASK_VERSION)) < 1:
+    if (version := call(_CREATE_RULESET, None, 0, _ASK_VERSION)) < 2:  # 1 refuses many renames
         return False
     rights = sum(_WRITING[:version])
     if (ruleset := call(_CREATE_RULESET, struct.pack("=Q", rights), 8, 0)) < 0:
@@ -36,4 +36,4 @@ def confine(folders: Sequence[str]) -> bool:
     libc.prctl(_NO_NEW_PRIVILEGES, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     confined = call(_RESTRICT_SELF, ruleset, 0) == 0
     os.close(ruleset)
-    return confined
+    return confined and version >= len(_WRITING)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import errno
 import functools
+import glob
 import os
 import pathlib
 import shutil
@@ -24,6 +25,8 @@ _COMPILED = [
     ("torch.jit", "RecursiveScriptModule.save", 1, "f", "w"),
     ("safetensors", "serialize_file", 1, "filename", "w"),
     ("safetensors", "safe_open", 0, "filename", "r"),
+    ("tokenizers", "Tokenizer.save", 1, "path", "w"),
+    ("tokenizers", "Tokenizer.from_file", 0, "path", "r"),
     ("h5py", "File.__init__", 1, "name", ""),  # its mode comes next
     ("sqlite3.dbapi2", "connect", 0, "database", "a"),
     ("sqlite3", "connect", 0, "database", "a"),
@@ -36,6 +39,9 @@ _EVENTS = {
     "os.remove": ((0,), (1,)),
     "os.rmdir": ((0,), (1,)),
     "os.mkdir": ((0,), (2,)),
+    "os.chmod": ((0,), (2,)),
+    "os.chown": ((0,), (3,)),
+    "os.utime": ((0,), (3,)),
     "os.rename": ((0, 1), (2, 3)),
 }
 
@@ -191,8 +197,11 @@ class _Redirects:
             *((function, "r", False) for function in (os.lstat, os.readlink)),
             *((function, "a", True) for function in (os.chmod, os.utime, os.truncate)),
         ]
-        for name, mode in (("listxattr", "r"), ("getxattr", "r"), ("setxattr", "a")):
-            table += [(getattr(os, name), mode, True)] if hasattr(os, name) else []
+        for mode, names in (
+            ("r", "listxattr getxattr"),
+            ("a", "setxattr removexattr chown lchown"),
+        ):
+            table += [(vars(os)[n], mode, n != "lchown") for n in names.split() if n in vars(os)]
         found = {f: self.one_path(f, 0, "path", mode, follow) for f, mode, follow in table}
         found[builtins.open] = self.one_path(builtins.open, 0, "file", _given(1, "mode"))
         for function in (os.remove, os.unlink, os.rmdir):
@@ -231,8 +240,10 @@ def install(overlay: Overlay) -> None:
     # Wherever they have been imported to. Python's import system keeps the real ones.
     spared = {os.name, "_io"}
     holders = [module for name, module in sys.modules.copy().items() if name not in spared]
-    for holder in (*holders, getattr(pathlib, "_NormalAccessor", None)):
+    classes = getattr(pathlib, "_NormalAccessor", None), getattr(glob, "_StringGlobber", None)
+    for holder in (*holders, *classes):
         for name, value in list(getattr(holder, "__dict__", {}).items()):
+            value = value.__func__ if type(value) is staticmethod else value
             if id(value) in new:
                 setattr(holder, name, new[id(value)])
     # By default it removes files through descriptors of their folders, which name no path.

@@ -10,7 +10,7 @@ from reprodb.worker.guard import importing
 
 Function = Callable[..., Any]
 
-_SWITCHED_OFF = {
+SWITCHED_OFF = {
     "WANDB_MODE": "disabled",
     "WANDB_ERROR_REPORTING": "false",
     "COMET_START_ONLINE": "false",
@@ -20,7 +20,7 @@ _SWITCHED_OFF = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-_UPLOAD = re.compile(rb"(POST|PUT|PATCH|DELETE) [/h]")
+_UPLOAD = re.compile(rb"(POST|PUT|PATCH|DELETE) (?!\S*/paths-info/)[/h]")  # the Hub lists files so
 _HOST = re.compile(rb"^host: *([\w.:-]+)", re.IGNORECASE | re.MULTILINE)
 _SENDERS = [
     ("socket", "socket.send"),
@@ -53,12 +53,22 @@ def _skipped(function: Function) -> Function:
     return lambda *args, **kwargs: True
 
 
+def _local(find: Function) -> Function:
+    """However MLflow was given a server. Without one it writes files, into the overlay."""
+
+    def local(*args: Any, **kwargs: Any) -> Any:
+        os.environ.pop("MLFLOW_TRACKING_URI", None)
+        find.__globals__["_tracking_uri"] = None
+        return find()
+
+    return local
+
+
 def refuse() -> None:
-    os.environ.update(_SWITCHED_OFF)
-    os.environ.pop("MLFLOW_TRACKING_URI", None)  # without one it writes files, into the overlay
-    # A script's own arguments come before those variables.
+    # A script's own arguments come before the variables.
     importing.replace("wandb", "init", _disabled)
     importing.replace("wandb", "login", _skipped)
-    importing.replace("mlflow", "set_tracking_uri", _skipped)
+    for name in ("get_tracking_uri", "_resolve_tracking_uri"):
+        importing.replace("mlflow.tracking._tracking_service.utils", name, _local)
     for module, path in _SENDERS:
         importing.replace(module, path, _reading_only)

@@ -20,14 +20,13 @@ from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.model_contents import ModelContents
 from reprodb.worker.ranks import sharded, wrappers
-from reprodb.worker.scripts import variables
+from reprodb.worker.scripts import failures, variables
 from reprodb.worker.scripts.intercepting import Interceptor, parameters_of
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.shelf import Shelved
 
 MAX_DATA = 512  # tensors of one step that are fingerprinted
 MAX_BACKWARDS = 2048  # for one step
-_HOW_IT_SEES = "reprodb sees the optimizers that derive from torch.optim.Optimizer, in its process."
 
 
 class Stop(BaseException):
@@ -55,7 +54,7 @@ class BuiltScript(BuiltCase):
         self._changes: list[Callable[[torch.Tensor], torch.Tensor]] = []
         self._swapped: Any = WeakIdKeyDictionary()
         self.callback(self._swap_back)
-        self._taken: dict[int, tuple[torch.Tensor, int, torch.Tensor]] = {}  # in this step, by id
+        self._taken: Any = WeakIdKeyDictionary()  # in this step: its marks, and any stand-in
         self._pieces = self._backwards = 0
         self._loss: Any = 0.0
         self._problem: CaseError | None = None
@@ -65,9 +64,11 @@ class BuiltScript(BuiltCase):
         self.results = Shelved()
         self.differing: list[TensorId] = []  # from what was `given`
         self.environment: Environment = {}
-        self.losses: list[torch.Tensor] = []
+        # Not tensors or arrays, each of which would keep malloc from reusing the memory around it.
+        self.losses: list[float] = []
+        self._loss_dtype = torch.float32
         self.rates: list[float] = []
-        self.table: list[np.ndarray] = []
+        self.table: list[list[float]] = []
 
     def convert(
         self, change: Callable[[torch.Tensor], torch.Tensor], but: Container[int] = ()
@@ -77,6 +78,12 @@ class BuiltScript(BuiltCase):
     @property
     def is_converted(self) -> bool:
         return bool(self._changes)
+
+    def is_average(self, name: TensorId) -> bool:
+        return self._held.is_average(name.path)
+
+    def contents_now(self) -> ModelContents:
+        return ModelContents(self._held.now(), None)
 
     def swap(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
         """Only what outlives the run is put back, such as a library's cache."""
@@ -94,30 +101,19 @@ class BuiltScript(BuiltCase):
         """All that comes before training runs as it always does. `watching` is entered then."""
         self._watching, self._tabulate = watching, watching is not None
         self.seen = Interceptor(self, backward)
-        ending = "ended"
+        exit_code = None
         with self.launcher.prepared(self._script), contextlib.ExitStack() as self._training:
             try:
                 with self.seen.installed():
                     self.launcher.launch(self._script)
             except SystemExit as error:
-                ending = f"exited with {error.code!r}" if error.code else "exited"
+                exit_code = error.code
             except BaseException:
                 if not self._stopped:  # its own clean-up may fail over having been stopped
                     raise
             if self._problem or not (self._stopped or self.may_end):
-                raise self._problem or CaseError(self._too_short(ending))
-
-    def _too_short(self, ending: str) -> str:
-        done, wanted = len(self.losses), self._script.steps
-        if done:
-            return (
-                f"The script {ending} after {done} of {wanted} optimizer steps. Let it train for "
-                f"longer, or record it with --steps {done}."
-            )
-        if "with" in ending:
-            return f"The script {ending} before its first optimizer step. Check its arguments."
-        made = "its optimizer never stepped" if self.seen.optimizers else "it made no optimizer"
-        return f"The script {ending}, and {made}. Give it the arguments to train. {_HOW_IT_SEES}"
+                counts = len(self.losses), self._script.steps, bool(self.seen.optimizers)
+                raise self._problem or failures.too_short(exit_code, *counts)
 
     def stop(self, problem: CaseError | None = None) -> None:
         self._problem, self._stopped = self._problem or problem, True
@@ -137,7 +133,8 @@ class BuiltScript(BuiltCase):
         self.environment = environment.settings()
         with tensors.unobserved(), torch.no_grad():
             trained = [p for optimizer in self.seen.optimizers for p in parameters_of(optimizer)]
-            found = variables.models(model, trained, self.launcher.loader.owns)
+            self._held = variables.Holdings(model, trained, self.launcher.loader.owns)
+            found = self._held.now()
             self.contents = ModelContents(found, None)
             self.case = dataclasses.replace(self.case, model=found.get("", self.case.model))
             self._prepare_weights()
@@ -165,12 +162,13 @@ class BuiltScript(BuiltCase):
                 sharded.assign(tensor, sharded.changed(tensor, change))
 
     def data(self, tensor: torch.Tensor, replaceable: bool) -> torch.Tensor:
-        version = 0 if tensor.is_inference() else tensor._version
-        known = self._taken.get(id(tensor))
-        if known and known[1] == version:
-            return known[2]
         if self._pieces >= MAX_DATA or type(tensor) is not torch.Tensor:
             return tensor
+        with tensors.unobserved():  # numpy may have written to it, which leaves the version
+            marks = 0 if tensor.is_inference() else tensor._version, tensors.checksum(tensor)
+        known, stand_in = self._taken.get(tensor, (None, None))
+        if known == marks:
+            return tensor if stand_in is None else stand_in
         name, used = step_table.batch_id(len(self.losses) + 1, self._pieces), tensor
         self._pieces += 1
         with tensors.unobserved():
@@ -183,23 +181,18 @@ class BuiltScript(BuiltCase):
                 self.start.add({name: used})
             for change in self._changes if replaceable else ():
                 used = change(used)
-        self._taken[id(tensor)] = tensor, version, used
+        self._taken[tensor] = marks, None if used is tensor else used
         return used
 
     def backward(self, losses: Sequence[torch.Tensor]) -> None:
         self.differentiating(losses)
         with tensors.unobserved():
             for loss in losses:
-                wide = torch.promote_types(loss.dtype, torch.float32)
+                wide = self._loss_dtype = torch.promote_types(loss.dtype, self._loss_dtype)
                 self._loss = self._loss + sharded.whole(loss.detach()).sum(dtype=wide)
-        self._taken.clear()
         self._backwards += 1
         if self._backwards > MAX_BACKWARDS:
-            message = (
-                f"The script made {MAX_BACKWARDS:,} backward passes without an optimizer step. A "
-                f"GradScaler may be skipping every step. {_HOW_IT_SEES}"
-            )
-            self.stop(CaseError(message))
+            self.stop(failures.never_steps(MAX_BACKWARDS))
 
     def gradients(self, optimizer: torch.optim.Optimizer) -> None:
         self.entering(None)
@@ -208,6 +201,10 @@ class BuiltScript(BuiltCase):
             # Over the parameters, so that their grouping does not count.
             self._rate = rates[0] if len(set(rates)) == 1 else float(np.mean(sorted(rates) or 0))
             found = {id(p): p.grad for p in parameters_of(optimizer) if p.grad is not None}
+            if (
+                scale := getattr(optimizer, "grad_scale", None)
+            ) is not None:  # a fused one unscales
+                found = {key: gradient / scale.reshape(()) for key, gradient in found.items()}
             if not self.losses:
                 named = self.contents.parameters().items()
                 own = {
@@ -216,18 +213,19 @@ class BuiltScript(BuiltCase):
                 self.results.add(tensors.dense(own))
             self._gradients = self._sketch(list(found.values()))
 
-    def step_loss(self) -> torch.Tensor:
+    @property
+    def step_loss(self) -> float:
         """The sum of all that was differentiated since the last step."""
         with tensors.unobserved():
-            return torch.as_tensor(self._loss, device="cpu").detach().clone()
+            return float(self._loss)
 
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         with tensors.unobserved():
-            self.losses.append(loss := self.step_loss())
+            self.losses.append(self.step_loss)
             self.rates.append(self._rate)
             if self._tabulate:
                 weights = self._sketch(parameters_of(optimizer))
-                self.table.append(step_table.row(float(loss), self._gradients, self._rate, weights))
+                self.table.append([self.losses[-1], *self._gradients, self._rate, *weights])
             self._loss, self._pieces, self._backwards = 0.0, 0, 0
             self._taken.clear()
             if len(self.losses) < self._script.steps:
@@ -235,18 +233,21 @@ class BuiltScript(BuiltCase):
             self._finish()
         self.stop()
 
-    def _sketch(self, group: list[torch.Tensor]) -> np.ndarray:
+    def _sketch(self, group: list[torch.Tensor]) -> list[float]:
         total = np.zeros(step_table.WIDTH)
         for tensor in group if self._tabulate else ():
             for dense in tensors.dense({LOSS: tensor}).values():
                 folded = trace_arrays.read(dense, hashed=False).sketch
                 total += folded.reshape(-1, step_table.WIDTH).sum(axis=0)
-        return total
+        return list(map(float, total))
 
     def _finish(self) -> None:
         wrappers.reshard(self.contents.modules().values())
-        weights = {n: t for n, t in self.state().items() if n.kind is not Kind.CONSTANT}
+        weights = {
+            name: tensor
+            for name, tensor in self.state_after_run().items()
+            if name.kind is not Kind.CONSTANT or self.is_average(name)
+        }
         self.results.add(tensors.dense(weights))
-        wide = max((loss.dtype for loss in self.losses), key=lambda dtype: dtype.itemsize)
-        self.results.add({LOSS: torch.stack([loss.to(wide) for loss in self.losses])})
+        self.results.add({LOSS: torch.tensor(self.losses, dtype=self._loss_dtype, device="cpu")})
         self.results.add({LR: torch.tensor(self.rates, dtype=torch.float64, device="cpu")})

@@ -10,6 +10,7 @@ from typing import Any, Callable, Iterator, Protocol, Sequence
 from unittest.mock import patch
 
 import torch
+from torch.optim import lr_scheduler as schedulers
 from torch.optim import optimizer as optimizers
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -78,7 +79,8 @@ class Interceptor:
             for owner, name, own in (
                 (torch.nn.Module, "__call__", self._module_call),
                 (torch.optim.Optimizer, "__init__", _noting(self.optimizers)),
-                (torch.optim.lr_scheduler.LRScheduler, "__init__", _noting(self.schedulers)),
+                (schedulers.LRScheduler, "__init__", _noting(self.schedulers)),
+                (schedulers.ReduceLROnPlateau, "__init__", _noting(self.schedulers)),
                 (scaler, "__init__", _noting(self.scalers)),
                 (torch.Tensor, "backward", self._tensor_backward),
                 (torch.autograd, "backward", self._backward),
@@ -174,6 +176,9 @@ class Interceptor:
     def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if self._stepping not in (None, optimizer) or threading.get_ident() != self.thread:
             return None
+        with unobserved():
+            if getattr(optimizer, "found_inf", None):  # a fused one skips for its GradScaler
+                return None
         self._stepping, seen = optimizer, False
         closure = kwargs.get("closure", args[1] if len(args) > 1 else None)
 

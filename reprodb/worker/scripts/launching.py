@@ -20,50 +20,11 @@ from reprodb.worker.guard.guarding import Guard
 from reprodb.worker.loaded_case import BUILD_SEED
 from reprodb.worker.loading import Loader
 from reprodb.worker.ranks import group
+from reprodb.worker.scripts.libraries import Libraries
 
 Function = Callable[..., Any]
 
-OWN_RANKS = (
-    "The script starts its own training processes, which reprodb cannot watch. Have it take its "
-    'rank from the environment, and give --script "torchrun --nproc-per-node 2 train.py".'
-)
-
-
-def _forced(keyword: str) -> Callable[[Function], Function]:
-    return lambda function: functools.partial(function, **{keyword: True})
-
-
-def _quietly(function: Function, *args: Any) -> None:
-    with contextlib.suppress(RuntimeError):
-        function(*args)
-
-
-def _refusing(function: Function) -> Function:
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise CaseError(OWN_RANKS)
-
-    return refuse
-
-
-_LIGHTNING_LAUNCHER = "strategies.launchers.subprocess_script"
-_CHANGES: list[tuple[str, str, Callable[[Function], Function]]] = [
-    # What a process may do only once.
-    ("multiprocessing", "set_start_method", _forced("force")),
-    ("torch.multiprocessing", "set_start_method", _forced("force")),
-    ("torch", "set_num_interop_threads", lambda set_up: functools.partial(_quietly, set_up)),
-    ("omegaconf", "OmegaConf.register_new_resolver", _forced("replace")),
-    # What would train, out of sight, to the very end.
-    ("torch.multiprocessing", "spawn", _refusing),
-    ("torch.multiprocessing", "start_processes", _refusing),
-    *(
-        (
-            f"{package}.{_LIGHTNING_LAUNCHER}",
-            "_SubprocessScriptLauncher._call_children_scripts",
-            _refusing,
-        )
-        for package in ("lightning.pytorch", "lightning.fabric", "pytorch_lightning")
-    ),
-]
+_CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".tar")
 
 
 class Launcher:
@@ -73,11 +34,12 @@ class Launcher:
         with memory.importing():
             importlib.import_module("torch._dynamo")  # as any optimizer will, but before any patch
         self.loader = loader
-        self.guard = Guard(scratch, loader.root)
+        self.guard = Guard(scratch, loader)
+        self._libraries = Libraries(loader)
         self.file = ""  # of the script that ran last
         self._used = self.finished = False  # whether any run has started, and any has got through
-        for module, path, change in _CHANGES:
-            importing.replace(module, path, change)
+        self.wrote = False  # whether the last run did
+        self._goes_on = False
         self.saves = 0  # of tensors, by any run
         for module, path in (("torch.serialization", "_save"), ("safetensors", "serialize_file")):
             importing.replace(module, path, self._counted)
@@ -89,23 +51,41 @@ class Launcher:
 
         return counted
 
+    def go_on(self) -> None:
+        """The next run is another command, and finds the files that the overlay has kept."""
+        self._goes_on, self.finished = True, False
+
+    def checkpoints(self) -> list[str]:
+        """The project's files of tensors that were read before training."""
+        read = (file for file in self.loader.opened if file.lower().endswith(_CHECKPOINTS))
+        return sorted(
+            self.loader.label(f) for f in read if self.loader.holds(f) and os.path.isfile(f)
+        )
+
     @contextlib.contextmanager
     def prepared(self, script: Script) -> Iterator[None]:
         """Afterwards nothing is left of the files that the script wrote."""
         if self._used:
             self.loader.unload()
-            _forget_accelerate()
             memory.release()  # which also ends the last run's DataLoader processes
         self._used = True
         folder = self.loader.root / script.folder
         if not folder.is_dir():
             raise CaseError(f"There is no folder {script.folder} to run the script in.")
         kept = {name: getattr(sys, name) for name in ("stdout", "stderr", "argv", "excepthook")}
+        goes_on, self._goes_on, overlay = self._goes_on, False, self.guard.overlay
+        if not group.rank():
+            overlay.clear()  # a thread of the last run may have gone on saving
+        if goes_on:
+            overlay.bring_back()
+        self.guard.before_run(goes_on)
+        group.exchange(None)
         os.chdir(folder)
         switches.seed(BUILD_SEED)
         try:
-            with patch.multiple(sys, **kept), reads.noted(self.loader.opened):
-                yield
+            with patch.multiple(sys, **kept), reads.noted(self.loader.opened):  # noqa: SIM117
+                with self._libraries.afresh():
+                    yield
             group.exchange(None)
             self.finished = True
         finally:
@@ -115,9 +95,9 @@ class Launcher:
                 file for file in read if self.loader.root in Path(file).parents
             ]
             os.chdir(self.loader.root)
+            self.wrote = not overlay.is_empty
             if not group.rank():
-                self.guard.overlay.clear()
-        group.exchange(None)
+                overlay.clear()
 
     def launch(self, script: Script) -> None:
         first, *arguments = script.command
@@ -150,10 +130,3 @@ def _module_file(name: str) -> str:
     if spec is None or not spec.origin:
         raise CaseError(f"There is no module {name} to run. Check its name, and the folder.")
     return spec.origin
-
-
-def _forget_accelerate() -> None:
-    """Its objects share one state for the life of a process."""
-    if state := sys.modules.get("accelerate.state"):
-        for kind in (state.PartialState, state.AcceleratorState, state.GradientState):
-            kind._shared_state.clear()

@@ -84,7 +84,9 @@ class LoadedScript(LoadedCase):
         return record
 
     def known_facts(self) -> Measurement:
-        return Measurement(resumed=self._resumed, python_guard=not self.launcher.guard.by_kernel)
+        facts = Measurement(resumed=self._resumed, checkpoints=self.launcher.checkpoints())
+        facts.python_guard = not self.launcher.guard.by_kernel
+        return facts
 
     @staticmethod
     def _logical_start(built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
@@ -120,7 +122,7 @@ class LoadedScript(LoadedCase):
         differing = set() if built.is_converted else set(built.differing) - self._replayed
         self.unstable.update(*group.exchange(differing))
         if built.table:
-            each, losses = group.exchange(np.stack(built.table)), steps.COLUMNS["forward"]
+            each, losses = group.exchange(np.array(built.table)), steps.COLUMNS["forward"]
             self.step_table = each[0].copy()
             self.step_table[:, losses] = np.mean(each, axis=0)[:, losses]
         return self._results(built)

@@ -3,49 +3,54 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from pathlib import Path
-from typing import Iterator
+from typing import Any
 
-from reprodb.errors import CaseError
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
-_FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+from reprodb.schema.records import Script
+from reprodb.worker.scripts.built_script import Stop
+from reprodb.worker.scripts.launching import Launcher
+
+_DEFINITIONS = (
+    ast.Import,
+    ast.ImportFrom,
+    ast.FunctionDef,
+    ast.ClassDef,
+    ast.Assign,
+    ast.AnnAssign,
+)
 
 
-def require_no_script(path: Path, typed: str) -> None:
-    """Only a file that plainly has no case is refused: one that has may train a model first."""
+def may_train(path: Path) -> bool:
+    """Whether the file mentions training, and does more than define things as it is imported."""
     try:
         module = ast.parse(path.read_bytes())
     except (OSError, SyntaxError, ValueError):
-        return  # importing it will say what is wrong
-    calls = (node.func for node in _on_import(module) if isinstance(node, ast.Call))
-    trains = any(getattr(call, "attr", "") in ("backward", "fit", "train") for call in calls)
-    if trains and not any(map(_may_be_a_case, ast.walk(module))):
-        raise CaseError(
-            f"{typed} defines no case, and would train if it were imported. To guard it as it is, "
-            f'run `reprodb record --script "{typed} ARGUMENTS"`.'
-        )
+        return False  # importing it will say what is wrong
+    names = {getattr(node, "attr", "") for node in ast.walk(module)}
+    return bool(names & {"backward", "fit", "train"}) and any(map(_acts, module.body))
 
 
-def _on_import(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, _FUNCTIONS):
-            yield child
-            yield from _on_import(child)
-
-
-def _may_be_a_case(node: ast.AST) -> bool:
-    if not isinstance(node, _FUNCTIONS):
+def _acts(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and "__main__" in ast.dump(statement.test):
         return False
-    if len(node.args.args) > len(node.args.defaults):
-        return False
-    parts = list(ast.walk(node))
-    returned = [part.value for part in parts if isinstance(part, ast.Return) and part.value]
-    if isinstance(node, ast.Lambda) or not all(isinstance(value, ast.Name) for value in returned):
-        return True
-    return bool(returned) and any(map(_builds_a_case, parts))
+    calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+    return calls and not isinstance(statement, _DEFINITIONS)
 
 
-def _builds_a_case(node: ast.AST) -> bool:
-    named = "model" in (getattr(node, "value", ""), getattr(node, "arg", ""))
-    pair = isinstance(node, ast.Tuple) and isinstance(node.ctx, ast.Load) and len(node.elts) == 2
-    return named or pair or "Case" in (getattr(node, "id", ""), getattr(node, "attr", ""))
+def trains_and_writes(launcher: Launcher, target: str) -> bool:
+    """Import it under guard. A file of cases may train a model, but has no cause to save one."""
+    stepped = False
+
+    def after_step(*arguments: Any) -> None:
+        nonlocal stepped
+        stepped = True
+        if not launcher.guard.overlay.is_empty:
+            raise Stop
+
+    with contextlib.suppress(BaseException), register_optimizer_step_post_hook(after_step):  # noqa: SIM117
+        with launcher.prepared(Script([target], 0)):
+            launcher.loader.cases(target)
+    return stepped and launcher.wrote

@@ -1,57 +1,134 @@
-"""The models that a running script holds, and what to call them."""
+"""The models that a running script holds, its averages of their weights, and their names."""
 
 from __future__ import annotations
 
+import contextlib
 import sys
-from types import FrameType
-from typing import Any, Callable, Iterator, Sequence
+import types
+from typing import Any, Callable, Iterator, Mapping, NamedTuple, Sequence
 
 import torch
 from torch import nn
 
+_DEPTH = 4  # from a variable, as in trainer.callbacks[0].average
+_MAX_ITEMS = 2000
+_CLOSED = (
+    type,
+    types.ModuleType,
+    types.FunctionType,
+    torch.Tensor,
+    torch.optim.Optimizer,
+    torch.utils.data.Dataset,
+    torch.utils.data.DataLoader,
+)
 
-def models(
-    called: Any, trained: Sequence[torch.Tensor], is_own: Callable[[str], bool]
-) -> dict[str, Any]:
-    """Each outermost module by its variable, and any `trained` tensor that none of them holds.
 
-    If just one module is trained, its name is empty, so its tensors keep their own names.
-    """
-    ids = set(map(id, trained))
-    named = list(_variables(is_own))
-    own = [value for name, value in named if name and isinstance(value, nn.Module)]
-    others = [m for m in (*(value for _, value in named), called) if isinstance(m, nn.Module)]
-    candidates = {id(m): m for m in (*own, *(m for m in others if _holds(m, ids)))}
-    inner = {id(part) for m in candidates.values() for part in m.modules() if part is not m}
-    roots = [m for key, m in candidates.items() if key not in inner]
-    learning = [module for module in roots if _holds(module, ids)]
-    held = {id(parameter) for module in roots for parameter in module.parameters()}
-    found: dict[str, Any] = {}
-    for value in (*learning, *roots, *(t for t in trained if id(t) not in held)):
-        if all(value is not other for other in found.values()):
-            name = next((n for n, other in named if n and other is value), type(value).__name__)
-            name = "" if len(learning) == 1 and value is learning[0] else name
-            while name in found:
+class _Place(NamedTuple):
+    name: str  # empty for a library's own variable
+    holder: Any
+    key: Any
+    value: Any
+
+
+class Holdings:
+    def __init__(
+        self, called: Any, trained: Sequence[torch.Tensor], is_own: Callable[[str], bool]
+    ) -> None:
+        """From the stack as it is. If just one module is trained, its name is empty."""
+        self._found: dict[str, Any] = {}
+        self._averages: dict[str, _Place] = {}
+        places, ids = [*_places(is_own), _Place("", None, None, called)], set(map(id, trained))
+        modules = {
+            id(place.value): place.value
+            for place in places
+            if _is(place.value, nn.Module) and (place.name or _holds(place.value, ids))
+        }
+        inner = {id(part) for m in modules.values() for part in m.modules() if part is not m}
+        roots = [module for key, module in modules.items() if key not in inner]
+        learning = [module for module in roots if _holds(module, ids)]
+        others = [m for m in roots if m not in learning and any(True for _ in m.parameters())]
+        held = {id(parameter) for module in roots for parameter in module.parameters()}
+        names = {id(place.value): place.name for place in reversed(places) if place.name}
+        for value in (*learning, *others, *(t for t in trained if id(t) not in held)):
+            alone = len(learning) == 1 and value is learning[0]
+            name = "" if alone else names.get(id(value), type(value).__name__)
+            while name in self._found:
                 name += "'"
-            found[name] = value
-    return found
+            self._found[name] = value
+        groups = [[p for p in module.parameters() if id(p) in ids] for module in learning]
+        for place in places:
+            if place.name and any(_shadows(place.value, group) for group in groups):
+                self._averages.setdefault(place.name, place)
+
+    def now(self) -> dict[str, Any]:
+        """An average may have been given new tensors since."""
+        found = dict(self._found)
+        for name, place in self._averages.items():
+            with contextlib.suppress(LookupError):
+                found[name] = place.holder[place.key]
+        return found
+
+    def is_average(self, path: str) -> bool:
+        return path.startswith(tuple(f"{name}." for name in self._averages))
+
+
+def _is(value: Any, kinds: Any) -> bool:
+    """Unlike isinstance, this wakes no lazy proxy."""
+    return issubclass(type(value), kinds)
 
 
 def _holds(module: nn.Module, ids: set[int]) -> bool:
     return any(id(parameter) in ids for parameter in module.parameters())
 
 
-def _variables(is_own: Callable[[str], bool]) -> Iterator[tuple[str, Any]]:
-    """The modules and tensors on the stack, outermost first. A library's have no name."""
-    frames: list[FrameType] = []
-    frame: FrameType | None = sys._getframe(1)
+def _shadows(value: Any, weights: list[torch.Tensor]) -> bool:
+    """Whether it is a list or dictionary with a copy of each of the weights."""
+    items = [item for _, item in _items(value)] if _is(value, (list, tuple, dict)) else []
+    if len(items) < len(weights) or not all(type(item) is torch.Tensor for item in items):
+        return False
+    own = {weight.data_ptr() for weight in weights if type(weight) is nn.Parameter}
+    copies = {item.shape for item in items if not item.is_sparse and item.data_ptr() not in own}
+    return copies >= {weight.shape for weight in weights}
+
+
+def _items(value: Any) -> list[tuple[Any, Any]]:
+    if len(value) > _MAX_ITEMS:
+        return []
+    pairs = list(dict.items(value)) if _is(value, dict) else enumerate(value)
+    return [(key, item) for key, item in pairs if type(key) in (str, int)]
+
+
+def _inside(value: Any) -> Any:
+    if _is(value, (list, tuple, dict)):
+        return value
+    with contextlib.suppress(AttributeError, TypeError):
+        if not _is(value, (nn.Module, *_CLOSED)):
+            return object.__getattribute__(value, "__dict__")
+    return ()
+
+
+def _places(is_own: Callable[[str], bool]) -> Iterator[_Place]:
+    """The variables on the stack, outermost first, and then what the project's own ones hold."""
+    frames: list[types.FrameType] = []
+    frame: types.FrameType | None = sys._getframe(1)
     while frame is not None:
         frames.insert(0, frame)
         frame = frame.f_back
+    level: list[_Place] = []
     for frame in frames:
-        own, scope = is_own(frame.f_code.co_filename), dict(frame.f_locals)
-        if own and not issubclass(type(scope.get("self")), nn.Module):
-            scope.update(getattr(scope.get("self"), "__dict__", {}))  # a trainer's attributes
-        for name, value in scope.items():
-            if issubclass(type(value), (nn.Module, torch.Tensor)):
-                yield name * (own and name != "self"), value
+        own = is_own(frame.f_code.co_filename)
+        scope: Mapping[str, Any] = frame.f_locals
+        for name, value in list(scope.items()):
+            named = (
+                own and not name.startswith("__") and not (name == "self" and _is(value, nn.Module))
+            )
+            level.append(_Place(name * named, scope, name, value))
+    seen: set[int] = set()
+    for _ in range(_DEPTH):
+        yield from level
+        above, level = level, []
+        for place in above:
+            if place.name and id(place.value) not in seen:
+                seen.add(id(place.value))
+                holder, prefix = _inside(place.value), f"{place.name}." * (place.name != "self")
+                level += [_Place(f"{prefix}{k}", holder, k, v) for k, v in _items(holder)]
