@@ -142,6 +142,7 @@ class Measurement:
     # Those that the run called, as in "addmm@bfloat16". None if that was not seen.
     operators: list[str] | None = None
     resumed: bool = False  # whether a script's optimizer had state before its first step
+    checkpoints: list[str] = field(default_factory=list)  # the project's, that it read before that
     python_guard: bool = False  # whether only Python's own writes were kept from a script's files
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds

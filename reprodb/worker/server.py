@@ -42,7 +42,7 @@ from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
 from reprodb.worker.ranks import group, joining
 from reprodb.worker.reach import reached_by
-from reprodb.worker.scripts import failures
+from reprodb.worker.scripts import failures, recognising
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.loaded_script import LoadedScript
 from reprodb.worker.translating import Translation
@@ -98,6 +98,7 @@ class Server:
     def __init__(self, root: str, *, isolated: bool, scratch: str = "") -> None:
         """`scratch` is a folder that lasts as long as the process."""
         self._scratch = scratch
+        self._used = False
         self._launcher: Launcher | None = None
         self._script: Script | None = None  # the only thing that this process may still run
         self.loader = Loader(root, isolated)
@@ -158,7 +159,7 @@ class Server:
             )
         raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
         if self._launcher:
-            message = failures.explained(error, text[:2000], again=self._launcher.finished)
+            message = failures.explained(error, text[:2000], self._launcher)
             return CaseError(message, "\n".join(lines), raised_at)
         return CaseError(f"The case raised {text[:2000]}", "\n".join(lines), raised_at)
 
@@ -168,6 +169,13 @@ class Server:
 
     def has_device(self, kind: str) -> bool:
         return environment.available(kind)
+
+    def is_script(self, target: str) -> bool:
+        """Whether importing this file of cases would train, and write over the user's files."""
+        if not recognising.may_train(self.loader.root / target):
+            return False
+        self._require_free(Script([target], 0))
+        return recognising.trains_and_writes(Launcher(self.loader, self._scratch), target)
 
     def discover(self, target: str) -> list[Discovered]:
         self._require_free(None)
@@ -220,10 +228,10 @@ class Server:
 
     def _require_free(self, script: Script | None) -> None:
         """The worker is replaced on this error, and asked again."""
-        if self._script not in (None, script):
+        if self._used and self._script != script:
             self.spoiled = True
-            raise CaseError("A process that has run a script runs nothing else.")
-        self._script = script
+            raise CaseError("A script needs a process to itself.")
+        self._script, self._used = script, True
 
     def translate(self, links: Sequence[Link]) -> Record:
         """Run again from the case's own state. From now on its tensors get their old names."""

@@ -1,0 +1,56 @@
+"""A script that was given as a file of cases. Importing it would train it, with no guard."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from reprodb.schema.records import Script
+from reprodb.worker.scripts.built_script import Stop
+from reprodb.worker.scripts.launching import Launcher
+
+_DEFINITIONS = (
+    ast.Import,
+    ast.ImportFrom,
+    ast.FunctionDef,
+    ast.ClassDef,
+    ast.Assign,
+    ast.AnnAssign,
+)
+
+
+def may_train(path: Path) -> bool:
+    """Whether the file mentions training, and does more than define things as it is imported."""
+    try:
+        module = ast.parse(path.read_bytes())
+    except (OSError, SyntaxError, ValueError):
+        return False  # importing it will say what is wrong
+    names = {getattr(node, "attr", "") for node in ast.walk(module)}
+    return bool(names & {"backward", "fit", "train"}) and any(map(_acts, module.body))
+
+
+def _acts(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and "__main__" in ast.dump(statement.test):
+        return False
+    calls = any(isinstance(node, ast.Call) for node in ast.walk(statement))
+    return calls and not isinstance(statement, _DEFINITIONS)
+
+
+def trains_and_writes(launcher: Launcher, target: str) -> bool:
+    """Import it under guard. A file of cases may train a model, but has no cause to save one."""
+    stepped = False
+
+    def after_step(*arguments: Any) -> None:
+        nonlocal stepped
+        stepped = True
+        if not launcher.guard.overlay.is_empty:
+            raise Stop
+
+    with contextlib.suppress(BaseException), register_optimizer_step_post_hook(after_step):  # noqa: SIM117
+        with launcher.prepared(Script([target], 0)):
+            launcher.loader.cases(target)
+    return stepped and launcher.wrote
