@@ -25,7 +25,7 @@ def _effect(change: Json) -> str:
     words: str = "the gradient of " * (change["phase"] == BACKWARD) + _name(change)
     words += f" ({', '.join(change['causes'])})" * bool(change["causes"])
     words += f", seen only with {'; '.join(change['only_with'])}" * bool(change["only_with"])
-    return words + ", undone by the end of the range" * change["undone"]
+    return words + ", undone by the end of the range" * bool(change["undone"])
 
 
 def _rounded(changes: Sequence[Json]) -> str:
@@ -114,10 +114,10 @@ def csv_lines(document: Json) -> list[str]:
 
 
 def for_sheet(old: str, new: str, document: Json) -> Upgrade:
-    """The changes beyond rounding come first."""
+    """The lasting changes beyond rounding come first."""
     lines: Sequence[tuple[Json, str]] = _lines_of(document, False) if document["cases"] else []
     changes = [
         Foretold(f"{minor(c['from'])}..{minor(c['to'])}", c["verdict"], words, c["cases"])
-        for c, words in sorted(lines, key=lambda line: line[0]["verdict"] == ROUNDING)
+        for c, words in sorted(lines, key=lambda p: (p[0]["verdict"] == ROUNDING, p[0]["undone"]))
     ]
     return Upgrade(old, new, _total(document) * bool(document["cases"]), changes, limits(document))
