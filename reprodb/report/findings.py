@@ -106,7 +106,7 @@ def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if facts.get("distinct_across_processes", 1) > 1:
         yield "processes", "{distinct_across_processes} results from {processes}".format(**facts)
     if facts.get("difference"):
-        wide = facts["float64_difference"]
+        wide = facts.get("float64_difference")
         words = text.number(facts["difference"]) + (
             f" in {facts['tensor']}" if "tensor" in facts else ""
         )

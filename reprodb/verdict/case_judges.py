@@ -16,7 +16,11 @@ from reprodb.verdict.replay import REDRAWING
 from reprodb.verdict.results import WITNESS_DIED, Comparison, some
 from reprodb.verdict.start_state import differing
 
-_PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
+
+def _remedy(evidence: Evidence) -> str:
+    if evidence.sides.golden.script:
+        return "Record it with --full, which keeps all its weights and batches."
+    return "reprodb.portable_fill makes weights and inputs that are the same everywhere."
 
 
 def needs_values(evidence: Evidence) -> Step | None:
@@ -40,10 +44,12 @@ def edited_state(evidence: Evidence) -> Comparison | None:
     elif moved.keys() & REDRAWING and sides.unedited:
         message += (
             " They were not replayed: they are too large to keep, are not random draws of the "
-            f"same distribution, or another package changed along with torch. {_PORTABLE}"
+            f"same distribution, or another package changed along with torch. {_remedy(evidence)}"
         )
     elif "torch" in moved:
-        message += f" Torch and the source both changed, so either may be the cause. {_PORTABLE}"
+        message += (
+            f" Torch and the source both changed, so either may be the cause. {_remedy(evidence)}"
+        )
     return Comparison(STALE, None, message, stale=names)
 
 
@@ -51,7 +57,7 @@ def rounded_state_in_16_bits(evidence: Evidence) -> Comparison | None:
     if not evidence.state.coarse or evidence.restructured or evidence.same_bits:
         return None
     why = "and in 16 bits that moves results as much as a bug does"
-    return _undecided(evidence.state.coarse, why)
+    return _undecided(evidence, evidence.state.coarse, why)
 
 
 def needs_witness(evidence: Evidence) -> Step | None:
@@ -105,7 +111,9 @@ def rounded_state_at_a_tie(evidence: Evidence) -> Comparison | None:
         and evidence.state.rounded
         and evidence.sides.old.facts.has_kinks
     ):
-        return _undecided(evidence.state.rounded, "which may have tipped a ReLU or pooling tie")
+        return _undecided(
+            evidence, evidence.state.rounded, "which may have tipped a ReLU or pooling tie"
+        )
     return None
 
 
@@ -220,9 +228,9 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
 ]
 
 
-def _undecided(names: list[TensorId], why: str) -> Comparison:
+def _undecided(evidence: Evidence, names: list[TensorId], why: str) -> Comparison:
     message = (
         f"Undecided: {some(names)} came out with other last bits here and could not be replayed, "
-        f"{why}. {_PORTABLE}"
+        f"{why}. {_remedy(evidence)}"
     )
     return Comparison(STALE, None, message, stale=names)

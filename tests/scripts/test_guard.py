@@ -80,7 +80,7 @@ def test_without_the_kernel_the_project_starts_no_program(tmp_path):
     text = """if True:
         import os, subprocess
         from reprodb.worker.guard import programs
-        programs.refuse(lambda file: file == "<string>")
+        programs.watch(lambda file: file == "<string>", refuse=True)
         subprocess.run("git rev-parse HEAD", shell=True)
         for start in (lambda: os.system("touch new"), lambda: subprocess.run(["touch", "new"])):
             try:

@@ -47,6 +47,8 @@ def test_it_names_what_the_checkpoint_lost(project):
     for forgotten in ("optimizer", "scheduler", "scaler", "generator", "data"):
         assert {lost["kind"] for lost in probe(project, forgotten)["lost"]} == {forgotten}
     assert {"kind": "buffer", "name": "1.running_mean"} in probe(project, "model")["lost"]
+    commands = "--script=train.py", "--resume=train.py --forget optimizer"
+    assert "Lost: optimizer (Adam's exp_avg" in project.run("probe", *commands, code=1).stdout
     assert list(project.files()) == ["train.py"]
 
 

@@ -17,6 +17,11 @@ UNSEEDED = "import numpy; torch.manual_seed(numpy.random.default_rng().integers(
         ("print('hello')", "it made no optimizer"),
         (NO_STEP, "its optimizer never stepped"),
         (NO_STEP.replace("1000", "10**9"), "2,048 backward passes without an optimizer step"),
+        (
+            NO_STEP.replace("torch.optim.Adam(model.parameters(), lr=args.lr)", "model"),
+            "64 backward",
+        ),
+        (loop("os.system('mkdir out'); open('out/log', 'w')"), "mkdir out"),
         (loop("input('Overwrite? ')"), "waits for input"),
         (loop(UNSEEDED), "cannot repeat: a second run had other batches (input.step1.0"),
         (loop(TWICE), "cannot repeat in one process"),

@@ -285,3 +285,21 @@ def test_a_fused_optimizer_skips_and_unscales_for_its_scaler(project, device):
     assert 0 < shown["grad.weight"]["norm"] < 10 and not shown["grad.weight"]["inf"]
     project.edit("train.py", "fused=True", "fused=True, weight_decay=0.1")
     assert place(check(project, code=1)) == ("changed", 1, "optimizer")
+
+
+def test_a_frozen_encoder_is_part_of_training_and_an_evaluation_is_not(project):
+    before = """
+        encoder = nn.Linear(8, 8).bfloat16().requires_grad_(False).eval()
+        with torch.no_grad():
+            model.eval()(torch.ones(5, 8))
+        model.train()
+        encode = torch.no_grad()(lambda x: encoder(x.bfloat16()).float())
+    """
+    project.write("train.py", loop(before).replace("model(x)", "model(encode(x))"))
+    record(project)
+    assert check(project, env=OLD_CPU)["function"] == "same"
+    project.edit("train.py", "torch.ones(5, 8)", "torch.ones(6, 8)")
+    project.edit("train.py", "model.train()", "import copy; best = copy.deepcopy(model.train())")
+    assert check(project)["verdict"] == "identical"
+    project.edit("train.py", "encode(x)", "encode(2 * x)")
+    assert place(check(project, code=1)) == ("stale", 1, "data")

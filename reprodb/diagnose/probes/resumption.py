@@ -42,7 +42,7 @@ def resume(prober: Prober) -> Finding:
         )
     if found is None:
         message = f"The script saved no checkpoint in its first {prober.record.rules.steps} steps."
-        return Finding(SKIPPED, message, "Have it save sooner: give probe --script, or --steps.")
+        return Finding(SKIPPED, message, "Give it an argument that saves sooner, or more --steps.")
     finding = _judged(prober, found)
     finding.facts = {key: value for key, value in found.items() if key != "rate_moved"}
     return finding

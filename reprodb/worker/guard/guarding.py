@@ -30,8 +30,7 @@ class Guard:
         self.overlay = Overlay(self._scratch, free)
         redirecting.install(self.overlay)
         uploads.refuse()
-        if not self.by_kernel:
-            programs.refuse(loader.owns)
+        self.programs = programs.watch(loader.owns, refuse=not self.by_kernel)
 
     def before_run(self, goes_on: bool) -> None:
         """The run gets a temporary folder of its own, unless it `goes_on` from the last one."""

@@ -1,4 +1,4 @@
-"""Where the kernel cannot bind other programs, the project's own code may not start them."""
+"""The programs that a script starts. Where the kernel cannot bind them, they are refused."""
 
 from __future__ import annotations
 
@@ -14,8 +14,12 @@ _LOOKS = re.compile(r"(\S*sh -c )?(nvidia-smi|git (rev-parse|describe|log|status
 _STANDARD = os.path.dirname(os.__file__)
 
 
-def refuse(is_own: Callable[[str], bool]) -> None:
-    """A library may, as torch does its compiler. So may the project, to note its commit or GPU."""
+def watch(is_own: Callable[[str], bool], refuse: bool) -> list[str]:
+    """The commands of the project's own code, as they come, but for a look at its commit or GPU.
+
+    A library's are left alone, as torch's compiler is.
+    """
+    started: list[str] = []
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:
         if event not in _COMMAND_AT:
@@ -27,6 +31,9 @@ def refuse(is_own: Callable[[str], bool]) -> None:
         while frame and frame.f_code.co_filename == os.path.join(_STANDARD, "subprocess.py"):
             frame = frame.f_back
         if frame and is_own(frame.f_code.co_filename) and not _LOOKS.fullmatch(command):
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), command)
+            started.append(command)
+            if refuse:
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), command)
 
     sys.addaudithook(audit)
+    return started

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
+import tempfile
+from pathlib import Path
 from typing import Any, Callable
 
 from reprodb.worker.guard import importing
@@ -17,6 +18,7 @@ SWITCHED_OFF = {
     "NEPTUNE_MODE": "debug",
     "CLEARML_OFFLINE_MODE": "1",
     "SWANLAB_MODE": "disabled",
+    "MLFLOW_ALLOW_FILE_STORE": "true",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
@@ -54,14 +56,8 @@ def _skipped(function: Function) -> Function:
 
 
 def _local(find: Function) -> Function:
-    """However MLflow was given a server. Without one it writes files, into the overlay."""
-
-    def local(*args: Any, **kwargs: Any) -> Any:
-        os.environ.pop("MLFLOW_TRACKING_URI", None)
-        find.__globals__["_tracking_uri"] = None
-        return find()
-
-    return local
+    """However MLflow was given a server, it writes to this run's temporary folder."""
+    return lambda *args, **kwargs: Path(tempfile.gettempdir(), "mlruns").as_uri()
 
 
 def refuse() -> None:

@@ -26,7 +26,7 @@ from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.shelf import Shelved
 
 MAX_DATA = 512  # tensors of one step that are fingerprinted
-MAX_BACKWARDS = 2048  # for one step
+MAX_BACKWARDS, MAX_WITHOUT_OPTIMIZER = 2048, 64  # backward passes for one step
 
 
 class Stop(BaseException):
@@ -113,7 +113,9 @@ class BuiltScript(BuiltCase):
                     raise
             if self._problem or not (self._stopped or self.may_end):
                 counts = len(self.losses), self._script.steps, bool(self.seen.optimizers)
-                raise self._problem or failures.too_short(exit_code, *counts)
+                raise self._problem or failures.too_short(
+                    exit_code, *counts, self.launcher.checkpoints()
+                )
 
     def stop(self, problem: CaseError | None = None) -> None:
         self._problem, self._stopped = self._problem or problem, True
@@ -125,15 +127,23 @@ class BuiltScript(BuiltCase):
         if not self.seen.flow.training:
             self._begin(model)
 
+    def _holdings(self, model: Any) -> variables.Holdings:
+        with tensors.unobserved():
+            trained = [p for optimizer in self.seen.optimizers for p in parameters_of(optimizer)]
+            return variables.Holdings(model, trained, self.launcher.loader.owns)
+
+    def evaluates(self, model: Any) -> bool:
+        held = self._held if self.seen.flow.training else self._holdings(model)
+        return not any(module.training for module in held.learning)
+
     def _begin(self, model: Any) -> None:
         self.seen.flow.training = True
         self._training.enter_context(reads.noted(None))  # what it reads from now on is data
         self.seen.default_dtype = torch.get_default_dtype()
         switches.apply(self._settings)  # the caller's word is the last
         self.environment = environment.settings()
-        with tensors.unobserved(), torch.no_grad():
-            trained = [p for optimizer in self.seen.optimizers for p in parameters_of(optimizer)]
-            self._held = variables.Holdings(model, trained, self.launcher.loader.owns)
+        self._held = self._holdings(model)
+        with tensors.unobserved(), torch.inference_mode(False), torch.no_grad():
             found = self._held.now()
             self.contents = ModelContents(found, None)
             self.case = dataclasses.replace(self.case, model=found.get("", self.case.model))
@@ -184,15 +194,18 @@ class BuiltScript(BuiltCase):
         self._taken[tensor] = marks, None if used is tensor else used
         return used
 
+    def backward_begins(self) -> None:
+        self._backwards += 1
+        limit = MAX_BACKWARDS if self.seen.optimizers else MAX_WITHOUT_OPTIMIZER
+        if self._backwards > limit:
+            self.stop(failures.never_steps(limit, bool(self.seen.optimizers)))
+
     def backward(self, losses: Sequence[torch.Tensor]) -> None:
         self.differentiating(losses)
         with tensors.unobserved():
             for loss in losses:
                 wide = self._loss_dtype = torch.promote_types(loss.dtype, self._loss_dtype)
                 self._loss = self._loss + sharded.whole(loss.detach()).sum(dtype=wide)
-        self._backwards += 1
-        if self._backwards > MAX_BACKWARDS:
-            self.stop(failures.never_steps(MAX_BACKWARDS))
 
     def gradients(self, optimizer: torch.optim.Optimizer) -> None:
         self.entering(None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bdb
+from typing import Sequence
 
 from reprodb.errors import CaseError
 from reprodb.worker.guard.uploads import Refused
@@ -11,27 +12,31 @@ from reprodb.worker.scripts.launching import Launcher
 _HOW_IT_SEES = "reprodb sees the optimizers that derive from torch.optim.Optimizer, in its process."
 
 
-def too_short(exit_code: object, done: int, wanted: int, has_optimizer: bool) -> CaseError:
+def too_short(
+    exit_code: object, done: int, wanted: int, has_optimizer: bool, checkpoints: Sequence[str]
+) -> CaseError:
     ending = f"exited with {exit_code!r}" if exit_code else "ended"
     if done:
-        return CaseError(
-            f"The script {ending} after {done} of {wanted} optimizer steps. Let it train for "
-            f"longer, or record it with --steps {done}."
+        what = f"{ending} after {done} of {wanted} optimizer steps"
+        advice = f"Let it train for longer, or record it with --steps {done}."
+    elif exit_code:
+        what, advice = f"{ending} before its first optimizer step", "Check its arguments."
+    else:
+        made = "its optimizer never stepped" if has_optimizer else "it made no optimizer"
+        what, advice = f"ended, and {made}", f"Give it the arguments to train. {_HOW_IT_SEES}"
+    if checkpoints:
+        advice = (
+            f"It read {checkpoints[0]} first. If it resumes from that, record it with an output "
+            f"folder that you do not train in. Otherwise: {advice}"
         )
-    if exit_code:
-        return CaseError(
-            f"The script {ending} before its first optimizer step. Check its arguments."
-        )
-    made = "its optimizer never stepped" if has_optimizer else "it made no optimizer"
-    return CaseError(
-        f"The script ended, and {made}. Give it the arguments to train. {_HOW_IT_SEES}"
-    )
+    return CaseError(f"The script {what}. {advice}")
 
 
-def never_steps(backwards: int) -> CaseError:
+def never_steps(backwards: int, has_optimizer: bool) -> CaseError:
+    why = "A GradScaler may be skipping every step." if has_optimizer else "It made no optimizer."
     return CaseError(
-        f"The script made {backwards:,} backward passes without an optimizer step. A GradScaler "
-        f"may be skipping every step. {_HOW_IT_SEES}"
+        f"The script made {backwards:,} backward passes without an optimizer step. {why} "
+        + _HOW_IT_SEES
     )
 
 
@@ -49,6 +54,11 @@ def explained(error: BaseException, text: str, launcher: Launcher) -> str:
         return (
             f"{raised} A script may not change your files, and reprodb cannot redirect the writes "
             "of this library or program. Give it an argument that turns that output off."
+        )
+    if "No such file" in text and (started := launcher.guard.programs):
+        return (
+            f"{raised} It ran `{started[-1][:100]}`, and other programs may not write to your "
+            "files. Have it use Python's own functions, such as os.makedirs."
         )
     if "No such file" in text and launcher.wrote and not launcher.finished:
         return (

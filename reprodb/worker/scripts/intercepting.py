@@ -23,9 +23,15 @@ Function = Callable[..., Any]
 
 class Listener(Protocol):
     def entering(self, model: Any) -> None:
-        """Before a call with gradients on: of a module, or with None of loose parameters."""
+        """Before a call that is part of training: of a module, or with None of loose parameters."""
+
+    def evaluates(self, model: Any) -> bool:
+        """Asked of a call without gradients, which may also be a teacher's or an encoder's."""
 
     def data(self, tensor: torch.Tensor, replaceable: bool) -> torch.Tensor: ...
+
+    def backward_begins(self) -> None:
+        """Even before training has."""
 
     def backward(self, losses: Sequence[torch.Tensor]) -> None: ...
 
@@ -134,7 +140,7 @@ class Interceptor:
         if not self._in_the_loop:
             return function(*args, **kwargs)
         with self._aside():
-            if self.optimizers and torch.is_grad_enabled():
+            if self.optimizers and (torch.is_grad_enabled() or not self._listener.evaluates(model)):
                 self._listener.entering(model)
                 args, kwargs = self.flow.taken(args, kwargs)
             result = function(*args, **kwargs)
@@ -158,7 +164,10 @@ class Interceptor:
         return self._differentiate(run, tensors, seeds, {"other": True})
 
     def _differentiate(self, run: Function, roots: Any, seeds: Any, options: Any) -> None:
-        if self._differentiating or threading.get_ident() != self.thread or not self.flow.training:
+        own = not self._differentiating and threading.get_ident() == self.thread
+        if own:
+            self._listener.backward_begins()
+        if not (own and self.flow.training):
             return run()  # type: ignore[no-any-return]
         plain = seeds is None and all(value is None or value is False for value in options.values())
         roots = [roots] if isinstance(roots, torch.Tensor) else list(roots)

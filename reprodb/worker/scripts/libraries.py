@@ -78,6 +78,10 @@ class Libraries:
         if state := sys.modules.get("accelerate.state"):
             for kind in (state.PartialState, state.AcceleratorState, state.GradientState):
                 kind._shared_state.clear()
+        if mlflow := sys.modules.get("mlflow.tracking.fluent"):  # whose last run was never ended
+            vars(mlflow)["_active_experiment_id"] = None
+            stack = mlflow._active_run_stack
+            getattr(stack, "get", lambda: stack)().clear()
         switches.apply(self._switched)
         loader_class = importlib.machinery.SourceFileLoader
         execute = loader_class.exec_module

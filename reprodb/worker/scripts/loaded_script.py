@@ -19,6 +19,7 @@ from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.ranks import group, sharded
 from reprodb.worker.scripts.built_script import BuiltScript
+from reprodb.worker.scripts.intercepting import parameters_of
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.shelf import Shelved
 
@@ -64,7 +65,8 @@ class LoadedScript(LoadedCase):
         self.case, self.state = built.case, self._logical_start(built)
         self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
         # Whether one parameter moves can be luck, so all that learn are results.
-        learning = {name for name, tensor in built.state().items() if tensor.requires_grad}
+        trained = {id(p) for each in built.seen.optimizers for p in parameters_of(each)}
+        learning = {n for n, t in built.state().items() if t.requires_grad and id(t) in trained}
         self._produced = {
             name
             for name, tensor in built.results.items()

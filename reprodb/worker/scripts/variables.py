@@ -45,7 +45,7 @@ class Holdings:
         }
         inner = {id(part) for m in modules.values() for part in m.modules() if part is not m}
         roots = [module for key, module in modules.items() if key not in inner]
-        learning = [module for module in roots if _holds(module, ids)]
+        learning = self.learning = [module for module in roots if _holds(module, ids)]
         others = [m for m in roots if m not in learning and any(True for _ in m.parameters())]
         held = {id(parameter) for module in roots for parameter in module.parameters()}
         names = {id(place.value): place.name for place in reversed(places) if place.name}
