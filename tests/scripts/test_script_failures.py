@@ -17,6 +17,11 @@ UNSEEDED = "import numpy; torch.manual_seed(numpy.random.default_rng().integers(
         ("print('hello')", "it made no optimizer"),
         (NO_STEP, "its optimizer never stepped"),
         (NO_STEP.replace("1000", "10**9"), "2,048 backward passes without an optimizer step"),
+        (
+            NO_STEP.replace("torch.optim.Adam(model.parameters(), lr=args.lr)", "model"),
+            "64 backward",
+        ),
+        (loop("os.system('mkdir out'); open('out/log', 'w')"), "mkdir out"),
         (loop("input('Overwrite? ')"), "waits for input"),
         (loop(UNSEEDED), "cannot repeat: a second run had other batches (input.step1.0"),
         (loop(TWICE), "cannot repeat in one process"),
@@ -62,8 +67,10 @@ def test_a_command_that_cannot_be_run(project, arguments, words):
 
 
 def test_a_script_is_never_imported_as_a_file_of_cases(project):
-    project.write("train.py", loop(after="open('log', 'a').close()"))
-    assert "--script" in project.run("record", "train.py", code=2).stdout
+    helper = "def batch(): return 1, 2"
+    project.write("train.py", loop(helper, "open('log', 'a').close()"))
+    for command in ("record", "probe"):
+        assert "--script" in project.run(command, "train.py", code=2).stderr
     assert list(project.files()) == ["train.py"]
     project.write("train.py", loop().replace("1000", "2") + "def trained(): return model, x")
     assert project.cases("record", "train.py")["trained"]["action"] == "created"
