@@ -17,10 +17,19 @@ def _parameters(function):
     return str(inspect.Signature(bare))
 
 
+def _public(kind):
+    return sorted(name for name in {*dir(kind), *inspect.get_annotations(kind)} if name[0] != "_")
+
+
 def python_names():
     for name in ("record", "check", "compare", "Case", "portable_fill"):
         yield name + _parameters(getattr(reprodb, name))
-    yield "Result: " + " ".join(name for name in dir(reprodb.Result) if name[0] != "_")
+    yield "Result: " + " ".join(_public(reprodb.Result))
+    methods = (n + _parameters(getattr(reprodb.Database, n)) for n in _public(reprodb.Database))
+    listed = " ".join(re.sub(r"self(, )?", "", method) for method in methods)
+    yield f"Database{_parameters(reprodb.Database)}: {listed}"
+    for name in ("Record", "StoredTensor", "Break"):
+        yield f"{name}: " + " ".join(_public(getattr(reprodb, name)))
     yield "ReprodbError"
 
 

@@ -16,7 +16,7 @@ from reprodb import config
 from reprodb.engine.context import Context
 from reprodb.report.text import safe
 from reprodb.runner import Worker
-from reprodb.schema.steps import MAX_STEPS, USUAL_STEPS
+from reprodb.schema.script_steps import MAX_STEPS, USUAL_STEPS
 
 _Command = Callable[..., Any]
 

@@ -14,7 +14,7 @@ from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import Script
-from reprodb.schema.steps import USUAL_STEPS
+from reprodb.schema.script_steps import USUAL_STEPS
 
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?", re.IGNORECASE)
 _RANKS = re.compile(r"--nproc[-_]per[-_]node(?:=(.*))?")

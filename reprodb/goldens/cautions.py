@@ -5,7 +5,7 @@ from __future__ import annotations
 from reprodb.config import Project
 from reprodb.engine.checking import unused_tolerances
 from reprodb.errors import ReprodbError
-from reprodb.schema import steps
+from reprodb.schema import script_steps
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import Kind
@@ -21,7 +21,9 @@ _GITHUB_WARNS = 50 * 2**20
 def require_repeatable(record: Record) -> None:
     """No check of such a script could pass."""
     if record.script and record.measurement and (names := record.measurement.unstable):
-        batches = sorted((name for name in names if name.kind is Kind.INPUT), key=steps.step_of)
+        batches = sorted(
+            (name for name in names if name.kind is Kind.INPUT), key=script_steps.step_of
+        )
         what = f"batches ({some(batches, 1)})" if batches else f"weights ({some(names, 2)})"
         raise ReprodbError(
             f"The script cannot repeat: a second run had other {what}. reprodb seeds torch, numpy "

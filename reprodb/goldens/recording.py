@@ -156,6 +156,9 @@ def _says_the_same(golden: Record, record: Record) -> bool:
     def witnessed(r: Record) -> set[str]:
         return {name for name, f in r.tensors.items() if f.floor is not None}
 
+    def names_operators(r: Record) -> bool:
+        return bool(r.measurement and r.measurement.operators is not None)
+
     fields = ("rules", "target", "origin", "script", "replayed")
     return identical(golden, record) and (
         golden.bits == record.bits
@@ -163,6 +166,7 @@ def _says_the_same(golden: Record, record: Record) -> bool:
         and golden.state.keys() >= record.state.keys()
         and golden.borrowed <= record.borrowed
         and witnessed(golden) >= witnessed(record)
+        and names_operators(golden) >= names_operators(record)
         and all(getattr(golden, name) == getattr(record, name) for name in fields)
         and kept(record) <= kept(golden)
     )

@@ -6,7 +6,7 @@ import re
 
 from reprodb.schema import dtypes
 from reprodb.schema.records import VERDICTS, Fingerprint, Record, Script
-from reprodb.schema.steps import MAX_STEPS
+from reprodb.schema.script_steps import MAX_STEPS
 from reprodb.schema.tensor_ids import parse_id
 
 MAX_DIMENSIONS, MAX_ELEMENTS = 64, 2**48

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from reprodb.errors import CaseError
-from reprodb.schema import dtypes, steps
+from reprodb.schema import dtypes, script_steps
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
 from reprodb.schema.tensor_ids import TensorId
@@ -85,9 +85,9 @@ def other_batches(evidence: Evidence) -> Comparison | None:
     if not (evidence.state.batches and evidence.changed) or evidence.sides.terms.implementations:
         return None
     step, phase = evidence.parting
-    if phase != steps.DATA:
+    if phase != script_steps.DATA:
         return None
-    names = [name for name in evidence.state.batches if steps.step_of(name) == step]
+    names = [name for name in evidence.state.batches if script_steps.step_of(name) == step]
     message = (
         f"The script no longer trains on the recorded data: {some(names)} changed. Look at the "
         "seed, the shuffle, the batch size and the preprocessing."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reprodb.schema import sketch, steps
+from reprodb.schema import script_steps, sketch
 from reprodb.schema.records import DROPOUT
 from reprodb.verdict import difference, thresholds
 from reprodb.verdict.evidence import Evidence
@@ -50,7 +50,7 @@ _UNSETTLED = (
 def cause_of(evidence: Evidence) -> tuple[str, str]:
     """For a case with a changed tensor."""
     sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
-    if evidence.parting.phase == steps.DATA:
+    if evidence.parting.phase == script_steps.DATA:
         return "math", _OTHER_DATA
     # Integer outputs that flip are a symptom when the floats beside them moved too.
     causes = {each.ruling.cause for each in evidence.changed if not each.pair.is_integer}

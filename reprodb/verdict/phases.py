@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reprodb.schema import dtypes, sketch, steps
+from reprodb.schema import dtypes, script_steps, sketch
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds, difference, thresholds
@@ -36,15 +36,17 @@ def first_step(sides: Sides) -> int | None:
 def parting(sides: Sides, batches: Sequence[TensorId]) -> Parting:
     """For a script whose results changed. `batches` are those that differ by name."""
     found, step = _in_results(sides), _other_data(sides, batches)
-    return Parting(step, steps.DATA) if step and step <= (found.first_step or step) else found
+    return (
+        Parting(step, script_steps.DATA) if step and step <= (found.first_step or step) else found
+    )
 
 
 def _other_data(sides: Sides, batches: Sequence[TensorId]) -> int | None:
     """The first step with other numbers in it, however they are shaped or split."""
     old, new = sides.golden.state, sides.actual.state
     before, after = map(_contents, sides.records)
-    for step in sorted({steps.step_of(name) for name in batches}):
-        names = [name for name in batches if steps.step_of(name) == step]
+    for step in sorted({script_steps.step_of(name) for name in batches}):
+        names = [name for name in batches if script_steps.step_of(name) == step]
         alike = all(n in old and n in new and old[n].layout == new[n].layout for n in names)
         size = np.maximum(np.abs(before[step]), np.abs(after[step]))
         size[1] = math.sqrt(size[0]) * math.sqrt(size[2])  # terms of a sum may cancel
@@ -60,7 +62,7 @@ def _contents(record: Record) -> dict[int, np.ndarray]:
     for name, f in record.state.items():
         if name.kind is Kind.INPUT:
             norm = min(f.norm or 0.0, 1e150)
-            totals[steps.step_of(name)] += [f.numel, (f.mean or 0.0) * f.numel, norm * norm]
+            totals[script_steps.step_of(name)] += [f.numel, (f.mean or 0.0) * f.numel, norm * norm]
     return totals
 
 
@@ -84,7 +86,9 @@ def _in_results(sides: Sides) -> Parting:
 
 def _table(record: Record, kind: str) -> np.ndarray | None:
     flat = record.array("steps", kind)
-    return None if flat is None or flat.size % steps.ROW else flat.reshape(-1, steps.ROW)
+    return (
+        None if flat is None or flat.size % script_steps.ROW else flat.reshape(-1, script_steps.ROW)
+    )
 
 
 def _gaps(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | None:
@@ -93,7 +97,7 @@ def _gaps(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | None:
         return None
     found = []
     with np.errstate(all="ignore"):
-        for columns in steps.COLUMNS.values():
+        for columns in script_steps.COLUMNS.values():
             one, other = old[:count, columns], new[:count, columns]
             same = (one == other) | (np.isnan(one) & np.isnan(other))
             apart = np.linalg.norm(np.where(same, 0.0, one - other), axis=1)
@@ -105,5 +109,5 @@ def _gaps(old: np.ndarray | None, new: np.ndarray | None) -> np.ndarray | None:
 def _first(parted: np.ndarray) -> Parting:
     if not parted.any():
         return Parting()
-    step, phase = divmod(int(parted.argmax()), len(steps.COLUMNS))
-    return Parting(step + 1, list(steps.COLUMNS)[phase])
+    step, phase = divmod(int(parted.argmax()), len(script_steps.COLUMNS))
+    return Parting(step + 1, list(script_steps.COLUMNS)[phase])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reprodb.schema import dtypes, steps
+from reprodb.schema import dtypes, script_steps
 from reprodb.schema.records import CHANGED, ERROR, STALE
 from reprodb.schema.tensor_ids import Kind
 from reprodb.verdict.evidence import Evidence, Judged
@@ -15,7 +15,7 @@ def function_of(evidence: Evidence, answer: Comparison) -> str:
     if answer.verdict in (STALE, ERROR) or answer.cause == "random":
         return UNKNOWN
     state = evidence.state
-    if answer.phase == steps.DATA:
+    if answer.phase == script_steps.DATA:
         return UNKNOWN
     if state.edited or state.retyped or (evidence.restructured and not evidence.sides.terms.paired):
         return UNKNOWN

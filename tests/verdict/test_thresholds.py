@@ -10,7 +10,7 @@ from by_hand import built, record, values
 
 from reprodb.schema import sketch
 from reprodb.schema.records import Fingerprint, Script
-from reprodb.schema.steps import ROW
+from reprodb.schema.script_steps import ROW
 from reprodb.schema.tensor_ids import parse_id
 from reprodb.schema.terms import Terms
 from reprodb.verdict import bounds, divergence, thresholds

@@ -12,7 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from reprodb.case import Case
 from reprodb.errors import CaseError
-from reprodb.schema import steps as step_table
+from reprodb.schema import script_steps
 from reprodb.schema.records import Environment, Fact, Script
 from reprodb.schema.tensor_ids import LOSS, LR, Kind, TensorId
 from reprodb.worker import environment, reads, switches, tensors, trace_arrays
@@ -179,7 +179,7 @@ class BuiltScript(BuiltCase):
         known, stand_in = self._taken.get(tensor, (None, None))
         if known == marks:
             return tensor if stand_in is None else stand_in
-        name, used = step_table.batch_id(len(self.losses) + 1, self._pieces), tensor
+        name, used = script_steps.batch_id(len(self.losses) + 1, self._pieces), tensor
         self._pieces += 1
         with tensors.unobserved():
             values = self._given(name)
@@ -247,11 +247,11 @@ class BuiltScript(BuiltCase):
         self.stop()
 
     def _sketch(self, group: list[torch.Tensor]) -> list[float]:
-        total = np.zeros(step_table.WIDTH)
+        total = np.zeros(script_steps.WIDTH)
         for tensor in group if self._tabulate else ():
             for dense in tensors.dense({LOSS: tensor}).values():
                 folded = trace_arrays.read(dense, hashed=False).sketch
-                total += folded.reshape(-1, step_table.WIDTH).sum(axis=0)
+                total += folded.reshape(-1, script_steps.WIDTH).sum(axis=0)
         return list(map(float, total))
 
     def _finish(self) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Callable, ContextManager, Iterator, Mapping
 import numpy as np
 import torch
 
-from reprodb.schema import steps
+from reprodb.schema import script_steps
 from reprodb.schema.records import EDITION, Fact, Measurement, Record, Rules, Script
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.worker import environment, tensors
@@ -124,7 +124,7 @@ class LoadedScript(LoadedCase):
         differing = set() if built.is_converted else set(built.differing) - self._replayed
         self.unstable.update(*group.exchange(differing))
         if built.table:
-            each, losses = group.exchange(np.array(built.table)), steps.COLUMNS["forward"]
+            each, losses = group.exchange(np.array(built.table)), script_steps.COLUMNS["forward"]
             self.step_table = each[0].copy()
             self.step_table[:, losses] = np.mean(each, axis=0)[:, losses]
         return self._results(built)
@@ -140,5 +140,5 @@ def _by_step(state: Mapping[TensorId, Any], count: int = 0) -> list[list[TensorI
     """The weights, then each step's batch, so that they need not all be in memory at once."""
     groups: dict[int, list[TensorId]] = {step: [] for step in range(count + 1)}
     for name in state:
-        groups.setdefault(steps.step_of(name), []).append(name)
+        groups.setdefault(script_steps.step_of(name), []).append(name)
     return list(groups.values())
