@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 
 import torch
 
@@ -169,23 +169,23 @@ class ModuleRerun(Rerun):
             own.clear()
             own.update(after)
 
-    def _forward(self, change: Change) -> list[Any]:
+    def _forward(self, change: Change, mode: ContextManager[Any]) -> list[Any]:
         each = _each(change)
         self._tape.rewind(None)
         with self._holding(each), constants.replaying(self._tape), torch.no_grad():
             args, kwargs = mapped_call(each, *self._arguments)
-            return tensors_in(self._module.forward(*args, **kwargs))
+            with mode:
+                return tensors_in(self._module.forward(*args, **kwargs))
 
     def native(self) -> list[Any]:
-        return self._forward(_copy)
+        return self._forward(_copy, contextlib.nullcontext())
 
     def wide(self, device: torch.device | None, move: Change = lambda t: t) -> list[Any]:
         def widen(tensor: torch.Tensor) -> torch.Tensor:
             wide = promotion.widened(tensor, device)
             return move(_copy(wide) if wide is tensor else wide)
 
-        with _Promoting(device, move):
-            return self._forward(widen)
+        return self._forward(widen, _Promoting(device, move))
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
