@@ -5,7 +5,7 @@ from __future__ import annotations
 from reprodb.config import Project
 from reprodb.engine.checking import unused_tolerances
 from reprodb.errors import ReprodbError
-from reprodb.schema import steps
+from reprodb.schema import script_steps
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import Kind
@@ -21,7 +21,9 @@ _GITHUB_WARNS = 50 * 2**20
 def require_repeatable(record: Record) -> None:
     """No check of such a script could pass."""
     if record.script and record.measurement and (names := record.measurement.unstable):
-        batches = sorted((name for name in names if name.kind is Kind.INPUT), key=steps.step_of)
+        batches = sorted(
+            (name for name in names if name.kind is Kind.INPUT), key=script_steps.step_of
+        )
         what = f"batches ({some(batches, 1)})" if batches else f"weights ({some(names, 2)})"
         raise ReprodbError(
             f"The script cannot repeat: a second run had other {what}. reprodb seeds torch, numpy "
@@ -40,8 +42,8 @@ def of_golden(project: Project, record: Record) -> list[str]:
         )
     if facts.python_guard:
         warnings.append(
-            "This system has no Landlock, so your files are guarded against Python's writes, but "
-            "not against other programs that the script starts, or unknown compiled code."
+            "This system lacks the Landlock of Linux 6.2, so your files are guarded against "
+            "Python's writes, but not against those of a library's compiled code or programs."
         )
     if facts.dropout and record.script:
         warnings.append(

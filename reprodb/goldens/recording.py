@@ -14,6 +14,7 @@ from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
 from reprodb.schema.records import Record, same_files
+from reprodb.verdict.notes import new_checkpoints
 from reprodb.verdict.results import Comparison, some
 from reprodb.verdict.rule import identical, without_golden, witnesses_disagree
 
@@ -71,6 +72,8 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     cautions.require_repeatable(record)
     install(context.project, known, record, role, outcome)
     outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
+    if baseline and (resumed := new_checkpoints(baseline, record)):
+        outcome.warnings.append(resumed)
     return outcome
 
 
@@ -153,6 +156,9 @@ def _says_the_same(golden: Record, record: Record) -> bool:
     def witnessed(r: Record) -> set[str]:
         return {name for name, f in r.tensors.items() if f.floor is not None}
 
+    def names_operators(r: Record) -> bool:
+        return bool(r.measurement and r.measurement.operators is not None)
+
     fields = ("rules", "target", "origin", "script", "replayed")
     return identical(golden, record) and (
         golden.bits == record.bits
@@ -160,6 +166,7 @@ def _says_the_same(golden: Record, record: Record) -> bool:
         and golden.state.keys() >= record.state.keys()
         and golden.borrowed <= record.borrowed
         and witnessed(golden) >= witnessed(record)
+        and names_operators(golden) >= names_operators(record)
         and all(getattr(golden, name) == getattr(record, name) for name in fields)
         and kept(record) <= kept(golden)
     )

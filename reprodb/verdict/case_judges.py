@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from reprodb.errors import CaseError
-from reprodb.schema import dtypes, steps
+from reprodb.schema import dtypes, script_steps
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.verdict import causes, thresholds
+from reprodb.verdict import causes, notes, thresholds
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.noise import FLOAT32
 from reprodb.verdict.replay import REDRAWING
 from reprodb.verdict.results import WITNESS_DIED, Comparison, some
 from reprodb.verdict.start_state import differing
 
-_PORTABLE = "reprodb.portable_fill makes weights and inputs that are the same everywhere."
+
+def _remedy(evidence: Evidence) -> str:
+    if evidence.sides.golden.script:
+        return "Record it with --full, which keeps all its weights and batches."
+    return "reprodb.portable_fill makes weights and inputs that are the same everywhere."
 
 
 def needs_values(evidence: Evidence) -> Step | None:
@@ -31,17 +35,21 @@ def edited_state(evidence: Evidence) -> Comparison | None:
         return None
     message = f"The case no longer starts from the recorded values: {some(names)} changed."
     moved = sides.moved
-    if set(names) & set(sides.old.facts.unstable):
+    if resumed := notes.new_checkpoints(*sides.records):
+        message += f" {resumed}"
+    elif set(names) & set(sides.old.facts.unstable):
         message += " They differ on every build: seed them, and avoid torch.empty."
     elif sides.actual.origin == "pytest" and not moved:
         message += " If you did not edit them, seed the fixture that makes them."
     elif moved.keys() & REDRAWING and sides.unedited:
         message += (
             " They were not replayed: they are too large to keep, are not random draws of the "
-            f"same distribution, or another package changed along with torch. {_PORTABLE}"
+            f"same distribution, or another package changed along with torch. {_remedy(evidence)}"
         )
     elif "torch" in moved:
-        message += f" Torch and the source both changed, so either may be the cause. {_PORTABLE}"
+        message += (
+            f" Torch and the source both changed, so either may be the cause. {_remedy(evidence)}"
+        )
     return Comparison(STALE, None, message, stale=names)
 
 
@@ -49,7 +57,7 @@ def rounded_state_in_16_bits(evidence: Evidence) -> Comparison | None:
     if not evidence.state.coarse or evidence.restructured or evidence.same_bits:
         return None
     why = "and in 16 bits that moves results as much as a bug does"
-    return _undecided(evidence.state.coarse, why)
+    return _undecided(evidence, evidence.state.coarse, why)
 
 
 def needs_witness(evidence: Evidence) -> Step | None:
@@ -77,9 +85,9 @@ def other_batches(evidence: Evidence) -> Comparison | None:
     if not (evidence.state.batches and evidence.changed) or evidence.sides.terms.implementations:
         return None
     step, phase = evidence.parting
-    if phase != steps.DATA:
+    if phase != script_steps.DATA:
         return None
-    names = [name for name in evidence.state.batches if steps.step_of(name) == step]
+    names = [name for name in evidence.state.batches if script_steps.step_of(name) == step]
     message = (
         f"The script no longer trains on the recorded data: {some(names)} changed. Look at the "
         "seed, the shuffle, the batch size and the preprocessing."
@@ -103,7 +111,9 @@ def rounded_state_at_a_tie(evidence: Evidence) -> Comparison | None:
         and evidence.state.rounded
         and evidence.sides.old.facts.has_kinks
     ):
-        return _undecided(evidence.state.rounded, "which may have tipped a ReLU or pooling tie")
+        return _undecided(
+            evidence, evidence.state.rounded, "which may have tipped a ReLU or pooling tie"
+        )
     return None
 
 
@@ -123,8 +133,9 @@ def retyped_state(evidence: Evidence) -> Comparison | None:
 def changed_tensors(evidence: Evidence) -> Comparison | None:
     if not evidence.changed:
         return None
-    step, phase = evidence.parting
-    return Comparison(CHANGED, *causes.cause_of(evidence), first_step=step, phase=phase)
+    (step, phase), (cause, message) = evidence.parting, causes.cause_of(evidence)
+    message = f"{message} {notes.new_checkpoints(*evidence.sides.records)}".strip()
+    return Comparison(CHANGED, cause, message, first_step=step, phase=phase)
 
 
 def stray_float16(evidence: Evidence) -> Comparison | None:
@@ -217,9 +228,9 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
 ]
 
 
-def _undecided(names: list[TensorId], why: str) -> Comparison:
+def _undecided(evidence: Evidence, names: list[TensorId], why: str) -> Comparison:
     message = (
         f"Undecided: {some(names)} came out with other last bits here and could not be replayed, "
-        f"{why}. {_PORTABLE}"
+        f"{why}. {_remedy(evidence)}"
     )
     return Comparison(STALE, None, message, stale=names)

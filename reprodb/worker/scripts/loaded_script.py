@@ -9,7 +9,7 @@ from typing import Any, Callable, ContextManager, Iterator, Mapping
 import numpy as np
 import torch
 
-from reprodb.schema import steps
+from reprodb.schema import script_steps
 from reprodb.schema.records import EDITION, Fact, Measurement, Record, Rules, Script
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.worker import environment, tensors
@@ -19,6 +19,7 @@ from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.ranks import group, sharded
 from reprodb.worker.scripts.built_script import BuiltScript
+from reprodb.worker.scripts.intercepting import parameters_of
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.shelf import Shelved
 
@@ -64,7 +65,8 @@ class LoadedScript(LoadedCase):
         self.case, self.state = built.case, self._logical_start(built)
         self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
         # Whether one parameter moves can be luck, so all that learn are results.
-        learning = {name for name, tensor in built.state().items() if tensor.requires_grad}
+        trained = {id(p) for each in built.seen.optimizers for p in parameters_of(each)}
+        learning = {n for n, t in built.state().items() if t.requires_grad and id(t) in trained}
         self._produced = {
             name
             for name, tensor in built.results.items()
@@ -84,7 +86,9 @@ class LoadedScript(LoadedCase):
         return record
 
     def known_facts(self) -> Measurement:
-        return Measurement(resumed=self._resumed, python_guard=not self.launcher.guard.by_kernel)
+        facts = Measurement(resumed=self._resumed, checkpoints=self.launcher.checkpoints())
+        facts.python_guard = not self.launcher.guard.by_kernel
+        return facts
 
     @staticmethod
     def _logical_start(built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
@@ -120,7 +124,7 @@ class LoadedScript(LoadedCase):
         differing = set() if built.is_converted else set(built.differing) - self._replayed
         self.unstable.update(*group.exchange(differing))
         if built.table:
-            each, losses = group.exchange(np.stack(built.table)), steps.COLUMNS["forward"]
+            each, losses = group.exchange(np.array(built.table)), script_steps.COLUMNS["forward"]
             self.step_table = each[0].copy()
             self.step_table[:, losses] = np.mean(each, axis=0)[:, losses]
         return self._results(built)
@@ -136,5 +140,5 @@ def _by_step(state: Mapping[TensorId, Any], count: int = 0) -> list[list[TensorI
     """The weights, then each step's batch, so that they need not all be in memory at once."""
     groups: dict[int, list[TensorId]] = {step: [] for step in range(count + 1)}
     for name in state:
-        groups.setdefault(steps.step_of(name), []).append(name)
+        groups.setdefault(script_steps.step_of(name), []).append(name)
     return list(groups.values())
