@@ -21,7 +21,7 @@ from reprodb.worker import switches, tensors
 from reprodb.worker.diagnosis import excerpt
 from reprodb.worker.diagnosis.conditioning import Unaudited, is_dense, is_narrow, measure, rounds
 from reprodb.worker.diagnosis.operators import Watcher, computes, is_random
-from reprodb.worker.diagnosis.reruns import (
+from reprodb.worker.diagnosis.second_calls import (
     ModuleRerun,
     OperatorRerun,
     Rerun,

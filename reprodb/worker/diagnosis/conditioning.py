@@ -12,7 +12,7 @@ from reprodb.schema import dtypes
 from reprodb.verdict import bounds, thresholds
 from reprodb.worker import tensors
 from reprodb.worker.diagnosis.accuracy import worst_error
-from reprodb.worker.diagnosis.reruns import Rerun
+from reprodb.worker.diagnosis.second_calls import Rerun
 from reprodb.worker.witness import promotion
 from reprodb.worker.witness.call import is_real
 

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 
 from reprodb.worker import tensors
 from reprodb.worker.containers import tensors_in
-from reprodb.worker.diagnosis import reruns, standalone
+from reprodb.worker.diagnosis import second_calls, standalone
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Tracer, in_backward, unseen
 from reprodb.worker.witness.call import Call
@@ -188,7 +188,7 @@ def one_operator(call: Call) -> dict[str, Any]:
     try:
         words = [writer._literal(value, reads) for value in call.args]
         words += [f"{key}={writer._literal(value, reads)}" for key, value in call.kwargs.items()]
-        changed = writer._literal([call.argument(name) for name in reruns.written(call)], {})
+        changed = writer._literal([call.argument(name) for name in second_calls.written(call)], {})
     except _Unwritable as error:
         return {"problem": str(error)}
     line = f"torch.ops.{call.func}({', '.join(words)})"

@@ -9,7 +9,7 @@ import torch
 
 from reprodb.worker import tensors, trace_arrays
 from reprodb.worker.containers import tensors_in
-from reprodb.worker.diagnosis.reruns import OperatorRerun
+from reprodb.worker.diagnosis.second_calls import OperatorRerun
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tracing import Tracer
 from reprodb.worker.witness import draws
