@@ -231,7 +231,7 @@ class Explainer:
             found.notes.append(f"--golden-python was not used: {problem}.")
         elif "torch" in outcome.environment_changes:
             found.notes.append(
-                "To go down to the operator, give --golden-python an interpreter with torch "
+                "To compare both sides, give --golden-python an interpreter with torch "
                 f"{golden.environment.get('torch')}."
             )
         yield None
