@@ -31,11 +31,11 @@ def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
 
 
 def _write(finding: Finding, file: str) -> None:
-    finding.facts["repro"] = file if finding.script else None
-    if finding.script:
-        Path(file).write_text(finding.script, encoding="utf-8")
+    finding.facts["repro"] = file if finding.repro else None
+    if finding.repro:
+        Path(file).write_text(finding.repro, encoding="utf-8")
     else:
-        why = finding.script_problem or "no call was audited"
+        why = finding.repro_problem or "no call was audited"
         finding.message += f" {file} was not written, since {why}."
 
 
@@ -122,7 +122,7 @@ def command(
             jobs = choosing.in_one_process([script_jobs.job(project, script, steps)])
         if repro is not None and len(jobs) > 1:
             raise ReprodbError(f"--repro writes one call. Name one case, such as {jobs[0].target}.")
-        chosen = probes.Options(runs, min_agreement, compiled, script=repro is not None)
+        chosen = probes.Options(runs, min_agreement, compiled, repro=repro is not None)
         if resume is not None:
             if not all(job.script for job in jobs):
                 raise ReprodbError('--resume is for a script. Give a case "save" and "load".')
@@ -134,6 +134,6 @@ def command(
                 click.echo("\n" * bool(found) + findings.render(finding))
             found.append(finding)
     code = max(finding.exit_code for finding in found)
-    if repro is not None and not any(finding.script for finding in found):
+    if repro is not None and not any(finding.repro for finding in found):
         code = code or 2
     return Output({"exit_code": code, "probes": [finding.to_json() for finding in found]}, [], code)

@@ -14,7 +14,7 @@ _SHOWN = 5  # operators that pass
 
 def operators(prober: Prober) -> Finding:
     with prober.run(prober.plain) as run:
-        found = run.call.audit(keep_call=prober.options.script)
+        found = run.call.audit(keep_call=prober.options.repro)
         faulty = [each for each in found["operators"] if not each["passed"]]
         worst = located(run, [dict(each) for each in found["operators"][: len(faulty) + _SHOWN]])
     facts: dict[str, Any] = {
@@ -38,6 +38,6 @@ def operators(prober: Prober) -> Finding:
             "as accurate as its conditioning allows."
         )
         finding = Finding(ROUNDING, message, facts=facts)
-    if prober.options.script:
-        finding.script, finding.script_problem = repro.of_audit(found, prober.record.environment)
+    if prober.options.repro:
+        finding.repro, finding.repro_problem = repro.of_audit(found, prober.record.environment)
     return finding

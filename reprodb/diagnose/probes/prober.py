@@ -28,7 +28,7 @@ class Options:
     min_agreement: float = 0.99
     compile: bool = False
     resume: Script | None = field(default=None, kw_only=True)  # the command that resumes a script
-    script: bool = False  # whether `operators` is to write one
+    repro: bool = False  # whether `operators` is to write a script
 
 
 @dataclass
@@ -42,8 +42,8 @@ class Finding:
     disagrees: bool = False  # whether too few predictions agree
     name: str = ""
     case: str = ""
-    script: str = ""
-    script_problem: str = ""
+    repro: str = ""
+    repro_problem: str = ""
 
     @property
     def exit_code(self) -> int:
