@@ -92,7 +92,7 @@ class _Resumed(BuiltScript):
     def entering(self, model: Any) -> None:
         super().entering(model)
         if self.trail is None and self._is_at_the_stop():
-            seen, self.stop_at = self.seen, len(self.losses)
+            seen, self.stop_at = self.seen, self.log.steps
             self.trail = Trail(self, seen.optimizers, seen.schedulers, seen.scalers)
             self.trail.begin()
 
@@ -107,7 +107,7 @@ class _Resumed(BuiltScript):
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         batch, self._batch = self._batch, ()
         if self.trail:
-            self.trail.stepped(self.step_loss, _rates(optimizer), batch)
+            self.trail.stepped(self.log.loss, _rates(optimizer), batch)
             if len(self.trail.steps) >= _STEPS_AFTER:
                 self.stop()
         super().stepped(optimizer)

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 from typing import Any, Callable, Container, ContextManager, Mapping, Sequence
 
-import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
@@ -14,8 +13,8 @@ from reprodb.case import Case
 from reprodb.errors import CaseError
 from reprodb.schema import script_steps
 from reprodb.schema.records import Environment, Fact, Script
-from reprodb.schema.tensor_ids import LOSS, LR, Kind, TensorId
-from reprodb.worker import environment, reads, switches, tensors, trace_arrays
+from reprodb.schema.tensor_ids import Kind, TensorId
+from reprodb.worker import environment, reads, switches, tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.model_contents import ModelContents
@@ -23,6 +22,7 @@ from reprodb.worker.ranks import sharded, wrappers
 from reprodb.worker.scripts import failures, variables
 from reprodb.worker.scripts.intercepting import Interceptor, parameters_of
 from reprodb.worker.scripts.launching import Launcher
+from reprodb.worker.scripts.step_log import StepLog
 from reprodb.worker.shelf import Shelved
 
 MAX_DATA = 512  # tensors of one step that are fingerprinted
@@ -45,30 +45,24 @@ class BuiltScript(BuiltCase):
         super().__init__(
             Case(lambda: None, loss=lambda loss: loss, steps=script.steps, batch_dim=None)
         )
-        self.launcher, self._script, self._settings, self._given = (
-            launcher,
-            script,
-            settings,
-            given,
-        )
+        self.launcher, self._script = launcher, script
+        self._settings, self._given = settings, given
         self._changes: list[Callable[[torch.Tensor], torch.Tensor]] = []
         self._swapped: Any = WeakIdKeyDictionary()
         self.callback(self._swap_back)
         self._taken: Any = WeakIdKeyDictionary()  # in this step: its marks, and any stand-in
         self._pieces = self._backwards = 0
-        self._loss: Any = 0.0
         self._problem: CaseError | None = None
-        self._tabulate = self._stopped = False
+        self._stopped = False
         self.keeps_start = self.resumed = self.may_end = False
         self.start = Shelved()  # the weights and batches that were used, if it `keeps_start`
         self.results = Shelved()
         self.differing: list[TensorId] = []  # from what was `given`
         self.environment: Environment = {}
-        # Not tensors or arrays, each of which would keep malloc from reusing the memory around it.
-        self.losses: list[float] = []
-        self._loss_dtype = torch.float32
-        self.rates: list[float] = []
-        self.table: list[list[float]] = []
+        self.wanted: Container[
+            TensorId
+        ] = ()  # the state among the results, unless it `keeps_start`
+        self.log = StepLog()
 
     def convert(
         self, change: Callable[[torch.Tensor], torch.Tensor], but: Container[int] = ()
@@ -99,7 +93,7 @@ class BuiltScript(BuiltCase):
         self, watching: ContextManager[Any] | None = None, backward: Backward = run_backward
     ) -> None:
         """All that comes before training runs as it always does. `watching` is entered then."""
-        self._watching, self._tabulate = watching, watching is not None
+        self._watching, self.log.tabulates = watching, watching is not None
         self.seen = Interceptor(self, backward)
         exit_code = None
         with self.launcher.prepared(self._script), contextlib.ExitStack() as self._training:
@@ -112,7 +106,7 @@ class BuiltScript(BuiltCase):
                 if not self._stopped:  # its own clean-up may fail over having been stopped
                     raise
             if self._problem or not (self._stopped or self.may_end):
-                counts = len(self.losses), self._script.steps, bool(self.seen.optimizers)
+                counts = self.log.steps, self._script.steps, bool(self.seen.optimizers)
                 raise self._problem or failures.too_short(
                     exit_code, *counts, self.launcher.checkpoints()
                 )
@@ -179,7 +173,7 @@ class BuiltScript(BuiltCase):
         known, stand_in = self._taken.get(tensor, (None, None))
         if known == marks:
             return tensor if stand_in is None else stand_in
-        name, used = script_steps.batch_id(len(self.losses) + 1, self._pieces), tensor
+        name, used = script_steps.batch_id(self.log.steps + 1, self._pieces), tensor
         self._pieces += 1
         with tensors.unobserved():
             values = self._given(name)
@@ -203,64 +197,44 @@ class BuiltScript(BuiltCase):
     def backward(self, losses: Sequence[torch.Tensor]) -> None:
         self.differentiating(losses)
         with tensors.unobserved():
-            for loss in losses:
-                wide = self._loss_dtype = torch.promote_types(loss.dtype, self._loss_dtype)
-                self._loss = self._loss + sharded.whole(loss.detach()).sum(dtype=wide)
+            self.log.add_losses(losses)
 
     def gradients(self, optimizer: torch.optim.Optimizer) -> None:
         self.entering(None)
         with tensors.unobserved():
-            rates = [float(g.get("lr") or 0) for g in optimizer.param_groups for _ in g["params"]]
-            # Over the parameters, so that their grouping does not count.
-            self._rate = rates[0] if len(set(rates)) == 1 else float(np.mean(sorted(rates) or 0))
             found = {id(p): p.grad for p in parameters_of(optimizer) if p.grad is not None}
-            if (
-                scale := getattr(optimizer, "grad_scale", None)
-            ) is not None:  # a fused one unscales
+            # A fused optimizer unscales for its GradScaler.
+            if (scale := getattr(optimizer, "grad_scale", None)) is not None:
                 found = {key: gradient / scale.reshape(()) for key, gradient in found.items()}
-            if not self.losses:
-                named = self.contents.parameters().items()
-                own = {
-                    TensorId(Kind.PARAM_GRAD, n): found[id(p)] for n, p in named if id(p) in found
-                }
-                self.results.add(tensors.dense(own))
-            self._gradients = self._sketch(list(found.values()))
-
-    @property
-    def step_loss(self) -> float:
-        """The sum of all that was differentiated since the last step."""
-        with tensors.unobserved():
-            return float(self._loss)
+            self.log.before_step(optimizer, found.values())
+            for path, parameter in self.contents.parameters().items() if not self.log.steps else ():
+                if id(parameter) in found:
+                    name = TensorId(Kind.PARAM_GRAD, path)
+                    self.results.add(tensors.dense({name: found[id(parameter)]}))
 
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:
         with tensors.unobserved():
-            self.losses.append(self.step_loss)
-            self.rates.append(self._rate)
-            if self._tabulate:
-                weights = self._sketch(parameters_of(optimizer))
-                self.table.append([self.losses[-1], *self._gradients, self._rate, *weights])
-            self._loss, self._pieces, self._backwards = 0.0, 0, 0
+            self.log.after_step(optimizer)
+            self._pieces = self._backwards = 0
             self._taken.clear()
-            if len(self.losses) < self._script.steps:
+            if self.log.steps < self._script.steps:
                 return
-            self._finish()
+            wrappers.reshard(self.contents.modules().values())
+            self.results.add({**self._updated(), **self.log.curves()})
         self.stop()
 
-    def _sketch(self, group: list[torch.Tensor]) -> list[float]:
-        total = np.zeros(script_steps.WIDTH)
-        for tensor in group if self._tabulate else ():
-            for dense in tensors.dense({LOSS: tensor}).values():
-                folded = trace_arrays.read(dense, hashed=False).sketch
-                total += folded.reshape(-1, script_steps.WIDTH).sum(axis=0)
-        return list(map(float, total))
-
-    def _finish(self) -> None:
-        wrappers.reshard(self.contents.modules().values())
-        weights = {
+    def _updated(self) -> dict[TensorId, torch.Tensor]:
+        """The state that is `wanted`. In the first run: all that learns, or else has moved."""
+        state = self.state_after_run()
+        if not self.keeps_start:
+            return tensors.dense({n: t for n, t in state.items() if n in self.wanted})
+        trained = {id(p) for each in self.seen.optimizers for p in parameters_of(each)}
+        learning = {n for n, t in state.items() if t.requires_grad and id(t) in trained}
+        return {
             name: tensor
-            for name, tensor in self.state_after_run().items()
+            for name, tensor in tensors.dense(state).items()
             if name.kind is not Kind.CONSTANT or self.is_average(name)
+            if name in learning
+            or name not in self.start
+            or not tensors.equal_bits(tensor, self.start[name])
         }
-        self.results.add(tensors.dense(weights))
-        self.results.add({LOSS: torch.tensor(self.losses, dtype=self._loss_dtype, device="cpu")})
-        self.results.add({LR: torch.tensor(self.rates, dtype=torch.float64, device="cpu")})

@@ -19,7 +19,6 @@ from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.ranks import group, sharded
 from reprodb.worker.scripts.built_script import BuiltScript
-from reprodb.worker.scripts.intercepting import parameters_of
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.shelf import Shelved
 
@@ -64,16 +63,7 @@ class LoadedScript(LoadedCase):
         self._replayed, self._own = set(built.differing), built.start
         self.case, self.state = built.case, self._logical_start(built)
         self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
-        # Whether one parameter moves can be luck, so all that learn are results.
-        trained = {id(p) for each in built.seen.optimizers for p in parameters_of(each)}
-        learning = {n for n, t in built.state().items() if t.requires_grad and id(t) in trained}
-        self._produced = {
-            name
-            for name, tensor in built.results.items()
-            if name in learning
-            or name not in built.start
-            or not tensors.equal_bits(tensor, built.start[name])
-        }
+        self._produced = set(built.results)
         self.results = self._results(built)
         devices = (tensor.device for tensor in self.results.values())
         self.device = next((d for d in devices if d.type != "cpu"), torch.device("cpu"))
@@ -101,8 +91,7 @@ class LoadedScript(LoadedCase):
 
     def _results(self, built: BuiltScript) -> dict[TensorId, torch.Tensor]:
         """On several ranks the loss is their mean, as their gradients are."""
-        names = (name for name in built.results if name in self._produced or name.is_gradient)
-        own = {name: built.results[name] for name in names}
+        own = dict(built.results)
         if group.size() > 1:
             own[LOSS] = torch.from_numpy(np.mean(group.exchange(own[LOSS].numpy()), axis=0))
         return built.layout.logical(own)
@@ -119,12 +108,16 @@ class LoadedScript(LoadedCase):
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
         assert isinstance(built, BuiltScript)
+        built.wanted = self._produced
         built.run(watching, backward)
         # In float64, or after jitter, the script may well make other batches.
         differing = set() if built.is_converted else set(built.differing) - self._replayed
         self.unstable.update(*group.exchange(differing))
-        if built.table:
-            each, losses = group.exchange(np.array(built.table)), script_steps.COLUMNS["forward"]
+        if built.log.table:
+            each, losses = (
+                group.exchange(np.array(built.log.table)),
+                script_steps.COLUMNS["forward"],
+            )
             self.step_table = each[0].copy()
             self.step_table[:, losses] = np.mean(each, axis=0)[:, losses]
         return self._results(built)
