@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sqlite3
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -78,10 +79,22 @@ def _require_replaceable(path: Path) -> None:
         ):
             if file.execute("PRAGMA application_id").fetchone()[0] == APPLICATION_ID:
                 held = file.execute("SELECT name FROM sqlite_master WHERE type != 'index'")
-                if not (added := sorted({name for (name,) in held} - set(TABLES))):
+                added = sorted({name for (name,) in held} - set(TABLES)) or _added_columns(file)
+                if not added:
                     return
                 why = f"has gained {added[0]}, which a new export would lose"
     raise ReprodbError(f"{path} {why}. Move it aside, or name another file with --output.")
+
+
+def _added_columns(file: sqlite3.Connection) -> list[str]:
+    columns = (
+        (table, row[1]) for table in TABLES for row in file.execute(f"PRAGMA table_info({table})")
+    )
+    return [
+        f"{table}.{name}"
+        for table, name in columns
+        if name not in re.findall(r"\w+", TABLES[table])
+    ]
 
 
 def _insert(file: sqlite3.Connection, table: str, rows: Iterable[Sequence[Any]]) -> None:

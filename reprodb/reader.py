@@ -15,7 +15,7 @@ from reprodb.errors import ReprodbError, StoreError
 from reprodb.history import database, query, releases
 from reprodb.schema import case_names, dtypes, records
 from reprodb.schema.records import Fact
-from reprodb.store import manifest
+from reprodb.store import dropped, files, manifest
 from reprodb.store.folder import Store
 
 if TYPE_CHECKING:
@@ -41,8 +41,8 @@ class StoredTensor:
         """A new array of the exact values. Floats that numpy lacks become float32."""
         if not self.whole:
             raise ReprodbError(
-                f"Only a sketch of {self.name} was stored. To keep its values, record the case "
-                "with --full or raise budget_mb."
+                f"Only a sketch of {self.name} was stored, or its data was pruned. To keep its "
+                "values, record the case with --full or raise budget_mb."
             )
         values, part = self._stored().copy(), dtypes.real(self.dtype)
         if dtypes.is_complex(self.dtype):
@@ -160,7 +160,8 @@ def records_of(project: config.Project, case: str, problems: list[str]) -> list[
         try:
             record = manifest.read(path)
             if record.kind != "retirement":
-                found[record.id] = _record(store, record, record.id in in_use)
+                bare = dropped.noted(store.folder(case)).records
+                found[record.id] = _record(store, record, record.id in in_use, record.id in bare)
         except StoreError as error:
             problems.append(str(error))
         except ValueError as error:
@@ -174,12 +175,15 @@ def _arrays(load: Callable[[], records.Record]) -> Mapping[str, NDArray[Any]]:
     return load().arrays
 
 
-def _record(store: Store, record: records.Record, in_use: bool) -> Record:
-    load = functools.partial(store.load, record)
+def _record(store: Store, record: records.Record, in_use: bool, noted: bool) -> Record:
+    """It is `noted` if `prune --drop-data` chose it."""
+    load, data = functools.partial(store.load, record), record.data
+    gone = data is None or (noted and not files.size(store.data_path(record.case, data)))
+    stored = {} if data is None or gone else data.arrays
 
     def tensor(kind: str, name: str, f: records.Fingerprint) -> StoredTensor:
         key = f"{kind}/{name}"
-        whole = record.data is not None and key in record.data.arrays
+        whole = key in stored
         described = f.dtype, tuple(f.shape), f.sha256, f.norm, f.absmax, f.nan, f.inf
         return StoredTensor(str(name), *described, whole, lambda: _arrays(load)[key])
 

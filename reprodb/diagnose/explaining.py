@@ -281,7 +281,7 @@ class Explainer:
 
     def _audited(self, script: bool) -> bool:
         """Whether an operator is at fault against float64, which needs no golden's side."""
-        found, location = self.found, self.found.first_difference
+        found = self.found
         if found.outcome.comparison.cause == "math" and not found.outcome.environment_changes:
             return False  # the source computes something else, in float64 too
         try:
@@ -289,7 +289,10 @@ class Explainer:
                 audit = actual.call.audit(keep_call=script)
         except CaseError:
             return False
-        found.operator = lone_side.inaccurate(audit, location.module if location else None)
+        found.operator = lone_side.inaccurate(audit, found.divergence.tolerance)
+        if found.operator is None and (elsewhere := lone_side.inaccurate(audit, None)):
+            found.notes.append(f"Elsewhere, {elsewhere.name} {elsewhere.detail}.")
+            return False
         if found.operator is None:
             rest = f" Not audited: {some(list(audit['not_audited']))}." * bool(audit["not_audited"])
             found.notes.append(f"The operators here agree with float64 on their inputs.{rest}")

@@ -10,6 +10,7 @@ from typing import Any
 from reprodb.diagnose.first_operator import Operator
 from reprodb.engine.case_run import CaseRun
 from reprodb.schema.calls import Accuracy, Audit
+from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import some
 
 UNCOMPILE = "Keep that line from the compiler with torch.compiler.disable."
@@ -30,12 +31,20 @@ def compiled(run: CaseRun) -> Operator | None:
     return Operator(first, None, detail)
 
 
-def inaccurate(audit: Audit, module: str | None) -> Operator | None:
-    """What the audit faults, and of several the one in `module`."""
+def inaccurate(audit: Audit, at: Location | None) -> Operator | None:
+    """What the audit faults where the case first differs, or anywhere if no module does.
+
+    The audit keeps only an operator's worst call, which may be in another module of that class.
+    """
     faulty = [each for each in audit["operators"] if not each["passed"]]
+    if at is not None:
+        alike = (
+            e for e in faulty if e["module"] == at.module or (at.type and e["type"] == at.type)
+        )
+        faulty = sorted(alike, key=lambda e: (e["module"] != at.module, e["phase"] != at.phase))
     if not faulty:
         return None
-    worst = next((each for each in faulty if each["module"] == module), faulty[0])
+    worst = faulty[0]
     error = f"by {worst['epsilons']:,.0f} {worst['dtype']} epsilons"
     where = "" if worst["module"] is None else f" of {worst['module'] or 'the model'}"
     step = "the optimizer" if worst["phase"] == "optimizer" else f"the {worst['phase']} pass"
@@ -55,7 +64,7 @@ def advice(found: Accuracy) -> str:
     if found["name"].endswith(".forward"):
         return (
             "Each of its operators is accurate. Look in that forward for a kernel launched past "
-            "torch, or a branch on the dtype."
+            "torch, a branch on the dtype, or a value that is too small for float16."
         )
     return (
         "Run it in a wider dtype, or on another back end or release. --repro writes the one call "

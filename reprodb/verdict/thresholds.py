@@ -147,3 +147,6 @@ BENDS, DIRECTIONS = 30, 4
 LOST_DIGITS = 1 / 3
 # Runs from moved inputs that measure the conditioning: two patterns, each in both directions.
 CONDITIONING_RUNS = 4
+# Neighbouring elements that share one allowance. A lone element's move can be small by luck, and a
+# whole tensor's would let one masked row excuse a lost sample.
+CONDITIONED_TOGETHER = 256

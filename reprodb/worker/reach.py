@@ -10,12 +10,14 @@ import ast
 import codecs
 import contextlib
 import functools
+import os
 import re
 from pathlib import Path
 from typing import Iterable, Iterator, Mapping, NamedTuple
 
 from reprodb.schema.records import digest, source_hash
 from reprodb.worker.loading import Loader
+from reprodb.worker.sources import MAX_DATA_BYTES
 
 # By these, code finds the functions of its own module.
 _OWN_MODULE = frozenset("globals locals vars eval exec __name__ __spec__".split())
@@ -44,10 +46,22 @@ def reached_by(loader: Loader, case: object, sources: Mapping[str, str]) -> dict
     home = loader.label(loader.home)
     with contextlib.suppress(OSError, KeyError, SyntaxError, ValueError):
         others = ((loader.root / name, text) for name, text in sources.items() if name != home)
+        unhashed = (file for file in loader.opened.copy() if loader.label(file) not in sources)
+        if any(_may_name(loader, file, module) for file in unhashed):
+            return {}
         if not any(_may_look_up(path, text, module) for path, text in others):
             found = _outline(Path(loader.home), sources[home]).hash_for(function)
             return {home: found} if found else {}
     return {}
+
+
+def _may_name(loader: Loader, file: str, module: str) -> bool:
+    """For a file that the case read, and that is hidden, large or outside the project."""
+    if file.endswith((".py", ".pyc")) or "-packages" in file or not os.path.isfile(file):
+        return False
+    if os.path.getsize(file) > MAX_DATA_BYTES:
+        return loader.holds(file)
+    return module.encode() in Path(file).read_bytes()
 
 
 def _read(path: Path, expected: str) -> bytes:
@@ -62,7 +76,7 @@ def _may_look_up(path: Path, expected: str, module: str) -> bool:
     """Whether another file could lead to a function of `module`, as a configuration can."""
     text = _read(path, expected)
     if path.suffix.lower() != ".py":
-        return bool(re.search(rb"\b%b\b" % re.escape(module.encode()), text))
+        return module.encode() in text  # in a pickle, a letter comes right before it
     return not _ANY_MODULE.union([module]).isdisjoint(_words(ast.parse(text)))
 
 

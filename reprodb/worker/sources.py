@@ -19,7 +19,7 @@ from reprodb.worker import outdated
 from reprodb.worker.loading import Loader
 
 _RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
-_MAX_DATA_BYTES = 2**24
+MAX_DATA_BYTES = 2**24
 _CLOCK_TICK = 0.02  # seconds by which a file's time can lag
 
 
@@ -82,7 +82,7 @@ def _data_files(loader: Loader) -> dict[str, str]:
         with contextlib.suppress(OSError):
             status = os.stat(file)
             made_here = status.st_mtime > loader.started - _CLOCK_TICK  # as by torch.save
-            if os.path.isfile(file) and status.st_size <= _MAX_DATA_BYTES and not made_here:
+            if os.path.isfile(file) and status.st_size <= MAX_DATA_BYTES and not made_here:
                 found[label] = source_hash(Path(file).read_bytes())
     return found
 

@@ -21,6 +21,7 @@ FAULTS = {
     "tail": lambda y: y.flatten().index_fill(0, torch.arange(-8, 0), 0).view_as(y),
     "half": lambda y: y.half().to(y.dtype),
     "nan": lambda y: y.index_fill(0, torch.tensor(0), torch.nan),
+    "garbage": lambda y: y.index_fill(0, torch.tensor(0), float(np.random.rand() * 1e6)),
     "noise": lambda y: y + torch.rand_like(y),
 }
 
@@ -68,6 +69,7 @@ def faults(found):
         ("tail", torch.float16),
         ("half", torch.float32),
         ("nan", torch.float32),
+        ("garbage", torch.float32),
     ],
 )
 def test_a_faulty_kernel_is_named_alone_with_its_module(probed, fault, dtype, phase):
@@ -80,6 +82,56 @@ def test_a_faulty_kernel_is_named_alone_with_its_module(probed, fault, dtype, ph
 def test_a_kernel_that_is_no_operator_is_named_by_its_module(probed):
     found = probed(between(lambda x: faulty(x, "tail"), torch.bfloat16), "operators")
     assert faults(found) == [("Apply.forward", "1", "forward")]
+
+
+@torch.library.custom_op("reprodb_tests::passes", mutates_args=())
+def passes(gradient: torch.Tensor, x: torch.Tensor, fault: str) -> torch.Tensor:
+    return faulty(gradient * (x < 6), fault)
+
+
+def excused_at(distance):
+    """Whether an element on a bound excuses lost ones that lie this far from it."""
+    x = torch.zeros(2048).index_fill(0, torch.tensor(-8 - distance), 6).bfloat16()
+    return lambda: (lambda x: passes(torch.ones_like(x), x, "tail"), x)
+
+
+def test_a_hard_element_excuses_only_its_neighbours(probed):
+    verdicts = [probed(excused_at(distance), "operators")["verdict"] for distance in (248, 249)]
+    assert verdicts == ["rounding", "changed"]
+
+
+class Cache(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.past = []
+
+    def forward(self, x):
+        self.past.append(x)
+        return torch.cat(self.past, 1)
+
+
+def test_a_module_that_keeps_a_list_is_left_as_its_own_call_left_it(probed):
+    def case():
+        cache = Cache()
+        return lambda x: cache(x).sum() + cache(2 * x) * torch.ones(2, 8), torch.randn(2, 4)
+
+    found = probed(case, "operators")
+    assert (found["verdict"], found["not_audited"]) == ("rounding", {})
+
+
+def test_explain_does_not_blame_a_fault_in_another_module(explainer):
+    def case(narrow):
+        def head(x):
+            return x.half().float() if narrow else x * 1
+
+        steady = nn.Sequential(nn.Identity())
+        steady[0].forward = lambda x: double(x, "half", "none")
+        both = nn.ModuleList([steady, Apply(head)])
+        return lambda: (lambda x: [part(x) for part in both], torch.randn(40, 12))
+
+    made = explainer(case(False), case(True))
+    made.descend()
+    assert made.found.operator is None and "Elsewhere, reprodb_tests.double" in made.found.notes[-1]
 
 
 def test_a_fault_in_every_step_keeps_its_module(probed):

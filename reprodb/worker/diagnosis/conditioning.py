@@ -11,7 +11,7 @@ import torch
 from reprodb.schema import dtypes
 from reprodb.verdict import bounds, thresholds
 from reprodb.worker import tensors
-from reprodb.worker.diagnosis.accuracy import worst_error
+from reprodb.worker.diagnosis.accuracy import errors_by_piece, worst_error
 from reprodb.worker.diagnosis.second_calls import Rerun
 from reprodb.worker.witness import promotion
 from reprodb.worker.witness.call import is_real
@@ -78,31 +78,45 @@ def measure(rerun: Rerun, results: list[Any], precision: str) -> tuple[float, fl
     wanted = [at for at, (t, wide) in pairs if rounds(t) and t.shape == getattr(wide, "shape", 0)]
     if not wanted:
         raise Unaudited("it returns other tensors in float64")
-    errors, moves = _errors(results, exact, wanted), [rerun.hidden_rounding(results)] * len(wanted)
+    hidden, error = rerun.hidden_rounding(results), max(_errors(results, exact, wanted))
+    allowed = bounds.operator_allowance(precision, hidden)
+    if error <= allowed:
+        return error, allowed
+    with _nan_for_unwritten():  # a result may be written only in part, as the table of ctc_loss is
+        first, exact = exact, rerun.wide(device)
+    if max(_errors(first, exact, wanted)) > allowed:
+        raise Unaudited("it gives another result at each call, in float64 too")
+    if rerun.may_be_hooked:
+        again, twice = ([_widened(t, device) for t in rerun.native()] for _ in range(2))
+        alike = max(_errors(twice, again, wanted)) <= allowed
+        if alike and max(_errors(results, again, wanted)) > allowed:
+            raise Unaudited("its forward alone gives another result, as under a hook")
 
-    def worst() -> tuple[float, float]:
-        allowed = (bounds.operator_allowance(precision, move) for move in moves)
-        return max(zip(errors, allowed), key=lambda pair: pair[0] / pair[1])
+    def pieces(values: list[Any]) -> torch.Tensor:
+        size = thresholds.CONDITIONED_TOGETHER
+        each = (errors_by_piece(values[at], exact[at], results[at].dtype, size) for at in wanted)
+        return torch.cat([found.cpu() for found in each])
 
-    def fails() -> bool:
-        error, allowed = worst()
-        return error > allowed
-
-    if fails():  # a result may be written only in part, as the table of ctc_loss is
-        with _nan_for_unwritten():
-            exact = rerun.wide(device)
-        errors = _errors(results, exact, wanted)
-    if fails():
-        again = _errors(rerun.native(), [_widened(t, device) for t in results], wanted)
-        if max(again) > worst()[1]:
-            raise Unaudited("it gives another result at each call")
-    for trial in (trial for trial in range(thresholds.CONDITIONING_RUNS) if fails()):
+    errors = pieces(results)
+    moves = torch.full_like(errors, hidden)
+    for trial in range(thresholds.CONDITIONING_RUNS):
+        if _worst(errors, moves, precision)[2]:
+            break
         with contextlib.suppress(Exception), _nan_for_unwritten():  # it may refuse such inputs
             moved = rerun.wide(device, _mover(precision, trial))
             for at in wanted:  # an input may have left the operator's domain
                 moved[at] = moved[at].where(moved[at].isfinite(), exact[at])
-            moves = list(map(max, moves, _errors(moved, exact, wanted)))
-    return worst()
+            moves = moves.maximum(pieces(moved))
+    return _worst(errors, moves, precision)[:2]
+
+
+def _worst(errors: torch.Tensor, moves: torch.Tensor, precision: str) -> tuple[float, float, bool]:
+    """Of the piece that fails by most, or else of the largest error. And whether all pass."""
+    allowed = [bounds.operator_allowance(precision, move) for move in moves.tolist()]
+    pairs = list(zip(errors.tolist(), allowed))
+    failing = [pair for pair in pairs if pair[0] > pair[1]]
+    error, most = max(failing, key=lambda pair: pair[0] / pair[1]) if failing else max(pairs)
+    return error, most, not failing
 
 
 def _widened(value: Any, device: torch.device | None) -> Any:

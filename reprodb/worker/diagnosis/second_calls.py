@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import copy
 import itertools
 from typing import Any, Callable, ContextManager, Iterator
 
@@ -10,7 +12,7 @@ import torch
 
 from reprodb.schema import dtypes
 from reprodb.worker import placing, tensors
-from reprodb.worker.containers import mapped, mapped_call, tensors_in
+from reprodb.worker.containers import is_builtin, mapped, mapped_call, tensors_in
 from reprodb.worker.witness import constants, promotion, standins
 from reprodb.worker.witness.call import Call, is_real
 from reprodb.worker.witness.modes import OperatorMode
@@ -43,6 +45,7 @@ class Rerun:
 
     given: list[torch.Tensor]
     places: list[torch.device | None]  # where float64 may run; None for the call's own device
+    may_be_hooked = False
 
     def _place(self, values: list[Any]) -> None:
         given = self.given = [value for value in values if isinstance(value, torch.Tensor)]
@@ -77,11 +80,11 @@ def written(call: Call) -> list[str]:
 def copied(call: Call) -> Call:
     """With the same strides, since the layout can choose the kernel."""
 
-    def copy(tensor: torch.Tensor) -> torch.Tensor:
+    def strided(tensor: torch.Tensor) -> torch.Tensor:
         plain = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
         return tensors.with_strides(tensor, tensor) if plain else tensor.clone()
 
-    return Call(call.func, *mapped_call(_each(copy), call.args, call.kwargs))
+    return Call(call.func, *mapped_call(_each(strided), call.args, call.kwargs))
 
 
 class OperatorRerun(Rerun):
@@ -140,8 +143,10 @@ class _Promoting(OperatorMode):
 class ModuleRerun(Rerun):
     """The forward of a module that has no submodules."""
 
+    may_be_hooked = True
+
     def __init__(self, module: torch.nn.Module, args: Any, kwargs: Any) -> None:
-        self._module, self._attributes = module, dict(vars(module))
+        self._module, self._attributes = module, _apart(vars(module))
         self._arguments = mapped_call(_each(_copy), args, kwargs)
         self._buffers = {name: _each(_copy)(buffer) for name, buffer in module._buffers.items()}
         self._tape = Tape()
@@ -161,7 +166,7 @@ class ModuleRerun(Rerun):
         own, after = vars(self._module), dict(vars(self._module))
         try:
             own.clear()
-            own.update({name: change(value) for name, value in self._attributes.items()})
+            own.update({name: change(value) for name, value in _apart(self._attributes).items()})
             for group, held in (("_buffers", self._buffers), ("_parameters", own["_parameters"])):
                 own[group] = {name: change(value) for name, value in held.items()}
             yield
@@ -186,6 +191,15 @@ class ModuleRerun(Rerun):
             return move(_copy(wide) if wide is tensor else wide)
 
         return self._forward(widen, _Promoting(device, move))
+
+
+def _apart(attributes: dict[str, Any]) -> dict[str, Any]:
+    """With lists and dictionaries of their own, since a forward may add to a cache or a count."""
+
+    def copied(value: Any) -> Any:
+        return copy.copy(value) if isinstance(value, (set, collections.deque, dict)) else value
+
+    return {name: mapped(copied, value, is_builtin) for name, value in attributes.items()}
 
 
 def _copy(tensor: torch.Tensor) -> torch.Tensor:
