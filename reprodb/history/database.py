@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +23,10 @@ from reprodb.verdict.results import TensorResult
 
 _LAYOUT = 5  # raise this when an entry, an answer or the way to either changes
 _TENSOR_KEYS = ("name", "verdict", "rule", "error", "allowance", "difference", "detail")
+
+
+def _outcome(entry: Entry) -> tuple[str, ...]:
+    return entry.environment, entry.weights, entry.inputs, entry.bits
 
 
 class Database:
@@ -87,13 +92,21 @@ class Database:
             try:
                 verdict = self._compare(folder / old.file, folder / new.file)
             except dropped.Dropped:
-                return dropped.judgment(folder, old.id, new.id)
+                return self._noted(folder, old, new)
             except StoreError as error:
                 self.problems.append(str(error))
                 empty: Json = {"cause": None, "tensors": [], "source_changes": []}
                 return {"verdict": ERROR, "message": str(error), **empty}
             self._cache.put("comparisons", {key: verdict})
         return verdict
+
+    def _noted(self, folder: Path, old: Entry, new: Entry) -> Json:
+        """A later record with the same start and results takes an earlier one's place."""
+        entries = self.entries(folder)
+        ours, theirs = (
+            [one.id, *(e.id for e in entries if _outcome(e) == _outcome(one))] for one in (old, new)
+        )
+        return dropped.judgment(folder, itertools.product(ours, theirs))
 
     def _compare(self, *paths: Path) -> Json:
         from reprodb.verdict.rule import compare  # numpy, which a warm query does without

@@ -58,7 +58,7 @@ class Span:
 
 
 def span(text: str) -> Span:
-    found = re.fullmatch(rf"({_NUMBER})?(\.\.)?({_NUMBER})?", text.strip())
+    found = re.fullmatch(rf"({_NUMBER})?(\.\.)?({_NUMBER})?", re.sub(r"\+\w+", "", text.strip()))
     if not found or not (found[1] or found[3]) or (found[3] and not found[2]):
         raise ReprodbError(f"Cannot read the range {text!r}. Write it as 2.5..2.13, 2.5.. or 2.5.")
     ends = found[1], found[3] if found[2] else found[1]

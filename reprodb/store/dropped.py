@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -106,8 +106,11 @@ def noted(folder: Path) -> Note:
     return found
 
 
-def judgment(folder: Path, old: str, new: str) -> dict[str, object]:
-    return dataclasses.asdict(noted(folder).judgments.get(pair(old, new)) or Judgment())
+def judgment(folder: Path, pairs: Iterable[tuple[str, str]]) -> dict[str, object]:
+    """Of the first of these pairs of ids that has one."""
+    known = noted(folder).judgments
+    found = (known[pair(*ids)] for ids in pairs if pair(*ids) in known)
+    return dataclasses.asdict(next(found, Judgment()))
 
 
 def encode(note: Note) -> tuple[str, bytes]:

@@ -8,7 +8,7 @@ from reprodb.errors import CaseError
 from reprodb.schema import dtypes, script_steps
 from reprodb.schema.calls import Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.verdict import causes, notes, thresholds
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.noise import FLOAT32
@@ -138,6 +138,26 @@ def changed_tensors(evidence: Evidence) -> Comparison | None:
     return Comparison(CHANGED, cause, message, first_step=step, phase=phase)
 
 
+def stopped_learning(evidence: Evidence) -> Comparison | None:
+    """In 16 bits a few steps move a weight no further than rounding, so no floor shows this."""
+    old, new = (
+        [
+            f.sha256 != record.state[name].sha256
+            for name, f in record.tensors.items()
+            if name.kind is Kind.PARAM
+            and name in record.state
+            and evidence.sides.terms.covers(name)
+        ]
+        for record in evidence.sides.records
+    )
+    message = (
+        "The optimizer no longer moves any weight, though it does in float64. Look for a faulty "
+        "fused kernel: `reprodb probe --only operators` names one."
+    )
+    stopped = evidence.sides.golden.rules.steps and new and not any(new) and 2 * sum(old) > len(old)
+    return Comparison(CHANGED, "precision", message) if stopped else None
+
+
 def stray_float16(evidence: Evidence) -> Comparison | None:
     """Beside bfloat16 or TF32 that costs range, not digits, and so never shows in a floor."""
     sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
@@ -220,6 +240,7 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
     rounded_state_at_a_tie,
     retyped_state,
     changed_tensors,
+    stopped_learning,
     stray_float16,
     forbidden_flips,
     no_room_for_the_witness,

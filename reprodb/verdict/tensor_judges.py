@@ -83,8 +83,13 @@ def trained_value(pair: Pair) -> Ruling | None:
     ratio = thresholds.FLOOR_RATIO if cast else thresholds.CURVE_RATIO
     least = (pair.excused or thresholds.HARMLESS_ERROR) * pair.before.scale
     curves = [(pair.new, pair.before), (pair.old, pair.after)][: 2 if sides.recast else 1]
+
+    def allowance(floor: float) -> float:
+        capped = min(ratio * floor, thresholds.CURVE_CAP * pair.before.scale)
+        return max(capped, thresholds.FLOOR_RATIO * floor, least)
+
     accuracy = [
-        measured("floor", "precision", curve.floor or 0.0, max(ratio * expected.floor, least))
+        measured("floor", "precision", curve.floor or 0.0, allowance(expected.floor))
         for curve, expected in curves
         if pair.name == LOSS or cast
     ]

@@ -36,6 +36,8 @@ FLOOR_RATIO = 10
 PEAK_RATIO = 12
 # The same for a loss curve, along which rounding compounds.
 CURVE_RATIO = 1000
+# But past this share of the curve, FLOOR_RATIO holds. In bfloat16, 1,000 floors are more than all.
+CURVE_CAP = 0.05
 # Kernels for another layout can be tens of times less accurate, as channels-last batch norm is.
 # That passes while the error stays under this share of the scale, which is 4 good digits...
 HARMLESS_ERROR = 1e-4

@@ -262,3 +262,17 @@ def test_a_training_case_is_judged_by_its_first_pass_and_the_report_has_the_line
     report = findings.render(finding)
     assert finding.exit_code == 1 and "1.001 times the derivative" in report
     assert "1 (Apply), backward, " in report and "test_probes.py:" in report
+
+
+def test_a_gradient_penalty_is_skipped_and_not_blamed(probed):
+    def case():
+        net = nn.Sequential(nn.Linear(4, 8), nn.Tanh(), nn.Linear(8, 1))
+
+        def penalty(x):
+            return torch.autograd.grad(net(x).sum(), x, create_graph=True)[0].square()
+
+        return penalty, torch.randn(3, 4, requires_grad=True)
+
+    found = probed(case, "gradient")
+    assert (found["verdict"], found["departures"]) == ("skipped", [])
+    assert "its forward pass takes gradients" in found["message"]

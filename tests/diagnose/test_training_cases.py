@@ -188,3 +188,18 @@ def test_a_lost_count_fails_before_it_has_mattered(project):
     )
     (found,) = probe(case, "resume")
     assert (found.verdict, found.facts["first_step"]) == ("changed", None)
+
+
+@pytest.mark.parametrize("rate", [0.002, 0.2])
+def test_an_optimizer_that_does_nothing_in_bfloat16(versus, rate):
+    class Idle(torch.optim.SGD):
+        def step(self):
+            if self.param_groups[0]["params"][0].dtype == torch.float64:
+                super().step()
+
+    good, bad = (
+        training(optimizer=lambda p, kind=kind: kind(p, lr=rate), clip=None, scheduler=None)
+        for kind in (torch.optim.SGD, Idle)
+    )
+    found = versus(good, bad, dtype="bfloat16")
+    assert (found["verdict"], found["cause"]) == ("changed", "precision")

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from made_up import run
 from test_merges import accept, days_ago, merge, store
 
+import reprodb
 from reprodb import config
 from reprodb.cli import prune as prune_command
 from reprodb.goldens import finding, forgetting, verifying
@@ -68,6 +69,20 @@ def test_only_the_flag_frees_the_data_of_accepts(accepted, project):
     refused = project.run("diff", planned["dropped"][0], "net", code=2)
     assert "--drop-data` removed" in " ".join(refused.stderr.split())
     project.run("show", planned["dropped"][0])
+
+
+def test_going_back_to_an_old_version_keeps_its_breaks(accepted):
+    prune("--drop-data")
+    accept(made(1))
+    assert [found["verdict"] for found in breaks()["breaks"]].count("changed") >= 4
+    assert "error" not in [found["verdict"] for found in breaks()["breaks"][:-1]]
+
+
+def test_the_api_does_not_call_dropped_values_whole(accepted):
+    before = [r.results["output"].whole for r in reprodb.Database().records("net")]
+    prune("--drop-data")
+    after = [r.results["output"].whole for r in reprodb.Database().records("net")]
+    assert (before, after) == ([True] * 5, [False] * 4 + [True])
 
 
 def test_later_accepts_and_runs_join_the_history(accepted):

@@ -103,12 +103,24 @@ def test_moving_a_function_past_a_statement_is_an_edit(edited):
         ("build()", {"model.py": "def build():\n    from cases import second\n"}),
         ("build()", {"model.py": "def build():\n    from . import cases\n"}),
         ("build()", {"model.py": "def build():\n    sys._getframe(1).f_globals[NAME]()\n"}),
+        ("torch.load(PATH)", {"saved.pt": "\x02ccases\nsecond\n"}),
         ("instantiate(config)", {"config.yaml": "_target_: cases.second\n"}),
     ],
 )
 def test_where_a_function_can_be_looked_up_the_whole_file_counts(edited, lookup, others):
     old = CASES.replace("_layer().eval()", lookup)
     assert edited(old, old.replace("Linear(4, 5)", "Linear(4, 6)"), others)
+
+
+def test_a_hidden_file_can_name_a_function_too(tmp_path):
+    loader = Loader(str(tmp_path), isolated=False)
+    loader.isolated, loader.home = True, str(tmp_path / "cases.py")
+    (tmp_path / "cases.py").write_text(CASES)
+    (tmp_path / ".config.yaml").write_text("_target_: cases.second")
+    ask = loader, SimpleNamespace(__name__="first"), {"cases.py": source_hash(CASES.encode())}
+    assert reached_by(*ask)
+    loader.opened.add(str(tmp_path / ".config.yaml"))
+    assert not reached_by(*ask)
 
 
 def beside(record, reached="r"):

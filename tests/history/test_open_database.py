@@ -147,6 +147,8 @@ def test_only_an_untouched_export_is_replaced(released):
     sql("CREATE TABLE records (id)", "mine.sqlite")
     export("layers"), export()
     assert sql("SELECT count(*) FROM records") == [(11,)]
+    sql("ALTER TABLE records ADD COLUMN note")
+    assert "records.note" in export(code=2)
     sql("CREATE VIEW mine AS SELECT 1")
     before = released.files()
     for file in ("cases.py", "mine.sqlite", "golden", "reprodb.sqlite"):

@@ -156,6 +156,12 @@ SIDES = [
     ("FLOOR_RATIO", lambda x: passes(BFLOAT16, floor=x, jitter=0.02), 0.099, 0.101),
     ("PEAK_RATIO", lambda x: passes(BFLOAT16, peak=x), 0.119, 0.121),
     ("CURVE_RATIO", lambda x: passes({"name": "loss", "steps": 5}, floor=x), 9e-4, 1.1e-3),
+    (
+        "CURVE_CAP",
+        lambda x: passes({"name": "loss", "steps": 5, "floor": 1e-3}, floor=x),
+        0.049,
+        0.051,
+    ),
     ("HARMLESS_ERROR", lambda x: passes(floor=x, jitter=2e-5), 9e-5, 1.1e-4),
     ("HARMLESS_RATIO", lambda x: passes({"floor": 1e-7}, floor=x), 1.9e-5, 2.1e-5),
     ("ZERO", zero_passes, 4e-8, 6e-8),
@@ -220,6 +226,7 @@ SIDES = [
     ("BENDS", lambda x: not bounds.slope_is_off(x, 1, bend=0.01), 0.29, 0.31),
     ("DIRECTIONS", lambda n: n <= thresholds.DIRECTIONS, 4, 5),
     ("LOST_DIGITS", lambda n: n * 2.0**-7 <= bounds.operator_allowance("bfloat16", 0), 5, 5.1),
+    ("CONDITIONED_TOGETHER", lambda n: n <= thresholds.CONDITIONED_TOGETHER, 256, 257),
     ("CONDITIONING_RUNS", lambda n: n <= thresholds.CONDITIONING_RUNS, 4, 5),
 ]
 

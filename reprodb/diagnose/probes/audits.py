@@ -35,7 +35,7 @@ def operators(prober: Prober) -> Finding:
     else:
         message = (
             f"{found['audited']:,} of {found['calls']:,} calls ran again in float64, and each is "
-            "as accurate as its conditioning allows."
+            "as accurate as its conditioning allows. The rest repeat those, or are listed."
         )
         finding = Finding(ROUNDING, message, facts=facts)
     if prober.options.repro:

@@ -47,8 +47,8 @@ _OPEN = {
     "torch": "torch's own gradient of {function} is not the derivative here; it defines a few so, "
     "as for padding_idx",
     "untested": "{function} was not tested, since nothing moves it or no gradient reaches it",
-    "unplaced": "the gradient is off where no function could be watched: in a parameter's hook, "
-    "TorchScript, C++ or a backward pass within the forward pass",
+    "unplaced": "the gradient is off where no function could be watched: in a parameter's or a "
+    "module's hook, TorchScript, C++ or a backward pass within the forward pass",
 }
 _WORDS = {**{kind: words for kind, (words, _) in _FAULTS.items()}, **_OPEN, **_MEANT}
 
@@ -100,7 +100,7 @@ def gradient(prober: Prober) -> Finding:
     if found["problem"]:
         return Finding(SKIPPED, f"The case cannot be judged: {found['problem']}.", advice, facts)
     if "unplaced" in kinds:
-        message = "The gradient is not the derivative, and nothing shows whether that is meant."
+        message = "Undecided: finite differences do not match, in a place that cannot be watched."
         return Finding(SKIPPED, message, "Probe the parts of the model one at a time.", facts)
     message = f"The gradient agrees with finite differences in {found['functions']:,} calls"
     return Finding(ROUNDING, message + ", except as listed" * bool(kinds) + ".", advice, facts)

@@ -17,6 +17,7 @@ from torch.optim import optimizer as optimizers
 
 from reprodb.schema import dtypes
 from reprodb.schema.calls import Accuracy, Audit
+from reprodb.verdict import bounds
 from reprodb.worker import switches, tensors
 from reprodb.worker.diagnosis import excerpt
 from reprodb.worker.diagnosis.conditioning import Unaudited, is_dense, is_narrow, measure, rounds
@@ -170,6 +171,9 @@ class _Auditor(Watcher):
             error, allowed = measure(rerun, results, precision)
             if error > allowed and _DECISION in precisions:
                 raise Unaudited("it rounds or compares, which may fall another way in float64")
+            excused = isinstance(rerun, ModuleRerun) and error <= allowed
+            if excused and allowed >= 1 and error > bounds.tolerance(precision):
+                raise Unaudited(f"the rounding inside it alone puts its result {error:.0%} off")
         except Exception as reason:
             known = isinstance(reason, Unaudited)
             self.unaudited[name] = str(reason) if known else "it cannot be run a second time"

@@ -91,6 +91,7 @@ class _Walk(Tracer):
         super().__init__(lambda tensor: None)
         self.leaves: dict[TensorId, torch.Tensor] = {}
         self.read: set[int] = set()
+        self.nests_a_backward = False
         self._inner: set[str] | None = None  # what the present link has called
 
     def run(
@@ -133,6 +134,7 @@ class _Walk(Tracer):
     def _handle(self, name: str, custom: bool, func: Any, args: Any, kwargs: Any) -> Any:
         with torch._C.DisableTorchFunction():
             given = _differentiable([*args, *kwargs.values()])
+        self.nests_a_backward |= func is torch.autograd.grad and self._inner is None
         if name != "__get__":
             self.read.update(map(id, given))
         if self._inner is not None:

@@ -156,6 +156,8 @@ def check(loaded: LoadedCase) -> GradientCheck:
     }
     if "leaves" not in whole.flows:
         return {**found, "problem": "no gradient reaches a weight or an input"}
+    if ledger.nests_a_backward:
+        return {**found, "problem": "its forward pass takes gradients. Try torch's gradcheck"}
     if any(name.kind in (Kind.OUTPUT, Kind.LOSS) for name in apart):
         return {**found, "problem": "its float64 results differ from run to run"}
     if any(t.isnan().any() for name, t in own.items() if name.kind in (Kind.OUTPUT, Kind.LOSS)):
