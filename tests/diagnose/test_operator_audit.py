@@ -180,7 +180,13 @@ class Counting(nn.Module):
 )
 def test_hard_inputs_and_state_are_no_fault(probed, middle, dtype):
     found = probed(lambda: between(middle(), dtype)(), "operators")
-    assert (found["verdict"], found["not_audited"]) == ("rounding", {})
+    assert found["verdict"] == "rounding"
+    assert all("the rounding inside it" in why for why in found["not_audited"].values())
+
+
+def test_a_formula_that_loses_every_digit_is_listed_and_not_called_accurate(probed):
+    case = between(lambda x: F.layer_norm(x + 3000, (64,)), torch.bfloat16)
+    assert "% off" in probed(case, "operators")["not_audited"]["Apply.forward"]
 
 
 @pytest.mark.parametrize(

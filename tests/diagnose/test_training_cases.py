@@ -192,14 +192,12 @@ def test_a_lost_count_fails_before_it_has_mattered(project):
 
 @pytest.mark.parametrize("rate", [0.002, 0.2])
 def test_an_optimizer_that_does_nothing_in_bfloat16(versus, rate):
-    class Idle(torch.optim.SGD):
-        def step(self):
-            if self.param_groups[0]["params"][0].dtype == torch.float64:
-                super().step()
+    def idle(parameters):
+        return torch.optim.SGD(parameters, lr=rate * (parameters[0].dtype == torch.float64))
 
     good, bad = (
-        training(optimizer=lambda p, kind=kind: kind(p, lr=rate), clip=None, scheduler=None)
-        for kind in (torch.optim.SGD, Idle)
+        training(optimizer=make, clip=None, scheduler=None)
+        for make in (lambda parameters: torch.optim.SGD(parameters, lr=rate), idle)
     )
     found = versus(good, bad, dtype="bfloat16")
     assert (found["verdict"], found["cause"]) == ("changed", "precision")

@@ -82,7 +82,8 @@ def test_the_api_does_not_call_dropped_values_whole(accepted):
     before = [r.results["output"].whole for r in reprodb.Database().records("net")]
     prune("--drop-data")
     after = [r.results["output"].whole for r in reprodb.Database().records("net")]
-    assert (before, after) == ([True] * 5, [False] * 4 + [True])
+    assert (before, sorted(after)) == ([True] * 5, [False] * 4 + [True])
+    assert reprodb.Database().baseline("net").results["output"].whole
 
 
 def test_later_accepts_and_runs_join_the_history(accepted):
