@@ -152,3 +152,6 @@ CONDITIONING_RUNS = 4
 # Neighbouring elements that share one allowance. A lone element's move can be small by luck, and a
 # whole tensor's would let one masked row excuse a lost sample.
 CONDITIONED_TOGETHER = 256
+# Calls of one kind are audited until there were this many, or they held this many elements. A
+# model's layers repeat, and auditing them all would cost several runs in float64.
+AUDITED_CALLS, AUDITED_ELEMENTS = 8, 2**18

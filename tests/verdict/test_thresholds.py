@@ -228,6 +228,8 @@ SIDES = [
     ("LOST_DIGITS", lambda n: n * 2.0**-7 <= bounds.operator_allowance("bfloat16", 0), 5, 5.1),
     ("CONDITIONED_TOGETHER", lambda n: n <= thresholds.CONDITIONED_TOGETHER, 256, 257),
     ("CONDITIONING_RUNS", lambda n: n <= thresholds.CONDITIONING_RUNS, 4, 5),
+    ("AUDITED_CALLS", lambda n: n <= thresholds.AUDITED_CALLS, 8, 9),
+    ("AUDITED_ELEMENTS", lambda n: n <= thresholds.AUDITED_ELEMENTS, 2**18, 2**18 + 1),
 ]
 
 

@@ -17,7 +17,7 @@ from torch.optim import optimizer as optimizers
 
 from reprodb.schema import dtypes
 from reprodb.schema.calls import Accuracy, Audit
-from reprodb.verdict import bounds
+from reprodb.verdict import bounds, thresholds
 from reprodb.worker import switches, tensors
 from reprodb.worker.diagnosis import excerpt
 from reprodb.worker.diagnosis.conditioning import Unaudited, is_dense, is_narrow, measure, rounds
@@ -36,8 +36,6 @@ from reprodb.worker.tracing import in_backward
 from reprodb.worker.witness import lowered, ties
 from reprodb.worker.witness.call import Call
 
-# Calls of one kind are audited until there were this many, or they held this many elements.
-_ENOUGH_CALLS, _ENOUGH_ELEMENTS = 8, 2**18
 _DECISION, _FAULT = "decision", "fault"
 _PLAIN = (type(None), bool, int, float, str, torch.dtype, torch.device, torch.Size)
 # These have no one answer in float64: it follows the dtype or the storage, or signs are free.
@@ -89,7 +87,7 @@ class _Auditor(Watcher):
 
     def _due(self, kind: Any) -> bool:
         self.calls += 1
-        return self._spent[kind] < _ENOUGH_ELEMENTS
+        return self._spent[kind] < thresholds.AUDITED_ELEMENTS
 
     def handle(self, call: Call) -> Any:
         arguments = [*call.args, *call.kwargs.values()]
@@ -159,7 +157,7 @@ class _Auditor(Watcher):
         draws: Any,
     ) -> None:
         size = sum(t.numel() for t in (*rerun.given, *results) if rounds(t))
-        self._spent[kind] += max(size, _ENOUGH_ELEMENTS // _ENOUGH_CALLS)
+        self._spent[kind] += max(size, thresholds.AUDITED_ELEMENTS // thresholds.AUDITED_CALLS)
         try:
             if not any(map(rounds, results)):
                 if any(is_narrow(t) and not is_dense(t) for t in results):
