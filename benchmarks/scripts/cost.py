@@ -90,7 +90,7 @@ def memory(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="SCRIPT", help="or `memory`")
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=15)
     parser.add_argument("--nanogpt", default=planting.NANOGPT, help="where to clone it from")
     args = parser.parse_args()
     for name in args.names or [*(n for n in planting.SCRIPTS if n != "two ranks"), "memory"]:
