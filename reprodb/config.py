@@ -13,6 +13,8 @@ from typing import Any
 
 from reprodb.case import parse_tolerances
 from reprodb.errors import ReprodbError, suggest
+from reprodb.guard import hosts
+from reprodb.schema.calls import Permissions
 from reprodb.schema.case_names import FLOAT_VARIANTS, as_function, split_target, split_variant
 from reprodb.schema.records import Tolerance
 from reprodb.schema.terms import ALLOWABLE
@@ -26,7 +28,10 @@ _MAX_BYTES = 2**20
 _NOTHING = "none"
 _DTYPE_ALIASES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32", "fp64": "float64"}
 _TOLERANCE_KEYS = ("rtol", "atol", "tolerances")
-_KEYS = ("targets", "golden", "budget_mb", "timeout", "device", "allow", "cases", *_TOLERANCE_KEYS)
+_KEYS = (
+    *"targets golden budget_mb timeout device allow trust_script allow_hosts cases".split(),
+    *_TOLERANCE_KEYS,
+)
 
 
 @dataclass
@@ -41,6 +46,12 @@ class Project:
     device: str | None = None
     allow: list[str] = field(default_factory=list)
     tensors: list[str] = field(default_factory=list)  # patterns of the only results to judge
+    trust_script: bool = False
+    allow_hosts: list[str] = field(default_factory=list)
+
+    @property
+    def permissions(self) -> Permissions:
+        return {"trusts_script": self.trust_script, "hosts": self.allow_hosts}
 
     def tolerances(self, case: str) -> list[Tolerance]:
         names = dict.fromkeys([case, split_variant(case)[0]])
@@ -134,6 +145,14 @@ def allowed(typed: Any) -> list[str]:
     return [word.lower() for word in words if word.lower() != _NOTHING]
 
 
+def host_names(typed: Any) -> list[str]:
+    """Raises ValueError, with the end of a sentence."""
+    names = [str(each).strip() for each in typed]
+    for name in names:
+        hosts.parsed(name)
+    return names
+
+
 def read_text(pyproject: Path) -> str:
     """With its line endings as they are. Empty if there is no such file."""
     try:
@@ -199,6 +218,8 @@ def _project(root: Path, raw: Any) -> Project:
             {name: _tolerances(_checked(own, _TOLERANCE_KEYS)) for name, own in cases.items()},
             _device(table),
             _allow(table),
+            trust_script=_trust_script(table),
+            allow_hosts=_allow_hosts(table),
         )
     except ValueError as error:
         raise ReprodbError(f"In [tool.reprodb] of {root / 'pyproject.toml'}, {error}") from None
@@ -226,6 +247,20 @@ def _allow(table: Mapping[str, Any]) -> list[str]:
         return allowed(table.get("allow", []))
     except ValueError as error:
         raise ValueError(f"allow {error}") from None
+
+
+def _trust_script(table: Mapping[str, Any]) -> bool:
+    if type(value := table.get("trust_script", False)) is not bool:
+        raise ValueError(f"trust_script must be true or false, with no quotes; not {value!r}.")
+    return value
+
+
+def _allow_hosts(table: Mapping[str, Any]) -> list[str]:
+    typed = table.get("allow_hosts", [])
+    try:
+        return host_names(typed if isinstance(typed, list) else [typed])
+    except ValueError as error:
+        raise ValueError(f"each of allow_hosts {error}") from None
 
 
 def _number(table: Mapping[str, Any], key: str, default: float) -> float:

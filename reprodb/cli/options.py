@@ -67,11 +67,24 @@ def require_own_choices(**given: Any) -> None:
 
 
 def running(command: _Command) -> _Command:
-    """--device, --dtype and --timeout."""
+    """--device, --dtype, --timeout, and what a script may do."""
     cast = click.option("--dtype", callback=_dtype, help="Cast cases, as a variant: NAME@bfloat16.")
     limit = "The limit for one case; 0 for none.  [default: 900]"
     timeout = click.option("--timeout", type=click.FloatRange(0), metavar="SECONDS", help=limit)
-    return device(cast(timeout(command)))
+    trust = click.option(
+        "--trust-script",
+        is_flag=True,
+        help="Run a script where compiled code cannot be kept from writing by absolute path.",
+    )
+    hosts = click.option(
+        "--allow-host",
+        "allow_hosts",
+        multiple=True,
+        metavar="HOST[:PORT]",
+        callback=_parsed(config.host_names),
+        help="Let a script send to this host. Repeatable.",
+    )
+    return device(cast(timeout(trust(hosts(command)))))
 
 
 def candidate(command: _Command) -> _Command:
@@ -83,12 +96,14 @@ def candidate(command: _Command) -> _Command:
 
 
 def golden(command: _Command) -> _Command:
-    """--golden. The command gets a `project` for it, and for --timeout, --allow and --tensor."""
+    """--golden. The command gets a `project` for it, with the options that override its keys."""
 
     @functools.wraps(command)
     def in_project(golden: str | None, timeout: float | None = None, **arguments: Any) -> Any:
         project = config.load(golden, timeout=timeout)
         project.tensors = list(arguments.pop("only_tensors", ()))
+        project.trust_script |= arguments.pop("trust_script", False)
+        project.allow_hosts += arguments.pop("allow_hosts", [])
         if (words := arguments.pop("allow", None)) is not None:
             project.allow = words
         return command(project=project, **arguments)
@@ -133,8 +148,12 @@ def as_json(command: Callable[..., Output]) -> _Command:
 
 def repeated(python: str | None) -> list[str]:
     """The options that were given, to repeat in a suggested command."""
-    given = click.get_current_context().params | {"python": python}
-    return [f"--{n}={given[n]}" for n in ("golden", "python", "device", "dtype") if given[n]]
+    given: dict[str, Any] = click.get_current_context().params | {"python": python}
+    words = [f"--{n}={given[n]}" for n in ("golden", "python", "device", "dtype") if given[n]]
+    words += [f"--allow-host={host}" for host in given["allow_hosts"]]
+    if given["trust_script"]:
+        words.append("--trust-script")
+    return words
 
 
 @contextlib.contextmanager

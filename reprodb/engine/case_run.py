@@ -68,6 +68,7 @@ class CaseRun:
             device=context.device,
             dtype=job.dtype,
             settings=context.settings,
+            permissions=context.project.permissions,
             case=job.case,
             arrangement=job.arrangement,
             script=dataclasses.asdict(job.script) if job.script else None,

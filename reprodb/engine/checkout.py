@@ -15,7 +15,6 @@ from pathlib import Path
 from reprodb import git
 from reprodb.runner import interpreter
 from reprodb.schema.records import Fact
-from reprodb.schema.settings import REAL_CHECKOUT
 
 # Set when we are called from a git hook, these would point every command at the user's checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -59,7 +58,7 @@ def at_commit(root: Path, commit: str, python: str | None, lend: bool = False) -
             inner.mkdir(parents=True, exist_ok=True)
             if lend:
                 lend_untracked(root, inner)
-            yield Setup(inner, python, {"PYTHONPATH": path, REAL_CHECKOUT: str(root)})
+            yield Setup(inner, python, {"PYTHONPATH": path})
         finally:
             repository(root).ask("worktree", "remove", "--force", str(tree))
 

@@ -48,10 +48,11 @@ def _functions(context: Context, target: str) -> list[Discovered]:
 
 def _require_no_script(context: Context, file: str) -> None:
     with context.runner.case():
-        if context.runner.call.is_script(file):
+        if context.runner.call.is_script(file, context.project.permissions):
             raise ReprodbError(
-                f"{file} trains and writes files as it is imported. To guard it as it is, run "
-                f'`reprodb record --script "{file} ARGUMENTS"`. If it does define cases, name one.'
+                f"{file} trains as it is imported, and could write over your files. To guard it "
+                f'as it is, run `reprodb record --script "{file} ARGUMENTS"`. If it does define '
+                "cases, name one."
             )
 
 

@@ -32,6 +32,15 @@ def require_repeatable(record: Record) -> None:
         )
 
 
+def of_refused_hosts(hosts: list[str]) -> list[str]:
+    if not hosts:
+        return []
+    return [
+        f"The script was kept from sending to {some(hosts)}, and went on without. If it needs "
+        f"that, give --allow-host {hosts[0]}."
+    ]
+
+
 def of_golden(project: Project, record: Record) -> list[str]:
     noise = NoiseModel(record)
     facts, warnings = noise.facts, ranks_disagree(record)
@@ -39,11 +48,6 @@ def of_golden(project: Project, record: Record) -> list[str]:
         warnings.append(
             "The script resumed from a checkpoint, so the golden holds only while that file does. "
             "Give it an empty output folder to start from."
-        )
-    if facts.python_guard:
-        warnings.append(
-            "This system lacks the Landlock of Linux 6.2, so your files are guarded against "
-            "Python's writes, but not against those of a library's compiled code or programs."
         )
     if facts.dropout and record.script:
         warnings.append(

@@ -72,6 +72,7 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     cautions.require_repeatable(record)
     install(context.project, known, record, role, outcome)
     outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
+    outcome.warnings += cautions.of_refused_hosts(case_run.call.refused_hosts())
     if baseline and (resumed := new_checkpoints(baseline, record)):
         outcome.warnings.append(resumed)
     return outcome

@@ -7,6 +7,7 @@ import os
 import queue
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -15,6 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from reprodb.errors import ReprodbError, WorkerDied
+from reprodb.runner import temporary
 from reprodb.schema import wire
 
 _BOOT = Path(__file__).parents[1] / "worker" / "start.py"
@@ -51,15 +53,18 @@ class _Process:
         lines = [*before.splitlines()[-6:], *(fatal + dump).splitlines()[:1], *own[:3]]
         return "\n".join(line[:200] for line in lines if line.strip())
 
+    def interrupt(self) -> None:
+        """With its pipe closed, a worker interrupts what it is doing, and then ends itself."""
+        with contextlib.suppress(OSError):
+            assert self.popen.stdin is not None
+            self.popen.stdin.close()
+
     def kill(self) -> None:
         with contextlib.suppress(OSError):
             if hasattr(os, "killpg"):
                 os.killpg(self.popen.pid, signal.SIGKILL)  # data loaders and compilers too
             else:
                 self.popen.kill()
-        with contextlib.suppress(OSError):
-            assert self.popen.stdin is not None
-            self.popen.stdin.close()
         self.popen.wait()
         self._log.close()
 
@@ -74,9 +79,14 @@ class Processes:
         self._processes: list[_Process] = []
         self._replies: queue.Queue[tuple[int, Any]] = queue.Queue()
         self._cleanup = contextlib.ExitStack()
-        scratch = tempfile.TemporaryDirectory(prefix="reprodb-", ignore_cleanup_errors=True)
-        arguments = [str(root), self._cleanup.enter_context(scratch), "ranked" * bool(ranks)]
+        self._is_busy = False
         try:
+            scratch = self._cleanup.enter_context(temporary.scratch())
+            if sys.platform == "linux":
+                from reprodb.guard.supervisor import Supervisor
+
+                self._cleanup.callback(Supervisor(scratch).close)
+            arguments = [str(root), scratch.short, "ranked" if ranks else ""]
             for rank in range(ranks or 1):
                 own = _as_rank(variables, rank, ranks) if ranks else variables
                 process = _Process([python, "-u", str(_BOOT), *arguments], root, own)
@@ -89,7 +99,14 @@ class Processes:
             raise
 
     def kill(self) -> None:
-        self._cleanup.close()
+        """A case that is running gets a moment to clean up, such as the lock of a build."""
+        with self._cleanup:
+            for process in self._processes:
+                process.interrupt()
+            deadline = time.monotonic() + wire.CLEAN_UP_SECONDS
+            for process in self._processes if self._is_busy else ():
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.popen.wait(max(0, deadline - time.monotonic()))
 
     def forget_printed(self) -> None:
         for process in self._processes:
@@ -99,9 +116,12 @@ class Processes:
         return next(filter(None, (process.printed() for process in self._processes)), "")
 
     def send(self, message: Any) -> None:
+        self._is_busy = True
         for process in self._processes:
             assert process.popen.stdin is not None
-            with contextlib.suppress(OSError):  # if it has died, waiting for the reply says how
+            with contextlib.suppress(
+                OSError, ValueError
+            ):  # if it has died, waiting for the reply says how
                 wire.send(process.popen.stdin, message)
 
     def reply(self, deadline: float | None) -> dict[str, Any]:
@@ -124,6 +144,7 @@ class Processes:
             if reply.get("last"):
                 return dict(reply)
             replies[rank] = reply
+        self._is_busy = False
         return {**replies[0], "spoiled": any(reply.get("spoiled") for reply in replies.values())}
 
     def _require_alive(self, at_once: bool = False) -> None:
@@ -149,6 +170,9 @@ class Processes:
 def _as_rank(variables: Mapping[str, str], rank: int, ranks: int) -> dict[str, str]:
     return {
         "OMP_NUM_THREADS": "1",  # torchrun's default
+        "MASTER_ADDR": "127.0.0.1",  # for a script that reads them. The ranks meet through a file
+        "MASTER_PORT": "29500",
+        "GROUP_RANK": "0",
         **variables,
         **dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)),
         **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE"], str(ranks)),

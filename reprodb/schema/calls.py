@@ -14,6 +14,13 @@ class Discovered(TypedDict):
     identity: str  # the same for two targets exactly when they name one function
 
 
+class Permissions(TypedDict):
+    """What the user lets a script do."""
+
+    trusts_script: bool  # to run where the kernel cannot confine every writer
+    hosts: list[str]  # to send to
+
+
 class Arrangement(TypedDict, total=False):
     """How a probe splits, pads or compiles a case: the arguments of `arranging.arrange`."""
 

@@ -233,10 +233,6 @@ def at_start(name: str) -> bool:
     return name in SETTINGS and name not in SWITCHES
 
 
-# Set for a worker at another commit, whose root is a temporary worktree.
-REAL_CHECKOUT = "REPRODB_CHECKOUT"
-
-
 def as_variables(settings: Mapping[str, Fact]) -> dict[str, str | None]:
     """The environment variables that give a new process these settings. None unsets one."""
     found: dict[str, str | None] = {}

@@ -7,6 +7,8 @@ from typing import IO, Any
 
 from reprodb.schema.records import plain
 
+# What a worker is given, once its pipe is closed, to let its case clean up.
+CLEAN_UP_SECONDS = 3
 # Start-up hooks can print before the worker takes over its standard output.
 _MARK = b"\0reprodb\0"
 _ARRAY = "\0array"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import faulthandler
 import os
@@ -16,6 +17,8 @@ from reprodb.schema import wire
 from reprodb.schema.records import Record
 from reprodb.worker import memory
 
+_working = threading.Lock()  # held while a request is answered
+
 
 def serve() -> None:
     # The pipes move to private descriptors, so that a case may print and read as it likes.
@@ -23,6 +26,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     faulthandler.enable()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     ranked, scratch, root = sys.argv.pop(), sys.argv.pop(), sys.argv.pop()
     with contextlib.ExitStack() as joined:
         try:
@@ -49,7 +53,8 @@ def _answer(root: str, scratch: str, inbox: queue.Queue[Any], replies: IO[bytes]
     while True:
         request = inbox.get()
         try:
-            result = server.dispatch(*request)
+            with _working:
+                result = server.dispatch(*request)
             kind = "record" if isinstance(result, Record) else "result"
             reply: dict[str, Any] = {"result": None} if group.rank() else {kind: result}
         except ReprodbError as error:
@@ -66,8 +71,16 @@ def _listen(requests: IO[bytes], inbox: queue.Queue[Any]) -> None:
     with contextlib.suppress(EOFError):
         while True:
             inbox.put(wire.receive(requests))
-    # The parent is gone, so a case that hangs must not outlive it.
-    if hasattr(os, "killpg") and os.getpgrp() == os.getpid():
+    # The parent is gone, or has lost patience. As after Ctrl-C, the case and its programs may
+    # release their locks, but one that hangs must not live on.
+    leads = hasattr(os, "killpg") and os.getpgrp() == os.getpid()
+    if _working.locked():
+        if leads:
+            os.killpg(0, signal.SIGINT)
+        else:
+            _thread.interrupt_main()
+        _working.acquire(timeout=wire.CLEAN_UP_SECONDS)
+    if leads:
         os.killpg(0, signal.SIGKILL)
     os._exit(0)
 

@@ -29,7 +29,8 @@ def require_own_code(loader: Loader, imported: Collection[str]) -> None:
     used: dict[str, list[str]] = {}
     for name, file in python.items():
         if not name.startswith("__"):  # as __main__, whose name says nothing of its place
-            used.setdefault(_package(name, file), []).append(file)
+            real = loader.real_name(file)
+            used.setdefault(_package(name, real), []).append(real)
     direct = (package for package in used if Path(package).stem in imported)
     if not (loader.isolated or any(_twins(loader.root, package) for package in direct)):
         return

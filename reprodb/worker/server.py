@@ -16,12 +16,22 @@ import numpy as np
 import torch
 
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.schema.calls import Arrangement, Discovered, Step
+from reprodb.guard.guarding import Guard
+from reprodb.schema.calls import Arrangement, Discovered, Permissions, Resumption, Step
 from reprodb.schema.case_names import split_target
 from reprodb.schema.links import Link
 from reprodb.schema.records import Environment, Fact, Record, Script
 from reprodb.schema.tensor_ids import TensorId, parse_id
-from reprodb.worker import environment, memory, refilling, sources, switches, tensors, tracing
+from reprodb.worker import (
+    environment,
+    guarded,
+    memory,
+    refilling,
+    sources,
+    switches,
+    tensors,
+    tracing,
+)
 from reprodb.worker.cuda_caches import CudaCaches
 from reprodb.worker.diagnosis import (
     arranging,
@@ -52,6 +62,7 @@ from reprodb.worker.witness.modes import OperatorMode
 
 _SLOW_SECONDS = 0.25
 _LARGE_CASE = 10**7  # elements of state
+_LONGEST_ERROR = 2000  # characters
 _NO_RANKS = ("process group has not been initialized", "env:// rendezvous", "'LOCAL_RANK'")
 
 
@@ -85,7 +96,6 @@ class Server:
     check_gradient = _question(slopes.check)
     compiled_fault = _question(compiling.locate)
     audit = _question(auditing.audit)
-    resumed_case = _question(resuming.of_case)
     resumed_script = _question(resuming.of_script)
     operator_log = _question(operators.log)
     unstable_operator = _question(operators.unstable)
@@ -100,6 +110,7 @@ class Server:
         self._scratch = scratch
         self._used = False
         self._launcher: Launcher | None = None
+        self._guard: Guard | None = None
         self._script: Script | None = None  # the only thing that this process may still run
         self.loader = Loader(root, isolated)
         self.spoiled = False  # this process should not be given another case
@@ -109,6 +120,7 @@ class Server:
         self._after_large_case = False
         self._measurer: Measurer | None = None
         self._loaded: LoadedCase | None = None
+        self._run_again: Callable[[], Record] | None = None
 
     @property
     def loaded(self) -> LoadedCase:
@@ -158,10 +170,16 @@ class Server:
                 '`if __name__ == "__main__":`.'
             )
         raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
+        if self._guard:
+            text = text.replace(self._guard.copy.files, "")
+        if len(text) > _LONGEST_ERROR:  # a DataLoader's has its cause at the very end
+            text = f"{text[: _LONGEST_ERROR // 2]} ... {text[-_LONGEST_ERROR // 2 :]}"
+        message = f"The case raised {text}"
         if self._launcher:
-            message = failures.explained(error, text[:2000], self._launcher)
-            return CaseError(message, "\n".join(lines), raised_at)
-        return CaseError(f"The case raised {text[:2000]}", "\n".join(lines), raised_at)
+            message = failures.explained(error, text, self._launcher.guard, self._launcher.finished)
+        elif self._guard and (advice := failures.what_the_guard_did(self._guard)):
+            message = f"{message.rstrip('.')}. {advice}"
+        return CaseError(message, "\n".join(lines), raised_at)
 
     def environment(self, device: str | None) -> Environment:
         chosen = environment.require_device(device) if device else environment.best_device()
@@ -170,12 +188,38 @@ class Server:
     def has_device(self, kind: str) -> bool:
         return environment.available(kind)
 
-    def is_script(self, target: str) -> bool:
+    def is_script(self, target: str, permissions: Permissions) -> bool:
         """Whether importing this file of cases would train, and write over the user's files."""
         if not recognising.may_train(self.loader.root / target):
             return False
         self._require_free(Script([target], 0))
-        return recognising.trains_and_writes(Launcher(self.loader, self._scratch), target)
+        launcher = self._launcher_for(permissions)
+        return recognising.trains_and_writes(launcher, target, guarded.may_run(permissions))
+
+    def _launcher_for(self, permissions: Permissions) -> Launcher:
+        self._launcher = self._launcher or Launcher(self.loader, self._scratch, permissions)
+        self._guard = self._launcher.guard
+        return self._launcher
+
+    def refused_hosts(self) -> list[str]:
+        return self._guard.scratch.notes("hosts") if self._guard else []
+
+    def resumed_case(self) -> Resumption:
+        """A case's own `save` may write anywhere, so the case is imported anew under guard."""
+        if not self.loaded.case.save:
+            return resuming.of_case(self.loaded)
+        if not self.loader.isolated:
+            raise CaseError(
+                'A case with its own "save" needs a process to itself. Use the command.'
+            )
+        guarded.require_consent(self._permissions, 'The case\'s "save"')
+        self.spoiled = True
+        self._guard = guarded.for_good(self.loader, self._scratch, self._permissions)
+        self.loader.unload()
+        with self._guard.run(str(self.loader.root), meet=lambda: None):
+            assert self._run_again is not None
+            self._run_again()
+            return resuming.of_case(self.loaded)
 
     def discover(self, target: str) -> list[Discovered]:
         self._require_free(None)
@@ -197,6 +241,7 @@ class Server:
         device: str | None,
         dtype: str | None,
         settings: dict[str, Fact],
+        permissions: Permissions,
         case: Any = None,
         arrangement: Arrangement | None = None,
         script: dict[str, Any] | None = None,
@@ -206,12 +251,25 @@ class Server:
         if self._script:
             if dtype or any((arrangement or {}).values()):
                 raise CaseError("A script chooses its own dtype and kernels. Give it arguments.")
-            self._launcher = self._launcher or Launcher(self.loader, self._scratch)
-            self._loaded, self._function = (
-                LoadedScript(self._launcher, self._script, settings),
-                None,
-            )
+            guarded.require_consent(permissions, "The script")
+            self._loaded = LoadedScript(self._launcher_for(permissions), self._script, settings)
+            self._function = None
             return self._first_run({})
+        self._permissions = permissions
+        self._run_again = functools.partial(
+            self._run_case, target, device, dtype, settings, case, arrangement
+        )
+        return self._run_again()
+
+    def _run_case(
+        self,
+        target: str,
+        device: str | None,
+        dtype: str | None,
+        settings: dict[str, Fact],
+        case: Any,
+        arrangement: Arrangement | None,
+    ) -> Record:
         if self._after_large_case:  # not in `close`, which would slow a lone case down
             memory.release()
         if device and device.startswith("cuda") and (shortage := joining.gpu_shortage()):
@@ -319,13 +377,15 @@ class Server:
 
     def close(self) -> None:
         """Drop the case, and undo what it did to this process."""
-        self._loaded = self._measurer = self._function = None
+        self._loaded = self._measurer = self._function = self._run_again = None
         self._record = Record("")
         self.loader.opened.clear()
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
             self.spoiled = True
         self.spoiled |= joining.facts("") != self._group
         self._clean = None
+        if self._guard:
+            self._guard.step_out()
         if self._caches:
             self._caches.end_case()
             self.spoiled |= self._caches.tainted

@@ -121,7 +121,7 @@ class _Unbroken(_Resumed):
     def _is_at_the_stop(self) -> bool:
         saves, self._saves = self._saves, None
         if found := saves not in (None, self.launcher.saves):
-            self.launcher.guard.overlay.keep()
+            self.launcher.guard.keep()
         return found
 
     def stepped(self, optimizer: torch.optim.Optimizer) -> None:

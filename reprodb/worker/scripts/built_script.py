@@ -23,14 +23,11 @@ from reprodb.worker.scripts import failures, variables
 from reprodb.worker.scripts.intercepting import Interceptor, parameters_of
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.step_log import StepLog
+from reprodb.worker.scripts.stopping import Stopper
 from reprodb.worker.shelf import Shelved
 
 MAX_DATA = 512  # tensors of one step that are fingerprinted
 MAX_BACKWARDS, MAX_WITHOUT_OPTIMIZER = 2048, 64  # backward passes for one step
-
-
-class Stop(BaseException):
-    """Ends the script. Not an Exception, which its own code might catch."""
 
 
 class BuiltScript(BuiltCase):
@@ -53,7 +50,7 @@ class BuiltScript(BuiltCase):
         self._taken: Any = WeakIdKeyDictionary()  # in this step: its marks, and any stand-in
         self._pieces = self._backwards = 0
         self._problem: CaseError | None = None
-        self._stopped = False
+        self._stopper = Stopper(launcher.loader.owns)
         self.keeps_start = self.resumed = self.may_end = False
         self.start = Shelved()  # the weights and batches that were used, if it `keeps_start`
         self.results = Shelved()
@@ -98,25 +95,27 @@ class BuiltScript(BuiltCase):
         exit_code = None
         with self.launcher.prepared(self._script), contextlib.ExitStack() as self._training:
             try:
-                with self.seen.installed():
+                with self.seen.installed(), self._stopper.running():
                     self.launcher.launch(self._script)
             except SystemExit as error:
                 exit_code = error.code
             except BaseException:
-                if not self._stopped:  # its own clean-up may fail over having been stopped
+                if (
+                    not self._stopper.has_stopped
+                ):  # its own clean-up may fail over having been stopped
                     raise
-            if self._problem or not (self._stopped or self.may_end):
+            if self._problem or not (self._stopper.has_stopped or self.may_end):
                 counts = self.log.steps, self._script.steps, bool(self.seen.optimizers)
                 raise self._problem or failures.too_short(
                     exit_code, *counts, self.launcher.checkpoints()
                 )
 
     def stop(self, problem: CaseError | None = None) -> None:
-        self._problem, self._stopped = self._problem or problem, True
-        raise Stop
+        self._problem = self._problem or problem
+        self._stopper.stop()
 
     def entering(self, model: Any) -> None:
-        if self._stopped:  # the script caught it
+        if self._stopper.has_stopped:  # the script caught it
             self.stop()
         if not self.seen.flow.training:
             self._begin(model)

@@ -6,8 +6,7 @@ import bdb
 from typing import Sequence
 
 from reprodb.errors import CaseError
-from reprodb.worker.guard.uploads import Refused
-from reprodb.worker.scripts.launching import Launcher
+from reprodb.guard.guarding import Guard
 
 _HOW_IT_SEES = "reprodb sees the optimizers that derive from torch.optim.Optimizer, in its process."
 
@@ -40,34 +39,37 @@ def never_steps(backwards: int, has_optimizer: bool) -> CaseError:
     )
 
 
-def explained(error: BaseException, text: str, launcher: Launcher) -> str:
+def explained(error: BaseException, text: str, guard: Guard, has_run_before: bool) -> str:
     """`text` is the error in words."""
     raised = f"The script raised {text.rstrip('.')}."
     if isinstance(error, bdb.BdbQuit) or (isinstance(error, EOFError) and "reading a line" in text):
         return "The script waits for input, and gets none. Give it an argument that skips that."
-    if Refused.__name__ in text or "reprodb refused" in text:
-        return (
-            f"{raised} A script may download, but not report or upload anything. Give it an "
-            "argument that turns its tracker off."
-        )
-    if "Permission denied" in text:
-        return (
-            f"{raised} A script may not change your files, and reprodb cannot redirect the writes "
-            "of this library or program. Give it an argument that turns that output off."
-        )
-    if "No such file" in text and (started := launcher.guard.programs):
-        return (
-            f"{raised} It ran `{started[-1][:100]}`, and other programs may not write to your "
-            "files. Have it use Python's own functions, such as os.makedirs."
-        )
-    if "No such file" in text and launcher.wrote and not launcher.finished:
-        return (
-            f"{raised} If the script made that file or folder itself, it is in a private layer "
-            "that this library cannot see. Give it an argument that turns that output off."
-        )
-    if launcher.finished:
+    if advice := what_the_guard_did(guard):
+        return f"{raised} {advice}"
+    if has_run_before:
         return (
             f"{raised} Its first run got through, so it cannot repeat in one process. Look for "
             "something that it registers with a library, and do that only if it has not been done."
         )
     return raised
+
+
+def what_the_guard_did(guard: Guard) -> str:
+    """That may have made a run fail."""
+    sentences = []
+    if hosts := guard.scratch.notes("hosts"):
+        sentences.append(
+            f"It was kept from sending to {hosts[-1]}. Turn that off, or give --allow-host "
+            f"{hosts[-1]} if it may be sent on each of about ten runs."
+        )
+    if paths := guard.scratch.notes("paths"):
+        sentences.append(
+            f"It was kept from changing {paths[-1]}, which compiled code or a program named by its "
+            "absolute path. Give it a relative path, or turn that output off."
+        )
+    if guard.unreadable:
+        sentences.append(
+            f"If compiled code reads {guard.unreadable[0]}, give it that absolute path: it is too "
+            "large to copy for each run."
+        )
+    return " ".join(sentences)

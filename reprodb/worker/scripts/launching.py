@@ -9,20 +9,21 @@ import os
 import runpy
 import sys
 from pathlib import Path
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, TypeVar
 from unittest.mock import patch
 
 from reprodb.errors import CaseError
+from reprodb.guard import importing
+from reprodb.schema.calls import Permissions
 from reprodb.schema.records import Script
-from reprodb.worker import memory, reads, switches
-from reprodb.worker.guard import importing
-from reprodb.worker.guard.guarding import Guard
+from reprodb.worker import guarded, memory, reads, switches
 from reprodb.worker.loaded_case import BUILD_SEED
 from reprodb.worker.loading import Loader
 from reprodb.worker.ranks import group
 from reprodb.worker.scripts.libraries import Libraries
 
 Function = Callable[..., Any]
+T = TypeVar("T")
 
 _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".tar")
 
@@ -30,15 +31,14 @@ _CHECKPOINTS = (".pt", ".pth", ".ckpt", ".safetensors", ".tar")
 class Launcher:
     """One for each process, which it puts under guard for good."""
 
-    def __init__(self, loader: Loader, scratch: str) -> None:
+    def __init__(self, loader: Loader, scratch: str, permissions: Permissions) -> None:
         with memory.importing():
             importlib.import_module("torch._dynamo")  # as any optimizer will, but before any patch
         self.loader = loader
-        self.guard = Guard(scratch, loader)
+        self.guard = guarded.for_good(loader, scratch, permissions)
         self._libraries = Libraries(loader)
         self.file = ""  # of the script that ran last
         self._used = self.finished = False  # whether any run has started, and any has got through
-        self.wrote = False  # whether the last run did
         self._goes_on = False
         self.saves = 0  # of tensors, by any run
         for module, path in (("torch.serialization", "_save"), ("safetensors", "serialize_file")):
@@ -52,7 +52,7 @@ class Launcher:
         return counted
 
     def go_on(self) -> None:
-        """The next run is another command, and finds the files that the overlay has kept."""
+        """The next run is another command, and finds the files that the guard has kept."""
         self._goes_on, self.finished = True, False
 
     def checkpoints(self) -> list[str]:
@@ -62,9 +62,23 @@ class Launcher:
             self.loader.label(f) for f in read if self.loader.holds(f) and os.path.isfile(f)
         )
 
+    def with_enough_copied(self, run: Callable[[], T]) -> T:
+        """A first run may show that the script needs a copy of a large file. It is then redone."""
+        while True:
+            try:
+                result = run()
+            except Exception:
+                # On several ranks the others may be waiting in a collective.
+                if group.size() > 1 or not (self.guard.wrote_in_place() or self.guard.copy_more()):
+                    raise
+            else:
+                if not group.anyone(self.guard.wrote_in_place()):
+                    return result
+            self.finished = False
+
     @contextlib.contextmanager
     def prepared(self, script: Script) -> Iterator[None]:
-        """Afterwards nothing is left of the files that the script wrote."""
+        """Each run finds the user's files as they are, and nothing that an earlier one wrote."""
         if self._used:
             self.loader.unload()
             memory.release()  # which also ends the last run's DataLoader processes
@@ -73,20 +87,14 @@ class Launcher:
         if not folder.is_dir():
             raise CaseError(f"There is no folder {script.folder} to run the script in.")
         kept = {name: getattr(sys, name) for name in ("stdout", "stderr", "argv", "excepthook")}
-        goes_on, self._goes_on, overlay = self._goes_on, False, self.guard.overlay
-        if not group.rank():
-            overlay.clear()  # a thread of the last run may have gone on saving
-        if goes_on:
-            overlay.bring_back()
-        self.guard.before_run(goes_on)
-        group.exchange(None)
-        os.chdir(folder)
-        switches.seed(BUILD_SEED)
+        goes_on, self._goes_on = self._goes_on, False
         try:
-            with patch.multiple(sys, **kept), reads.noted(self.loader.opened):  # noqa: SIM117
-                with self._libraries.afresh():
+            with self.guard.run(str(folder), lambda: group.exchange(None), goes_on):
+                switches.seed(BUILD_SEED)
+                noting = reads.noted(self.loader.opened)
+                with patch.multiple(sys, **kept), noting, self._libraries.afresh():
                     yield
-            group.exchange(None)
+                group.exchange(None)
             self.finished = True
         finally:
             # Such as a configuration that it passes to `exec`.
@@ -94,10 +102,6 @@ class Launcher:
             self.loader.executed += [
                 file for file in read if self.loader.root in Path(file).parents
             ]
-            os.chdir(self.loader.root)
-            self.wrote = not overlay.is_empty
-            if not group.rank():
-                overlay.clear()
 
     def launch(self, script: Script) -> None:
         first, *arguments = script.command

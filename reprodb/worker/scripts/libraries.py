@@ -15,9 +15,9 @@ import numpy as np
 import torch
 
 from reprodb.errors import CaseError
+from reprodb.guard import importing
 from reprodb.schema.records import Fact
 from reprodb.worker import switches, tensors
-from reprodb.worker.guard import importing
 from reprodb.worker.loading import Loader
 
 Function = Callable[..., Any]

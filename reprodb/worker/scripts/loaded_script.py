@@ -57,9 +57,7 @@ class LoadedScript(LoadedCase):
                 else sharded.split_like(found, own[name])
             )
 
-        with self.new_run(given) as built:
-            built.keeps_start = True
-            built.run()
+        built = self.launcher.with_enough_copied(lambda: self._whole_run(given))
         self._replayed, self._own = set(built.differing), built.start
         self.case, self.state = built.case, self._logical_start(built)
         self.module_names = {type(m).__module__ for m in built.contents.modules().values()}
@@ -76,9 +74,7 @@ class LoadedScript(LoadedCase):
         return record
 
     def known_facts(self) -> Measurement:
-        facts = Measurement(resumed=self._resumed, checkpoints=self.launcher.checkpoints())
-        facts.python_guard = not self.launcher.guard.by_kernel
-        return facts
+        return Measurement(resumed=self._resumed, checkpoints=self.launcher.checkpoints())
 
     @staticmethod
     def _logical_start(built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
@@ -123,10 +119,13 @@ class LoadedScript(LoadedCase):
         return self._results(built)
 
     def own_state(self, function: Callable[[], Any] | None) -> Mapping[TensorId, torch.Tensor]:
-        with self.new_run() as built:
+        return self._logical_start(self._whole_run(lambda name: None))
+
+    def _whole_run(self, given: Callable[[TensorId], torch.Tensor | None]) -> BuiltScript:
+        with self.new_run(given) as built:
             built.keeps_start = True
             built.run()
-        return self._logical_start(built)
+        return built
 
 
 def _by_step(state: Mapping[TensorId, Any], count: int = 0) -> list[list[TensorId]]:

@@ -10,8 +10,8 @@ from typing import Any
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from reprodb.schema.records import Script
-from reprodb.worker.scripts.built_script import Stop
 from reprodb.worker.scripts.launching import Launcher
+from reprodb.worker.scripts.stopping import Stopper
 
 _DEFINITIONS = (
     ast.Import,
@@ -40,17 +40,20 @@ def _acts(statement: ast.stmt) -> bool:
     return calls and not isinstance(statement, _DEFINITIONS)
 
 
-def trains_and_writes(launcher: Launcher, target: str) -> bool:
-    """Import it under guard. A file of cases may train a model, but has no cause to save one."""
-    stepped = False
+def trains_and_writes(launcher: Launcher, target: str, may_train_on: bool) -> bool:
+    """Import it under guard. A file of cases may train a model, but has no cause to save one.
+
+    Unless it `may_train_on`, its first step is enough: a script must not run without consent.
+    """
+    stepped, stopper = False, Stopper(launcher.loader.owns)
 
     def after_step(*arguments: Any) -> None:
         nonlocal stepped
         stepped = True
-        if not launcher.guard.overlay.is_empty:
-            raise Stop
+        if not may_train_on or launcher.guard.has_written():
+            stopper.stop()
 
     with contextlib.suppress(BaseException), register_optimizer_step_post_hook(after_step):  # noqa: SIM117
-        with launcher.prepared(Script([target], 0)):
+        with launcher.prepared(Script([target], 0)), stopper.running():
             launcher.loader.cases(target)
-    return stepped and launcher.wrote
+    return stopper.has_stopped or (stepped and launcher.guard.has_written())

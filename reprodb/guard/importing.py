@@ -9,6 +9,8 @@ import sys
 from types import ModuleType
 from typing import Any, Callable
 
+Function = Callable[..., Any]
+
 _waiting: list[tuple[str, str, Callable[[Any], Any]]] = []
 
 

@@ -1,0 +1,1 @@
+"""This folder is put on the PYTHONPATH of the processes that a script starts."""
