@@ -24,6 +24,7 @@ class Terms:
     paired: bool = False  # a result that one side lacks has no partner under another name either
     implementations: bool = False  # the two are rivals, and not one model before and after
     own_weights: bool = False  # and the second is not given the weights of the first
+    any_tf32: bool = False  # the caller chose the kernels, so TF32 on either side is no one's slip
 
     def covers(self, name: TensorId) -> bool:
         name = name.with_masks(True) if name.unmasked else name

@@ -72,8 +72,11 @@ def cause_of(evidence: Evidence) -> tuple[str, str]:
         better = (pair.new.floor or 0) < (pair.old.floor or 0)
         recast = f" Its narrowest dtype went from {old.precision} to {new.precision}."
         message = _MESSAGES[cause].format("better" if better else "worse")
-        tf32 = " TF32 now applies." * (sides.more_tf32 and not sides.recast)
-        return cause, message + recast * sides.recast + tf32
+        if sides.recast:
+            message += recast
+        elif sides.more_tf32:
+            message += " TF32 now applies."
+        return cause, message
     if cause == "math" and {each.pair.name for each in deciding} <= set(sides.old.unsettled):
         return cause, _UNSETTLED
     if cause == "math" and all(each.ruling.rule == "reference" for each in deciding):

@@ -14,6 +14,7 @@ from reprodb.verdict.pairing import Sides
 from reprodb.verdict.results import some
 
 _STATE_SHOWN = 5
+TF32_ALLOWED = "TF32 applied, so its lower precision was allowed for."
 
 
 def on_results(evidence: Evidence, verdict: str, cause: str | None) -> list[str]:
@@ -92,7 +93,7 @@ def _allowed_for(evidence: Evidence) -> Iterator[str]:
             "cannot be seen under torch.compile. Check the model without it to rule out a kernel."
         )
     if sides.across_tf32:
-        yield "TF32 applied, so its lower precision was allowed for."
+        yield TF32_ALLOWED
     if sides.across_dtypes:
         yield f"One side works in {sides.lowered}, whose lower precision was allowed for."
     if sides.across_autocast:

@@ -41,7 +41,8 @@ class Sides:
         self.more_tf32 = bool(new.tf32 - old.tf32)
         # Where TF32 is on, cuDNN and cuBLAS choose by hardware and release whether to use it.
         switched_on = self.more_tf32 and not (self.differ_in("device") or self.differ_in("gpu"))
-        self.across_tf32 = bool(old.tf32 or new.tf32) and not (switched_on or self.recast)
+        unwanted = switched_on and not terms.any_tf32
+        self.across_tf32 = bool(old.tf32 or new.tf32) and not (unwanted or self.recast)
         # The narrow dtype that one side alone may have rounded to, by no one's fault.
         narrow = ["float16"] * self.across_tf32
         narrow += [side.precision for side in cast if self.across_autocast]

@@ -90,6 +90,47 @@ def test_tf32_is_no_alarm_on_a_newer_gpu_but_is_one_when_switched_on(cases, simu
     assert answers(cases, "stray_half", *CUDA, env=old, code=1) == {"stray_half": "precision"}
 
 
+FAULTY_CUDNN = """
+import torch
+from torch import nn
+
+
+def case():
+    conv, head = nn.Sequential(nn.Conv1d(16, 32, 3), nn.Linear(22, 8)).to(torch.{dtype})
+
+    def run(x):
+        y = conv(x)
+        faulty = torch.backends.cudnn.enabled and y.dtype != torch.float64
+        return head(y * (1 + {error}) if faulty else y)
+
+    return run, torch.randn(4, 16, 24).to(torch.{dtype})
+"""
+
+
+def backend_rows(project, target, **options):
+    flags = "--only", "backend", "--min-agreement", 0
+    (found,) = project.json("probe", target, *CUDA, *flags, **options)["probes"]
+    return {row["backend"]: row for row in found["backends"]}
+
+
+def test_the_backend_probe_allows_for_tf32(project, simulated):
+    project.write("cases.py", FAULTY_CUDNN.format(error=0, dtype="float32"))
+    rows = backend_rows(project, "cases.py:case")
+    for name in ("cuDNN off", "TF32 off", "TF32 on"):
+        assert rows[name]["verdict"] == "rounding" and "TF32" in rows[name]["message"]
+
+
+@pytest.mark.parametrize(
+    ("error", "dtype", "capability"),
+    [(0.05, "float32", "9.0"), (1e-3, "float32", "7.5"), (0.5, "bfloat16", "9.0")],
+)
+def test_the_backend_probe_fails_a_faulty_cudnn(project, simulated, error, dtype, capability):
+    project.write("cases.py", FAULTY_CUDNN.format(error=error, dtype=dtype))
+    gpu = {"SIMULATED_CUDA_CAPABILITY": capability}
+    row = backend_rows(project, "cases.py:case", env=gpu, code=1)["cuDNN off"]
+    assert (row["verdict"], row["cause"]) == ("changed", "precision")
+
+
 def test_a_check_that_leaves_the_gpu_idle_says_so(cases):
     cases.run("record", "cases.py:_branch_for_cuda", *CUDA)
     plant(cases)

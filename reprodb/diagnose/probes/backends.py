@@ -20,10 +20,14 @@ from reprodb.diagnose.probes.prober import (
 )
 from reprodb.diagnose.restoring import Settings
 from reprodb.errors import Aborted, CaseError, ReprodbError
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, Environment, worst_of
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, Environment, worst_of
+from reprodb.schema.terms import Terms
 from reprodb.verdict.decisions import decisions
+from reprodb.verdict.notes import TF32_ALLOWED
 
 _FUSED_ATTENTION = ("sdp_flash", "sdp_mem_efficient", "sdp_cudnn")
+# Any switch can bring TF32 in: without cuDNN or fused attention, the work goes to matrix products.
+_TERMS = Terms(any_tf32=True)
 
 
 def _others(here: Environment) -> Iterator[tuple[str, Settings]]:
@@ -64,18 +68,15 @@ def _row(
 ) -> dict[str, Any]:
     found: dict[str, Any] = {"backend": title, "settings": chosen}
     try:
-        comparison = prober.judge(base, Variant({"compiled": compiled}, chosen))
+        comparison = prober.judge(base, Variant({"compiled": compiled}, chosen), terms=_TERMS)
         found.update(row(comparison), batch_agreement=_across_sizes(prober, chosen, compiled))
     except Aborted:
         raise
     except ReprodbError as error:
         verdict = ERROR if compiled else SKIPPED  # compiling was asked for
         return {**found, "verdict": verdict, "message": str(error).splitlines()[0][:200]}
-    # These switches are there to trade precision, so only the function must stay.
-    tf32 = "cudnn_tf32" in chosen
-    tf32 |= "cudnn_enabled" in chosen and bool(prober.record.environment["cudnn_tf32"])
-    if comparison.cause == "precision" and tf32:
-        found.update(verdict=ROUNDING, cause=None, message="TF32 keeps 10 bits of 23")
+    if comparison.passed and TF32_ALLOWED in comparison.notes:
+        found["message"] = "TF32 was allowed for"
     return found
 
 

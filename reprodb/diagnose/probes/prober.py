@@ -16,6 +16,7 @@ from reprodb.engine.reruns import running
 from reprodb.schema.calls import Arrangement, BatchLayout, Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Script
 from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict.results import Comparison, Decision
 from reprodb.verdict.rule import same_bits_with_decisions
 
@@ -99,7 +100,11 @@ class Prober:
         return variant.record
 
     def judge(
-        self, base: Variant, other: Variant, wanted: Callable[[TensorId], bool] = lambda name: True
+        self,
+        base: Variant,
+        other: Variant,
+        wanted: Callable[[TensorId], bool] = lambda name: True,
+        terms: Terms = ALL,
     ) -> Comparison:
         """As `check` would judge `other` against a golden of `base`, on the tensors `wanted`."""
 
@@ -110,7 +115,7 @@ class Prober:
         old, new = measure(())
         if old.bits == new.bits:
             return same_bits_with_decisions(old, new)
-        return settle(measure, self.context.project.tolerances(self.job.label))
+        return settle(measure, self.context.project.tolerances(self.job.label), terms=terms)
 
 
 def located(run: CaseRun, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
