@@ -13,6 +13,7 @@ from torch import nn
 from reprodb.diagnose import probes
 from reprodb.engine.context import Job
 from reprodb.report import explanation, findings
+from reprodb.worker import switches
 
 from .test_probes import Apply
 
@@ -224,8 +225,12 @@ def test_a_float64_case_is_skipped(probed):
 def exit_code(script, path, monkeypatch):
     path.write_text(script)
     monkeypatch.setattr(sys, "argv", [str(path)])
-    with pytest.raises(SystemExit) as ended:
-        runpy.run_path(str(path), run_name="__main__")
+    snapshot = switches.Snapshot()  # the script sets torch's switches for its whole process
+    try:
+        with pytest.raises(SystemExit) as ended:
+            runpy.run_path(str(path), run_name="__main__")
+    finally:
+        snapshot.restore()
     return ended.value.code
 
 
