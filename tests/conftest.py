@@ -100,6 +100,16 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def own_switches():
+    """For a test that sets torch's switches in this process."""
+    from reprodb.worker import switches
+
+    snapshot = switches.Snapshot()
+    yield
+    snapshot.restore()
+
+
+@pytest.fixture
 def versus(project):
     """Record one case function, check another against it, and return that check's JSON."""
     names = (f"case{index}" for index in itertools.count())

@@ -15,6 +15,7 @@ import torch
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema import settings
 from reprodb.schema.records import Environment, Fact
+from reprodb.worker import precisions
 
 
 class _Switch(NamedTuple):
@@ -38,16 +39,6 @@ def _read(switch: _Switch) -> Any:
 
 
 _SWITCHES = {name: _switch(row) for name, row in settings.SWITCHES.items()}
-# Each of these writes the ones after it, so they are restored in this order.
-_PRECISIONS = [
-    *(settings.attribute("", f"backends.{p}fp32_precision") for p in ("", "cudnn.", "mkldnn.")),
-    settings.functions("", "get_float32_matmul_precision", "set_float32_matmul_precision"),
-    settings.attribute("", "backends.cudnn.allow_tf32"),
-    *(
-        settings.attribute("", f"backends.{path}.fp32_precision")
-        for path in "cuda.matmul cudnn.conv cudnn.rnn mkldnn.matmul mkldnn.conv mkldnn.rnn".split()
-    ),
-]
 
 
 def _set_default_device(device: torch.device) -> None:
@@ -61,7 +52,8 @@ def _autocast(device: str) -> _Switch:
 
 
 _RESTORED = [
-    *map(_switch, _PRECISIONS),
+    _Switch(precisions.read, precisions.write),  # first: three rows of the table derive from it
+    _switch(settings.attribute("", "backends.mkldnn.allow_tf32")),
     *_SWITCHES.values(),
     _Switch(torch.is_grad_enabled, torch.set_grad_enabled),
     _Switch(torch.is_anomaly_enabled, torch.set_anomaly_enabled),

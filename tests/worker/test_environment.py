@@ -81,7 +81,13 @@ def test_only_listed_variables_are_read(monkeypatch):
     assert "private" not in facts.values() and facts["ONEDNN_MAX_CPU_ISA"] == "AVX2"
 
 
-def test_every_switch_can_be_set_read_and_restored():
+@pytest.fixture
+def cudnn_written(own_switches):
+    """How cuDNN's precision starts is the one thing that cannot be restored."""
+    torch.backends.cudnn.allow_tf32 = True
+
+
+def test_every_switch_can_be_set_read_and_restored(cudnn_written):
     before, snapshot = switches.read(), switches.Snapshot()
     other = {name: not value for name, value in before.items() if isinstance(value, bool)}
     other.update((name, row.values[-1]) for name, row in SWITCHES.items() if row.values)
@@ -95,7 +101,7 @@ def test_every_switch_can_be_set_read_and_restored():
         assert snapshot.restore() and switches.read() == before
 
 
-def test_new_style_precision_settings_are_read_and_restored():
+def test_new_style_precision_settings_are_read_and_restored(cudnn_written):
     before, snapshot = switches.read(), switches.Snapshot()
     torch.backends.fp32_precision = "tf32"
     torch.backends.cudnn.conv.fp32_precision = "ieee"
