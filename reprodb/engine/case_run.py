@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, get_args
 
 from reprodb import __version__
+from reprodb.engine import expanding
 from reprodb.engine.context import Context, Job
 from reprodb.errors import WorkerDied
 from reprodb.schema.calls import Step
@@ -54,7 +55,7 @@ class CaseRun:
     def __init__(self, context: Context, job: Job, traced: bool = True) -> None:
         """A record that is neither stored nor explained need not be `traced`, which is quicker."""
         self.context, self.job, self._traced = context, job, traced
-        self.call = context.runner.call
+        self.call = expanding.Discreet(context.runner, job.script).call
         self._links: Sequence[Link] = []
         self._replayed = self._aligned = _Values()
         self._done: set[Step] = set()
@@ -71,7 +72,7 @@ class CaseRun:
             permissions=context.project.permissions,
             case=job.case,
             arrangement=job.arrangement,
-            script=dataclasses.asdict(job.script) if job.script else None,
+            script=dataclasses.asdict(expanding.expanded(job.script)) if job.script else None,
         )
         record = self.call.translate(self._links) if self._links else record
         self._adopt(self.call.replay(*self._replayed) if self._replayed.arrays else record)

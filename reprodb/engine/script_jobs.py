@@ -8,12 +8,11 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from reprodb.config import Project
-from reprodb.engine import lineage
+from reprodb.engine import credentials, expanding, lineage
 from reprodb.engine.context import Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
 from reprodb.schema.case_names import split_variant
-from reprodb.schema.records import Script
 from reprodb.schema.script_steps import USUAL_STEPS
 
 _PYTHON = re.compile(r"python[\d.]*(\.exe)?", re.IGNORECASE)
@@ -32,17 +31,18 @@ def job(project: Project, typed: str, steps: int | None = None, name: str | None
         words[0] = Path(os.path.relpath(file, Path.cwd().resolve())).as_posix()
         stem = PurePosixPath(words[0]).stem
     else:
-        raise ReprodbError(f"{typed!r} names no Python file or module to run. {_FORM}")
+        raise ReprodbError(f"The command names no Python file or module to run. {_FORM}")
     folder = Path.cwd().resolve().relative_to(project.root).as_posix()
-    script = Script(words, steps or USUAL_STEPS, folder)
+    script = expanding.script_of(words, steps or USUAL_STEPS, folder)
     name = stem if name is None else name
-    return Job(name, shlex.join(words), origin="script", ranks=ranks, script=script)
+    return Job(name, shlex.join(script.command), origin="script", ranks=ranks, script=script)
 
 
 def to_record(project: Project, typed: str, steps: int | None, name: str | None) -> Job:
     """The steps stay as they were recorded, unless they are given."""
     found = job(project, typed, steps, name)
     assert found.script is not None
+    _require_public(expanding.as_typed(found.script))
     if not re.fullmatch(r"\w[\w.-]{0,99}", found.name) or found.name.lower().endswith(".py"):
         raise ReprodbError(
             f"{found.name!r} cannot name a case. Give --name up to 100 letters, digits, _ and -."
@@ -57,15 +57,57 @@ def to_record(project: Project, typed: str, steps: int | None, name: str | None)
     return found
 
 
+def _require_public(words: list[str]) -> None:
+    """The message must not repeat what it refuses."""
+    if credentials.private_part(words[0]):
+        raise ReprodbError(
+            "The script's path would be committed with its golden, and leads through a home "
+            "folder. Move the script into the project, or run it with -m."
+        )
+    problems, example, before = [], "", ""
+    for number, word in enumerate(map(expanding.masked, words[1:]), 1):
+        if what := credentials.private_part(word, before):
+            option = _option_of(word, before)
+            place = f"the value of {option.rstrip('= ')}" if option else f"argument {number}"
+            problems.append(f"{place} looks like {what}")
+            example = example or option + _variable_for(option, what)
+        before = word
+    if problems:
+        raise ReprodbError(
+            f"The command would be committed with its golden, and {', and '.join(problems)}. Name "
+            f"a variable instead, in single quotes: --script '... {example}'. reprodb stores its "
+            "name, and reads its value at each run."
+        )
+
+
+def _option_of(word: str, before: str) -> str:
+    """What leads up to the value in `word`, as in "--out " or "out=", if that is safe to show."""
+    if assigned := re.match(r"[+-]{0,2}[A-Za-z][\w.-]{0,39}=(?=[^=])", word):
+        option = assigned[0]
+    else:
+        option = f"{before} " if re.fullmatch(r"--?[A-Za-z][\w.-]{0,39}", before) else ""
+    return "" if credentials.private_part(option) else option
+
+
+def _variable_for(option: str, what: str) -> str:
+    if what == credentials.HOME_PATH:
+        return "$HOME/..."
+    return "$" + ("_".join(re.findall(r"[A-Z0-9]+", option.upper())) or "SECRET")
+
+
+def _shown(word: str) -> str:
+    return word.partition("=")[0] if credentials.private_part(word) else word
+
+
 def _words(typed: str) -> list[str]:
     try:
         words = shlex.split(typed.replace("\\", "/") if os.name == "nt" else typed)
     except ValueError as error:
-        raise ReprodbError(f"Cannot read the command {typed!r}: {error}. {_FORM}") from None
+        raise ReprodbError(f"Cannot read the command: {error}. {_FORM}") from None
     if operator := next(filter(_SHELL.fullmatch, words), None):
         raise ReprodbError(f"No shell runs the script, so leave out {operator} and what follows.")
     if words and re.match(r"\w+=", words[0]):
-        raise ReprodbError(f"Set {words[0]} before `reprodb`, and not inside --script.")
+        raise ReprodbError(f"Set {_shown(words[0])} before `reprodb`, and not inside --script.")
     return words
 
 
@@ -84,7 +126,7 @@ def _launched(words: list[str]) -> tuple[list[str], int | None]:
             ranks = found[1] or (words.pop(0) if words else "")
         elif option not in ("--standalone", "--nnodes=1"):
             raise ReprodbError(
-                f"reprodb starts the ranks itself, on this machine, so leave out {option}. Give "
-                "torchrun only --nproc-per-node N."
+                f"reprodb starts the ranks itself, on this machine, so leave out {_shown(option)}. "
+                "Give torchrun only --nproc-per-node N."
             )
     return words, torchrun.valid(ranks)

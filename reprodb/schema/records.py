@@ -104,6 +104,7 @@ class Script:
     command: list[str]  # what follows `python`
     steps: int
     folder: str = "."  # that it runs in, from the project's root
+    expands: bool = False  # whether $NAME and ${NAME} in its arguments are variables, and $$ is $
 
     @property
     def file(self) -> str:

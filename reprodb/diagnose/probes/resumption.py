@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.diagnose.probes.prober import SKIPPED, Finding, Prober
+from reprodb.engine import expanding
 from reprodb.schema.calls import Resumption
 from reprodb.schema.records import CHANGED, IDENTICAL, ROUNDING
 from reprodb.verdict import bounds
@@ -33,10 +34,10 @@ def resume(prober: Prober) -> Finding:
         return Finding(
             SKIPPED, 'The case does not train. Give it "optimizer" and 2 or more "steps".'
         )
-    with prober.run(prober.plain) as run:
+    with prober.run(prober.plain) as run, expanding.hiding(command):
         call = run.call
         found = (
-            call.resumed_script(dataclasses.asdict(command))
+            call.resumed_script(dataclasses.asdict(expanding.expanded(command)))
             if script and command
             else call.resumed_case()
         )
