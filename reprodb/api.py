@@ -20,6 +20,7 @@ from reprodb.goldens.recording import record_case
 from reprodb.report import terminal
 from reprodb.runner import InProcess
 from reprodb.schema.case_names import split_target
+from reprodb.schema.homes import without_home
 
 
 class Result:
@@ -172,7 +173,11 @@ def prepare(
             raise ReprodbError("Give name=..., since this case has no function to be named after.")
         target = _target(project, case, name)
         job = Job(name, target, dtype, "target" if target else "python", case)
-    return Context(project, InProcess(project.root), str(device) if device else None), job
+    context = Context(project, InProcess(project.root), str(device) if device else None)
+    # A test's parameters are part of its name. One that has goldens under a home path keeps them.
+    if not context.store.manifests(context.store.folder(job.label)):
+        job.name = without_home(job.name)
+    return context, job
 
 
 def _target(project: config.Project, function: Any, name: str) -> str:

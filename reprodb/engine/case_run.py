@@ -11,6 +11,7 @@ from reprodb.engine import expanding
 from reprodb.engine.context import Context, Job
 from reprodb.errors import WorkerDied
 from reprodb.schema.calls import Step
+from reprodb.schema.homes import without_home
 from reprodb.schema.links import Link
 from reprodb.schema.records import Record, Tolerance, now, same_files
 from reprodb.schema.tensor_ids import Kind, TensorId
@@ -104,8 +105,12 @@ class CaseRun:
         self.record, job = record, self.job
         record.case, record.target, record.origin = job.label, job.target, job.origin
         record.script = job.script
+        record.witness_error = expanding.hidden(record.witness_error, job.script)
+        if job.origin == "pytest":  # whose id holds the test's parameters
+            record.target = without_home(job.target)
         if self.job.definition:
-            record.provenance.file, record.provenance.line = self.job.definition
+            file, record.provenance.line = self.job.definition
+            record.provenance.file = without_home(file)
 
     def align(self, golden: Record, others: Iterable[Record] = ()) -> None:
         """Start again from the golden's weights and inputs, where that can hide no edit.

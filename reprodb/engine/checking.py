@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable
 
 from reprodb.config import Project
 from reprodb.engine import lineage, proving
@@ -10,6 +11,7 @@ from reprodb.engine.case_run import CaseRun
 from reprodb.engine.context import Context, Job
 from reprodb.engine.outcome import Outcome, device_advice, failure
 from reprodb.errors import ReprodbError, suggest
+from reprodb.schema.homes import holds_home
 from reprodb.schema.records import Record
 from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
@@ -82,6 +84,16 @@ def require_tensors(terms: Terms, *records: Record) -> None:
         raise ReprodbError(f"The case has no tensor {pattern!r}. {suggest(pattern, names)}")
 
 
+def require_public_target(job: Job, stored: Iterable[Record]) -> None:
+    """A file outside the project is stored by its path, which has to stay as it is to be run."""
+    known = any(record.target == job.target for record in stored)
+    if job.origin == "target" and holds_home(job.target) and not known:
+        raise ReprodbError(
+            "The path of this case's file would be stored, and leads through a home folder. Move "
+            "the file into the project, or name it as package.module:function."
+        )
+
+
 def _unused_device(context: Context, case_run: CaseRun, known: lineage.Lineage) -> str:
     """An accelerator that is here and has a golden, if no one chose the device."""
     if context.device or case_run.record.environment["device"] != "cpu":
@@ -109,6 +121,7 @@ def replay_notes(record: Record) -> list[str]:
 
 def _save(context: Context, case_run: CaseRun, outcome: Outcome, store: Store) -> Record:
     golden = outcome.golden
+    require_public_target(case_run.job, [golden] if golden else [])
     case_run.restore()
     run = case_run.complete(like=None if context.full else golden)
     if store.path != context.store.path:

@@ -7,14 +7,14 @@ import dataclasses
 from reprodb.config import Project
 from reprodb.engine import lineage, proving
 from reprodb.engine.case_run import CaseRun
-from reprodb.engine.checking import replay_notes
+from reprodb.engine.checking import replay_notes, require_public_target
 from reprodb.engine.context import Context, Job
 from reprodb.engine.lineage import Lineage
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
 from reprodb.schema.records import Record, same_files
-from reprodb.verdict.notes import new_checkpoints
+from reprodb.verdict.notes import homes_in_keys, new_checkpoints
 from reprodb.verdict.results import Comparison, some
 from reprodb.verdict.rule import identical, without_golden, witnesses_disagree
 
@@ -49,6 +49,7 @@ def usable_baseline(known: Lineage) -> Record | None:
 
 
 def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool) -> Outcome:
+    require_public_target(job, known.records)
     case_run, baseline = CaseRun(context, job), usable_baseline(known)
     comparison = without_golden(bool(known.damaged))
     if baseline is not None:
@@ -73,6 +74,9 @@ def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool
     install(context.project, known, record, role, outcome)
     outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
     outcome.warnings += cautions.of_refused_hosts(case_run.call.refused_hosts())
+    outcome.warnings += homes_in_keys(record)
+    if words := record.witness_error:
+        outcome.warnings.append(f"What stopped the witness, which is not stored: {words[:300]}")
     if baseline and (resumed := new_checkpoints(baseline, record)):
         outcome.warnings.append(resumed)
     return outcome

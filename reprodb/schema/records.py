@@ -17,6 +17,7 @@ import posixpath
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Dict, Iterable, Union
 
+from reprodb.schema.homes import without_home
 from reprodb.schema.tensor_ids import Kind, TensorId
 
 if TYPE_CHECKING:
@@ -79,6 +80,9 @@ class Tolerance:
     rtol: float = 0.0
     atol: float = 0.0
 
+    def __post_init__(self) -> None:
+        self.pattern = without_home(self.pattern)  # as in the names that it is to match
+
     def matches(self, name: str) -> bool:
         return name == self.pattern or fnmatch.fnmatchcase(name, self.pattern)
 
@@ -95,6 +99,9 @@ class Rules:
     steps: int = 0
     predictions: str | None = None
     class_dim: int = -1
+
+    def __post_init__(self) -> None:
+        self.predictions = self.predictions and without_home(self.predictions)
 
 
 @dataclass
@@ -120,7 +127,7 @@ class Measurement:
     precision: str = "float64"  # the coarsest float dtype that any operator produced
     also_float16: bool = False  # beside bfloat16, which has fewer digits but far more range
     witness: str = ""  # the device type it ran on; empty when there is none
-    witness_problem: str = ""  # why it did not run where the case did
+    witness_problem: str = ""  # why it did not run where the case did, in reprodb's own words
     out_of_memory: bool = False  # whether that is the problem
     # A digest of the names and shapes of its outputs and gradients. Empty unless ties account for
     # every way in which the native ones differ.
@@ -201,6 +208,8 @@ class Record:
     unmasked: dict[TensorId, Fingerprint] = field(default_factory=dict)  # outputs less mask values
     data: Data | None = None
     arrays: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    # The words of the exception that stopped the witness. They may be private, and are not stored.
+    witness_error: str = field(default="", repr=False, compare=False)
 
     def __post_init__(self) -> None:
         """By its name alone, "grad.input.weight" could belong to an input or to a submodule."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import enum
 import functools
 import re
-from typing import Any, Container
+from typing import Any, Collection, Container
+
+from reprodb.schema.homes import without_home
 
 _TEXT = re.compile(r"(.*?)(?:\[rank (0|[1-9][0-9]{0,5})\])?(\[unmasked\])?", re.DOTALL)
 
@@ -34,6 +36,7 @@ class TensorId(str):
     keys: tuple[str, ...]
     rank: int | None  # of one rank's copy, where the copies differ
     unmasked: bool  # an output taken without its mask values
+    in_full = ""  # with the home folder that ~ stands for, if any. It is never stored
 
     def __new__(
         cls, kind: Kind, *keys: str, rank: int | None = None, unmasked: bool = False
@@ -66,7 +69,10 @@ class TensorId(str):
 
     def apart_from(self, taken: Container[TensorId]) -> TensorId:
         """With as many primes as it takes, as for {"a.b": x, "a": {"b": y}}."""
-        return TensorId(self.kind, f"{self.path}'").apart_from(taken) if self in taken else self
+        if self not in taken:
+            return self
+        primed = TensorId(self.kind, f"{self.path}'", rank=self.rank, unmasked=self.unmasked)
+        return primed.apart_from(taken)
 
     def as_kind(self, kind: Kind) -> TensorId:
         return TensorId(kind, *self.keys, rank=self.rank)
@@ -79,6 +85,19 @@ class TensorId(str):
 
 
 OUTPUT, LOSS, LR = TensorId(Kind.OUTPUT), TensorId(Kind.LOSS), TensorId(Kind.LR)
+
+
+def without_homes(names: Collection[TensorId]) -> dict[TensorId, TensorId]:
+    """A new name, unlike any other, for each of these that holds a home folder."""
+    renamed, taken = {}, set(names)
+    for name in names:
+        path = without_home(name.path)
+        if path != name.path:
+            new = TensorId(name.kind, *path.split("."), rank=name.rank, unmasked=name.unmasked)
+            renamed[name] = new = new.apart_from(taken)
+            new.in_full = str(name)
+            taken.add(new)
+    return renamed
 
 
 @functools.lru_cache(maxsize=2**16)

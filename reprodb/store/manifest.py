@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import re
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 from reprodb.errors import Unreadable
 from reprodb.schema.decoding import decode
 from reprodb.schema.records import FORMAT, Record, digest, plain
-from reprodb.store import files, validation
+from reprodb.store import files, old_names, validation
 
 MAX_BYTES = 2**27
 NAME = re.compile(r"(golden|run|retirement)-([0-9a-f]{12})-([0-9a-f]{8})\.json", re.IGNORECASE)
@@ -20,7 +21,7 @@ _CASE = re.compile(rb'^ "case": (".*"),', re.MULTILINE)
 
 
 def _document(record: Record) -> dict[str, Any]:
-    fields = plain(record.without_arrays())
+    fields = plain(dataclasses.replace(record, arrays={}, witness_error=""))
     return {"format": FORMAT, **{k: v for k, v in fields.items() if v not in ([], {})}}
 
 
@@ -82,13 +83,14 @@ def _parse(path: Path, content: bytes, brief: bool) -> Record:
     named = NAME.fullmatch(path.name.lower())
     if not named or named[3] != digest(document)[:8]:
         raise ValueError("its content does not match the checksum in its name")
-    left_out = ("arrays", *(_BULK if brief else ()))
+    left_out = ("arrays", "witness_error", *(_BULK if brief else ()))
     record = decode(Record, {k: v for k, v in document.items() if k not in left_out})
     if (record.kind, record.id) != (named[1], named[2]):
         raise ValueError("its name is that of another record")
     validation.require_known_terms(record)
     if not brief:
         validation.require_consistent(record)
+        old_names.update(record)
     return record
 
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from reprodb.schema.records import ROUNDING, Record
-from reprodb.schema.tensor_ids import Kind, TensorId
+from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import thresholds
 from reprodb.verdict.describing import state_change
 from reprodb.verdict.evidence import Evidence
@@ -124,6 +124,8 @@ def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Itera
         yield "The tensors that appeared have the bits of those that vanished: a rename."
     if new.dropout != old.dropout:
         yield f"Dropout is now {'on' if new.dropout else 'off'}: check .eval()."
+    if verdict != ROUNDING:
+        yield from homes_in_keys(sides.actual)
     if state.rounded:
         yield f"These were built with other last bits: {some(state.rounded)}."
     if state.constants and verdict != ROUNDING:
@@ -141,6 +143,18 @@ def new_checkpoints(golden: Record, actual: Record) -> str:
         f"The script now reads {some(files)} before it trains. If it resumes from that, record it "
         "with an output folder that you do not train in."
     )
+
+
+def homes_in_keys(record: Record) -> list[str]:
+    """A sentence, if the gradients depend on a home folder that the names do not show."""
+    outputs = (name for name in record.tensors if name.kind is Kind.OUTPUT)
+    names = [name for name in outputs if "~/" in name or "~\\" in name]
+    if not names or LOSS in record.tensors or not any(n.is_gradient for n in record.tensors):
+        return []
+    return [
+        f"The default loss goes by the full path in the key of {some(names)}, so another home "
+        'folder gives other gradients. Use relative paths as keys, or give the case a "loss".'
+    ]
 
 
 def on_ranks(sides: Sides) -> list[str]:

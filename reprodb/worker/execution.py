@@ -121,7 +121,9 @@ def _weight_table(name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The weight for each value of a byte, and a byte for each number."""
     sixteenths = (np.arange(256) & 15).astype(np.float32) * 2 - 15
     table = sixteenths * np.float32(1.0001 * 2.0 ** -(4 + count.bit_length() // 4))
-    return table, sketch.stream(f"reprodb loss {name}", count)
+    # The format fixes these by the output's own keys, and stored gradients depend on them.
+    keys = name.in_full if isinstance(name, TensorId) else ""
+    return table, sketch.stream(f"reprodb loss {keys or name}", count)
 
 
 def _with_default_weights(name: str, seed: torch.Tensor) -> torch.Tensor:

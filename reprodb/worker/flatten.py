@@ -15,7 +15,7 @@ import numpy as np
 import torch
 
 from reprodb.errors import CaseError
-from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.tensor_ids import TensorId, without_homes
 
 MAX_DEPTH = 32
 MAX_TENSORS = 100_000
@@ -36,7 +36,8 @@ def flatten(
     """
     found: dict[TensorId, torch.Tensor] = {}
     _visit(name, value, found, {} if modules is None else modules, ())
-    return found
+    renamed = without_homes(found)
+    return {renamed.get(name, name): tensor for name, tensor in found.items()}
 
 
 def _visit(

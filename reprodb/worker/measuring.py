@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import time
-from typing import Any, Callable, Collection, Iterable, Mapping
+from typing import Any, Callable, Collection, Iterable, Mapping, NamedTuple
 
 import numpy as np
 import torch
 
-from reprodb.errors import CaseError
+from reprodb.errors import CaseError, ReprodbError
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Record, digest
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
@@ -26,7 +26,17 @@ from reprodb.worker.witness.modes import Observer
 
 # A race may show in one run of several, so a quick case is repeated more often.
 _MAX_REPEATS, _REPEAT_SECONDS = 8, 0.25
-_NO_MEMORY = ("MemoryError", "out of memory", "allocate", "bad_alloc", "GB are free")
+_NO_MEMORY = ("MemoryError", "out of memory", "allocate", "bad_alloc")
+
+
+class _Failure(NamedTuple):
+    reason: str  # in reprodb's own words, since it is stored
+    words: str  # the exception's
+    out_of_memory: bool
+
+
+class _NoRoom(MemoryError):
+    """Raised before the witness starts, with a message that may be stored."""
 
 
 def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> statistics.Summary:
@@ -48,6 +58,7 @@ class Measurer:
         self.trace = Trace(traced)
         self._observer: Observer | None = None
         self._streams = self._escaped = False
+        self._detour = ""  # how the last float64 run left the native path
         self._observed: Mapping[TensorId, torch.Tensor] = loaded.results
         self._masks = {
             name: mask
@@ -97,8 +108,9 @@ class Measurer:
     def witness(self) -> None:
         """Watch a native run, then follow it in float64: on the device, else on the CPU."""
         if problem := _failure(self._observe):
-            self.facts.witness_problem = f"its operators cannot be watched ({problem})"
-            self.facts.out_of_memory = any(words in problem for words in _NO_MEMORY)
+            self.facts.witness_problem = f"its operators cannot be watched ({problem.reason})"
+            self.facts.out_of_memory = problem.out_of_memory
+            self.record.witness_error = problem.words
         observer, own = self._observer, self.loaded.device.type
         if observer is None or observer.precision == "float64":
             return
@@ -106,6 +118,7 @@ class Measurer:
         if not placing.has_float64(self.loaded.device):
             devices, self.facts.witness_problem = devices[1:], f"{own} has no float64"
         for device in devices:
+            self._detour = ""
             if not (problem := _failure(self._witness_on, observer, device)):
                 self.facts.witness, self.facts.out_of_memory = (
                     (device.type if device else own),
@@ -113,11 +126,14 @@ class Measurer:
                 )
                 return
             self._forget_witness()
-            failed = f"float64 failed on {device or own} ({problem})"
+            if self._detour:
+                problem = _Failure(self._detour, "", out_of_memory=False)
+            failed = f"float64 failed on {device or own} ({problem.reason})"
             # A GPU that lacked only room could have decided, whatever stops the CPU.
             earlier = f"{self.facts.witness_problem}, and " * self.facts.out_of_memory
             self.facts.witness_problem = earlier + failed
-            self.facts.out_of_memory |= any(words in problem for words in _NO_MEMORY)
+            self.facts.out_of_memory |= problem.out_of_memory
+            self.record.witness_error = problem.words
 
     def _observe(self) -> None:
         observer, results = Observer(), {}
@@ -202,8 +218,9 @@ class Measurer:
                 self.loaded, observer, adopt=adopt, device=device, tracer=tracer, sink=sink
             )
             if adopt:
-                if detour := max(group.exchange(follower.detour())):
-                    raise CaseError(detour)
+                self._detour = max(group.exchange(follower.detour()))
+                if self._detour:
+                    raise CaseError(self._detour)
                 self._escaped, adopter = group.anyone(follower.escaped), follower.adopter
                 counts, margins = zip(*group.exchange((adopter.count, adopter.margin)))
                 self.facts.ties, self.facts.tie_margin = sum(counts), max(margins)
@@ -414,16 +431,22 @@ def _require_memory(loaded: LoadedCase, streams: bool) -> None:
     streamed = [size for n, size in sizes.items() if streams and n.is_gradient and size >= LARGE]
     needed = 8 * (sum(sizes.values()) - sum(streamed) + max(streamed, default=0))
     if needed > (free := memory.available()):
-        raise MemoryError(f"it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
+        raise _NoRoom(f"it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free")
 
 
-def _failure(run: Callable[..., None], *arguments: Any) -> str:
-    """Why `run` failed, if it did. Without quoted paths, since this goes into a published file."""
+def _failure(run: Callable[..., None], *arguments: Any) -> _Failure | None:
+    """Why `run` failed, if it did."""
     try:
         run(*arguments)
     except group.Stranded:
         raise
+    except _NoRoom as error:
+        return _Failure(str(error), "", out_of_memory=True)
     except Exception as error:
-        words = (str(error).strip().splitlines() or [type(error).__name__])[0].split()
-        return " ".join("..." if w.count("/") + w.count("\\") > 1 else w for w in words)[:160]
-    return ""
+        words = str(error).strip().partition("\n")[0]
+        if any(sign in (words or type(error).__name__) for sign in _NO_MEMORY):
+            return _Failure("it ran out of memory", words, out_of_memory=True)
+        # A script's exception, or another rank's, arrives inside one of ours.
+        kind = "an error" if isinstance(error, ReprodbError) else type(error).__name__
+        return _Failure(f"it raised {kind}", words, out_of_memory=False)
+    return None

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 from reprodb.errors import CaseError
+from reprodb.schema.homes import without_home
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker.ranks import wrappers
 
@@ -108,7 +109,7 @@ def module_tensors(
         for path, tensor in {**contents.parameters(), **contents.buffers()}.items():
             if id(tensor) not in known and not tensor.is_meta:
                 known.add(id(tensor))
-                found[TensorId(Kind.MODULE, place, path).apart_from(found)] = tensor
+                found[TensorId(Kind.MODULE, without_home(place), path).apart_from(found)] = tensor
     return found
 
 
@@ -182,6 +183,7 @@ def _unique(pairs: Any) -> dict[str, Any]:
     for name, item in pairs:
         if id(item) not in seen:
             seen.add(id(item))
+            name = without_home(name)
             while name in found:
                 name += "'"
             found[name] = item

@@ -9,6 +9,7 @@ import torch
 
 from reprodb.case import Case
 from reprodb.errors import CaseError, suggest
+from reprodb.schema.homes import without_home
 from reprodb.schema.tensor_ids import Kind, TensorId, parse_id
 from reprodb.worker import statistics, tensors
 from reprodb.worker.witness.call import is_real
@@ -29,12 +30,13 @@ def prediction_name(case: Case, results: Mapping[TensorId, torch.Tensor]) -> Ten
     ]
     if case.predictions is None:
         return next((name for name in scores if "logits" in name), scores[0] if scores else None)
-    if case.predictions not in scores:
+    named = parse_id(without_home(case.predictions))
+    if named not in scores:
         raise CaseError(
             f'"predictions" names {case.predictions!r}, which is not a float output with classes '
             f"along dimension {case.class_dim}. {suggest(str(case.predictions), scores)}"
         )
-    return parse_id(case.predictions)
+    return named
 
 
 def predictions(scores: torch.Tensor, dim: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -35,7 +35,7 @@ def probe(project, forgotten, *options, code=1):
     return project.json("probe", *commands, *options, code=code)["probes"][0]
 
 
-def test_it_names_what_the_checkpoint_lost(project):
+def test_it_names_what_the_checkpoint_lost(project, monkeypatch):
     project.write("train.py", SCRIPT)
     whole = probe(project, "nothing", code=0)
     assert (whole["verdict"], whole["stop"], whole["steps"], whole["lost"]) == (
@@ -47,7 +47,8 @@ def test_it_names_what_the_checkpoint_lost(project):
     for forgotten in ("optimizer", "scheduler", "scaler", "generator", "data"):
         assert {lost["kind"] for lost in probe(project, forgotten)["lost"]} == {forgotten}
     assert {"kind": "buffer", "name": "1.running_mean"} in probe(project, "model")["lost"]
-    commands = "--script=train.py", "--resume=train.py --forget optimizer"
+    monkeypatch.setenv("PART", "optimizer")
+    commands = "--script=train.py", "--resume=train.py --forget $PART"
     assert "Lost: optimizer (Adam's exp_avg" in project.run("probe", *commands, code=1).stdout
     assert list(project.files()) == ["train.py"]
 

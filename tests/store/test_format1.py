@@ -8,6 +8,7 @@ import pytest
 from conftest import REPOSITORY
 
 from reprodb import config
+from reprodb.schema.homes import without_home
 from reprodb.store.dropped import Dropped
 from reprodb.store.folder import Store
 
@@ -41,7 +42,7 @@ def assert_whole(store, record):
     (path,) = store.folder(record.case).rglob(f"*-{record.id}-*.json")
     written, loaded = json.loads(path.read_text()), store.load(record)
     assert {key: array.size for key, array in loaded.arrays.items()} == {
-        key: count for key, (_, _, count) in written["data"]["arrays"].items()
+        without_home(key): count for key, (_, _, count) in written["data"]["arrays"].items()
     }
     assert loaded.environment == written["environment"]
 
@@ -89,3 +90,12 @@ def test_later_goldens_pass_the_same_code_and_fail_other_code(later):
     changed = later.cases("check", code=1, env={"FORMAT1_SCALE": "1.01"})
     assert [case["cause"] for case in changed.values()] == ["math"] * len(LATER_CASES)
     assert (changed["train"]["first_step"], changed["train"]["phase"]) == (1, "forward")
+
+
+def test_a_name_with_a_home_path_is_the_same_for_another_user(later):
+    case = later.cases("check", "keyed", "--save", env={"FORMAT1_HOME": "/Users/joe"})["keyed"]
+    assert case["verdict"] == "identical"
+    (run,) = later.path.glob("golden/keyed/runs/*.json")
+    assert list(json.loads(run.read_text())["tensors"]) == ["output.~/scans/1.png"]
+    found = later.json("breaks", "keyed")
+    assert (found["breaks"], found["problems"]) == ([], [])
