@@ -42,6 +42,7 @@ class Project:
 
     def __init__(self, path):
         self.path = path
+        self.launcher = []  # a command that the CLI is started by
         path.mkdir(parents=True, exist_ok=True)
         self.git("init", "-q", "-b", "main")
 
@@ -69,7 +70,7 @@ class Project:
 
     def run(self, *arguments, code=0, env=None, cwd="."):
         done = subprocess.run(
-            [sys.executable, "-m", "reprodb", *map(str, arguments)],
+            [*self.launcher, sys.executable, "-m", "reprodb", *map(str, arguments)],
             cwd=self.path / cwd,
             env={**os.environ, **(env or {})},
             capture_output=True,

@@ -7,9 +7,15 @@ an absolute path, and read a file that has only a placeholder.
 from __future__ import annotations
 
 import functools
+from typing import Any, Sequence
 
 from reprodb.guard import importing
-from reprodb.guard.paths import Argument, Paths, by_mode
+from reprodb.guard.paths import Argument, Paths, Use, by_mode
+
+
+def _by_flag(args: Sequence[Any], kwargs: dict[str, Any]) -> Use:
+    return "read" if len(args) < 2 or args[1].startswith("r") else "write"
+
 
 _FUNCTIONS = [
     ("torch._C", "PyTorchFileWriter.__init__", Argument(1, "", "empty")),
@@ -27,6 +33,9 @@ _FUNCTIONS = [
     ("h5py", "File.__init__", Argument(1, "name", by_mode(2))),
     ("pyarrow", "memory_map", Argument(0, "path", by_mode(1))),
     ("pyarrow", "input_stream", Argument(0, "source", "read")),
+    ("dbm.gnu", "open", Argument(0, "", _by_flag)),
+    ("dbm.ndbm", "open", Argument(0, "", _by_flag)),
+    ("tempfile", "_mkstemp_inner", Argument(0, "dir", "write")),  # it keeps the real os.unlink
 ]
 
 

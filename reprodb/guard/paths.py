@@ -293,8 +293,8 @@ class Paths:
             folder, name = os.path.split(absolute(path))
             real = os.path.join(os.path.realpath(folder), name)
             real = os.path.realpath(real) if follow else real
-            scratch = self.copy.scratch
-            if not (scratch.is_writable(real) or scratch.is_writable(os.path.abspath(path))):
+            scratch, typed = self.copy.scratch, os.path.abspath(os.fsdecode(path))
+            if not (scratch.is_writable(real) or scratch.is_writable(typed)):
                 scratch.note("paths", real)
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
 

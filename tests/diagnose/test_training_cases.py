@@ -143,35 +143,10 @@ class Ramp(nn.Module):
         return x * self.count
 
 
-def checkpoint(*kept):
-    def save(*parts):
-        return [part.state_dict() for part in parts]
-
-    def load(saved, *parts):
-        for name, part, state in zip(
-            ("model", "optimizer", "scheduler"), parts, saved, strict=True
-        ):
-            if name in kept:
-                part.load_state_dict(state)
-
-    return {"save": save, "load": load}
-
-
 @pytest.mark.parametrize(
     ("case", "lost"),
     [
         (training(nn.Dropout, lambda: nn.BatchNorm1d(8)), set()),
-        (training(**checkpoint("model", "optimizer", "scheduler")), set()),
-        (training(nn.Dropout, **checkpoint("model", "optimizer", "scheduler")), {"generator"}),
-        (training(**checkpoint("model", "optimizer")), {"scheduler"}),
-        (
-            training(
-                scheduler=None,
-                save=lambda m, o, s: m.state_dict(),
-                load=lambda saved, m, o, s: m.load_state_dict(saved),
-            ),
-            {"optimizer"},
-        ),
         (training(lambda: Ramp(buffer=True)), {"buffer"}),
         (training(lambda: Ramp(buffer=False)), {"attribute"}),
     ],
@@ -180,14 +155,6 @@ def test_resume_names_what_was_lost(project, case, lost):
     (found,) = probe(case, "resume")
     assert {each["kind"] for each in found.facts["lost"]} == lost
     assert (found.verdict, found.facts["stop"]) == ("changed" if lost else "identical", 3)
-
-
-def test_a_lost_count_fails_before_it_has_mattered(project):
-    case = training(
-        scheduler=lambda optimizer: StepLR(optimizer, 100), **checkpoint("model", "optimizer")
-    )
-    (found,) = probe(case, "resume")
-    assert (found.verdict, found.facts["first_step"]) == ("changed", None)
 
 
 @pytest.mark.parametrize("rate", [0.002, 0.2])

@@ -1,6 +1,12 @@
+import ast
+import sys
 import textwrap
 
 import pytest
+
+from reprodb.guard import landlock, seccomp
+
+from . import kernels
 
 LOOP = """
 import argparse, os
@@ -38,6 +44,48 @@ def loop(before="", after=""):
 def record(project, command="train.py", *options, **how):
     (case,) = project.cases("record", "--script", command, "--steps", 3, *options, **how).values()
     return case
+
+
+def on_kernel(kernel):
+    """What starts a command as on that kernel. Skips the test if this one cannot imitate it."""
+    if not (landlock.is_offered() and seccomp.is_offered()):
+        pytest.skip("it needs Linux 6.2, with Landlock")
+    return [] if kernel == "everything" else [sys.executable, kernels.__file__, kernel]
+
+
+def use_kernel(project, kernel):
+    """With the user's consent, where that is needed."""
+    project.launcher = on_kernel(kernel)
+    if kernels.LANDLOCK in kernels.TAKEN_AWAY[kernel]:
+        project.write("pyproject.toml", "[tool.reprodb]\ntrust_script = true")
+
+
+ATTEMPTS = """
+if __name__ == "__main__":
+    failed = {}
+    for name, attempt in list(vars().items()):
+        if type(attempt).__name__ == "function" and attempt.__module__ == "__main__":
+            try:
+                name.startswith("_") or attempt()
+            except Exception as error:
+                failed[name] = repr(error)[:300]
+    raise SystemExit(failed or "none")
+"""
+
+
+def failed_attempts(project, functions, *options, **how):
+    """Calls each public function in one run of a script, and gives the errors by name."""
+    project.write("attempts.py", textwrap.dedent(functions) + ATTEMPTS)
+    message = record(project, "attempts.py", *options, code=2, **how)["message"]
+    assert message.startswith("The script exited with "), message
+    found = ast.literal_eval(message[23:].rpartition(" before its first")[0])
+    return {} if found == "none" else found
+
+
+def everything(folder):
+    """All that could tell of a change to the user's files."""
+    paths = (p for p in folder.rglob("*") if not {"golden", "attempts.py"} & set(p.parts))
+    return {p: p.is_file() and (p.read_bytes(), p.stat().st_ctime_ns) for p in paths}
 
 
 def check(project, *options, **how):

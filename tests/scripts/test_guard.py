@@ -1,119 +1,223 @@
-"""No run of a script touches the user's files, or reports anywhere."""
+"""No run of a script touches the user's files, and it works as it would unguarded."""
 
-import http.server
 import json
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 
-from .conftest import check, loop, record
+from .conftest import check, everything, failed_attempts, loop, on_kernel, record, use_kernel
+from .kernels import TAKEN_AWAY
 
-EVERY_WAY = """
-    import h5py, logging, numpy, pathlib, shutil, sqlite3, tempfile
-    import safetensors.torch
-    assert not os.path.exists(f"out/{step}.pt")  # which an earlier run would have left
-    torch.save(model.state_dict(), f"out/{step}.pt")
-    torch.save(model.state_dict(), "out/last.pt")
-    model.load_state_dict(torch.load("out/last.pt", mmap=True))
-    safetensors.torch.save_file(model.state_dict(), "out/model.safetensors")
-    assert safetensors.torch.load_file("out/model.safetensors").keys() == model.state_dict().keys()
-    with open(os.path.abspath("out/log.txt"), "a") as log:
-        log.write("+")
-    assert pathlib.Path("out/log.txt").read_text() == "mine" + "+" * (step + 1)
-    numpy.save(os.environ["ELSEWHERE"], [step])
-    with h5py.File("out/values.h5", "a") as file:
-        file[str(step)] = step
-    with sqlite3.connect("out/runs.db") as database:
-        database.execute(f"create table t{step} (x)")
-    with tempfile.NamedTemporaryFile(dir="out") as file:
-        file.write(b"x")
-    logging.FileHandler("link/train.log").close()
-    os.chown("out/log.txt", -1, os.getgid())
-    scratch = pathlib.Path(tempfile.gettempdir(), f"{step}.pt")
-    scratch.touch(exist_ok=False)
-    assert os.environ["WANDB_MODE"] == "disabled"
-    shutil.rmtree("out/old", ignore_errors=bool(step))
-    assert "old" not in os.listdir("out")
+LARGE = "mine" * 2**21 + "."  # more than is copied unasked
+HEAD = """
+    import asyncio, ctypes, io, os, pathlib, pickle, shelve, shutil, sqlite3, subprocess, sys
+    import tempfile
+    import numpy, torch
+    def _read(path):
+        return pathlib.Path(path).read_text()
 """
+# Each is tried on a file of the user's in `out`, which is relative or absolute.
+PYTHON_AND_TORCH = """
+    def torch_save():
+        torch.save(torch.ones(1), f"{out}/large.pt")
+        assert torch.load(f"{out}/large.pt", mmap=True) == 1
+    def traced():
+        torch.jit.save(torch.jit.trace(torch.nn.ReLU(), torch.ones(1)), f"{out}/traced.pt")
+        assert torch.jit.load(f"{out}/traced.pt")(-torch.ones(1)) == 0
+    def archive():
+        torch._C.PyTorchFileWriter(f"{out}/model.pt2").write_end_of_file()
+        assert os.path.getsize(f"{out}/model.pt2") < 1000
+    def safetensors():
+        from safetensors.torch import load_file, save_file
+        save_file({"a": torch.ones(1)}, f"{out}/model.safetensors")
+        assert load_file(f"{out}/model.safetensors")["a"] == 1
+    def hdf5():
+        import h5py
+        with h5py.File(f"{out}/values.h5", "w") as file:
+            file["a"] = 1
+    def databases():
+        with shelve.open(f"{out}/shelf") as shelf:
+            shelf["a"] = 1
+        for name in (f"{out}/runs.db", f"file:{out}/runs.db?mode=rwc"):
+            sqlite3.connect(name, uri=True).execute(f"create table t{len(name)} (x)")
+    def appended():
+        with open(f"{out}/log.txt", "a") as log:
+            log.write("+")
+        assert _read(f"{out}/log.txt") == "mine+"
+    def folders():
+        shutil.copytree(f"{out}/old", f"{out}/copy")
+        shutil.rmtree(f"{out}/old")
+        os.rename(f"{out}/copy", f"{out}/moved")
+        assert "old" not in os.listdir(out) and _read(f"{out}/moved/deep/1.pt") == "mine"
+        assert shutil.disk_usage(f"{out}/moved").total
+        shutil.copy2(f"{out}/moved/deep/1.pt", f"{out}/best.pt", follow_symlinks=False)
+    def temporary():
+        with tempfile.NamedTemporaryFile(dir=out), tempfile.TemporaryDirectory(dir=out):
+            pass
+    def imported():
+        pathlib.Path(out, "generated.py").write_text("value = 1")
+        sys.path.append(out)
+        assert __import__("generated").value == 1
+    def programs():
+        assert os.system(f"mkdir -p {out}/logs/today") == 0
+        open(f"{out}/logs/today/a", "w").close()
+        assert os.popen(f"cat {out}/piped.txt | wc -c").read().strip() == "8388609"
+        os.popen(f"echo lost > {out}/piped.txt").read()
+        assert _read(f"{out}/piped.txt") == "lost\\n"
+        subprocess.run(["rm", "gone.txt"], cwd=out, check=True)
+        assert not os.path.exists(f"{out}/gone.txt")
+"""
+ONLY_RELATIVE = """
+    def any_compiled_code():
+        libc = ctypes.CDLL(None)
+        os.write(libc.open(b"out/compiled.bin", os.O_WRONLY | os.O_TRUNC), b"lost")
+        assert _read("out/compiled.bin") == "lost"
+        assert libc.remove(b"link/removed.bin") == 0 and not os.path.exists("out/removed.bin")
+        libc.truncate(b"../beside/best.pt", ctypes.c_long(0))
+    def raw_file():
+        io.FileIO(pathlib.Path(__file__).resolve().parent / "out/raw.bin", "a").write(b"+")
+        assert _read("out/raw.bin").endswith("mine.+")
+    def exported():
+        torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "exported.pt2")
+    def git():
+        assert subprocess.check_output(["git", "branch", "--show-current"]) == b"main\\n"
+        subprocess.run(["git", "tag", "started"], check=True)
+    def chdir():
+        here = os.getcwd()
+        os.makedirs("run")
+        os.chdir("run")
+        assert os.getcwd() == here + "/run"
+        os.chdir("..")
+    def pickled():
+        assert pickle.loads(pickle.dumps([open, os.listdir])) == [open, os.listdir]
+"""
+SMALL_FILES = "log.txt best.pt gone.txt traced.pt model.safetensors values.h5 old/deep/1.pt"
+LARGE_FILES = "large.pt model.pt2 piped.txt compiled.bin removed.bin raw.bin"
 
 
-def everything(folder):
-    found = {p: p.is_file() and (p.read_bytes(), p.stat().st_ctime_ns) for p in folder.rglob("*")}
-    return {p: seen for p, seen in found.items() if not {"golden", ".git"} & set(p.parts)}
+def give_files(project, out):
+    for name in SMALL_FILES.split():
+        project.write(f"{out}/{name}", "mine")
+    for name in LARGE_FILES.split():
+        project.write(f"{out}/{name}", LARGE)
 
 
-def test_a_script_sees_its_own_writes_and_the_disk_does_not(project, tmp_path, monkeypatch):
-    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
-    (tmp_path / "hub").mkdir()
-    monkeypatch.setenv("ELSEWHERE", str(tmp_path / "elsewhere.npy"))
-    for name in ("log.txt", "last.pt", "model.safetensors", "old/deep/1.pt"):
-        project.write(f"out/{name}", "mine")
-    (project.path / "link").symlink_to("out")
-    project.write("train.py", loop(after=EVERY_WAY))
+@pytest.mark.parametrize("kernel", TAKEN_AWAY)
+def test_any_writer_works_by_a_relative_path(project, tmp_path, kernel):
+    use_kernel(project, kernel)
+    project.commit()
+    give_files(project, "out")
+    project.write("../beside/best.pt", "mine")
+    (project.path / "link").symlink_to(project.path / "out")
+    before = everything(tmp_path)
+    text = f"{HEAD}    out = 'out'{PYTHON_AND_TORCH}{ONLY_RELATIVE}"
+    assert failed_attempts(project, text) == {}
+    assert everything(tmp_path) == before
+
+
+@pytest.mark.parametrize("kernel", ["everything", "nothing"])
+def test_python_torch_and_programs_work_by_an_absolute_path(project, tmp_path, kernel):
+    use_kernel(project, kernel)
+    give_files(project, tmp_path / "runs")
+    before = everything(tmp_path)
+    text = f"{HEAD}    out = '{tmp_path}/runs'{PYTHON_AND_TORCH}"
+    assert failed_attempts(project, text) == {}
+    assert everything(tmp_path) == before
+
+
+def test_no_run_finds_what_another_wrote(project, tmp_path):
+    after = f"""
+        import tempfile
+        for folder in ("out", "{tmp_path}", tempfile.gettempdir()):
+            open(f"{{folder}}/{{step}}.pt", "x").close()
+        open("out/log.txt", "a").write("+")
+    """
+    project.write("out/log.txt", "mine")
+    project.write("train.py", loop(after=after))
     before = everything(tmp_path)
     record(project)
     assert check(project)["verdict"] == "identical"
     project.run("explain", "train", env={"OMP_NUM_THREADS": "1"})
     assert everything(tmp_path) == before
+    (golden,) = project.path.glob("golden/train/golden-*.json")
+    assert list(json.loads(golden.read_text())["sources"]) == ["train.py"]
 
 
-def test_a_write_that_cannot_be_redirected_is_refused(project):
-    project.write("last.pt", "mine")
-    project.write("train.py", loop("import io; io.FileIO('last.pt', 'w')"))
-    assert "may not change your files" in record(project, code=2)["message"]
-    assert project.files()["last.pt"] == b"mine"
+@pytest.mark.parametrize("kernel", ["everything", "only seccomp", "only Landlock"])
+def test_compiled_code_is_refused_an_absolute_path(project, tmp_path, kernel):
+    use_kernel(project, kernel)
+    project.write("../best.pt", "mine")
+    text = f"import ctypes; libc, path = ctypes.CDLL(None), b'{tmp_path}/best.pt'\n"
+    text += "assert libc.open(path, os.O_WRONLY) == libc.remove(path) == -1\n"
+    if kernel != "only Landlock":
+        text += "assert libc.chmod(path, 0) == libc.utime(path, None) == -1\n"
+    project.write("train.py", loop(text + "import io; io.FileIO(path, 'w')"))
+    before = everything(tmp_path)
+    assert f"kept from changing {tmp_path}/best.pt" in record(project, code=2)["message"]
+    assert everything(tmp_path) == before
 
 
-def test_the_kernel_binds_other_programs(project):
-    project.write("last.pt", "mine")
-    project.write("train.py", loop("os.system('rm last.pt; touch new')"))
-    if any("Landlock" in warning for warning in record(project)["warnings"]):
-        pytest.skip("this system has no Landlock")
-    assert project.files()["last.pt"] == b"mine" and "new" not in project.files()
+def test_without_landlock_a_script_waits_for_consent(project, tmp_path):
+    project.launcher = on_kernel("nothing")
+    project.write("../best.pt", "mine")
+    harm = f"import ctypes; ctypes.CDLL(None).remove(b'{tmp_path}/best.pt')"
+    project.write("train.py", loop(after=harm))
+    assert "was not run" in record(project, code=2)["message"]
+    assert "--script" in project.run("record", "train.py", code=2).stderr
+    assert (tmp_path / "best.pt").exists()
+    project.write("train.py", loop())
+    assert record(project, "train.py", "--trust-script")["warnings"] == []
+    assert "trust_script = true" in check(project, code=2)["message"]
 
 
-def test_without_the_kernel_the_project_starts_no_program(tmp_path):
-    text = """if True:
-        import os, subprocess
-        from reprodb.worker.guard import programs
-        programs.watch(lambda file: file == "<string>", refuse=True)
-        subprocess.run("git rev-parse HEAD", shell=True)
-        for start in (lambda: os.system("touch new"), lambda: subprocess.run(["touch", "new"])):
-            try:
-                start()
-            except PermissionError:
-                print("refused")
+SPAWNING = """
+    import logging, multiprocessing, os
+    logging.basicConfig(filename=os.environ["LOG"], filemode="w")
+    os.makedirs("made", exist_ok=True)
+    def _child(queue):
+        queue.put(open(os.environ["LOG"] + ".prepared").read())
+    def spawned():
+        with open(os.environ["LOG"] + ".prepared", "w") as file:
+            file.write("data")
+        for method in ("spawn", "forkserver", "fork"):
+            queue = (context := multiprocessing.get_context(method)).Queue()
+            context.Process(target=_child, args=[queue]).start()
+            assert queue.get(timeout=60) == "data"
+"""
+
+
+@pytest.mark.parametrize("kernel", ["everything", "nothing"])
+def test_a_spawned_process_sees_the_same_copy(project, tmp_path, kernel):
+    use_kernel(project, kernel)
+    project.write("../train.log", "mine")
+    long = tmp_path.with_name(tmp_path.name + "-" + "long" * 15)  # too long for a socket's path
+    long.mkdir()
+    before, variables = everything(tmp_path), {"LOG": f"{tmp_path}/train.log", "TMPDIR": str(long)}
+    assert failed_attempts(project, SPAWNING, env=variables) == {}
+    assert everything(tmp_path) == before
+
+
+def test_files_are_listed_in_their_real_order(project):
+    for index in range(40):
+        project.write(f"data/{index}.txt", "")
+    text = f"""
+        import os
+        def listed():
+            assert os.listdir("data") == {os.listdir(project.path / "data")}
+            assert [entry.name for entry in os.scandir("data")] == os.listdir("data")
     """
-    done = subprocess.run(
-        [sys.executable, "-c", text], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.stdout.split() == ["refused"] * 2 and not list(tmp_path.iterdir())
+    assert failed_attempts(project, text, env={"TMPDIR": "/dev/shm"}) == {}
 
 
-def test_a_script_may_download_but_not_report(project):
-    heard = []
-
-    class Tracker(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            heard.append(self.command)
-            self.send_response(204)
-            self.end_headers()
-
-        do_POST = do_GET
-
-    with http.server.HTTPServer(("127.0.0.1", 0), Tracker) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        address = f"http://127.0.0.1:{server.server_port}"
-        before = f"import requests; requests.get('{address}')\n"
-        before += "assert os.environ['WANDB_MODE'] == 'disabled'"
-        project.write("train.py", loop(before, f"requests.post('{address}', json=[step])"))
-        message = record(project, code=2, env={"WANDB_MODE": "online", "no_proxy": "*"})["message"]
-        server.shutdown()
-    assert "refused a POST request to 127.0.0.1" in message and heard == ["GET"]
+def test_compiled_code_that_meets_a_placeholder_gets_a_copy(project):
+    use_kernel(project, "nothing")
+    project.write("data.bin", LARGE)
+    reading = "import ctypes; assert os.read(ctypes.CDLL(None).open(b'data.bin', 0), 4) == b'mine'"
+    project.write("train.py", loop(reading))
+    assert record(project)["action"] == "created"
 
 
 def test_a_run_that_resumes_the_users_checkpoint_says_so(project):
@@ -128,14 +232,33 @@ def test_a_run_that_resumes_the_users_checkpoint_says_so(project):
     assert "resumed from a checkpoint" in record(project)["warnings"][0]
 
 
-@pytest.mark.skipif(os.name != "posix", reason="it forks")
-def test_random_file_operations_behave_as_on_a_real_disk(tmp_path):
+def random_operations(folder, kernel, copied, writers):
     program = Path(__file__).with_name("random_operations.py")
-    done = subprocess.run(
-        [sys.executable, program, tmp_path, "150"], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    results = [json.loads(line) for line in done.stdout.splitlines()]
-    assert len(results) == 150
-    for real, guarded, before, after in results:
-        assert guarded == real and after == before, real
+    command = [*on_kernel(kernel), sys.executable, program, folder, "40", copied, *writers.split()]
+    real, guarded, before, after = json.loads(subprocess.check_output(command, timeout=300))
+    assert len(real) == len(guarded) == 40 and after == before
+    return zip(real, guarded, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "copied", "writers"),
+    [
+        ("everything", "none", "python absolute-python compiled programs absolute-programs"),
+        ("nothing", "all", "python absolute-python compiled programs absolute-programs"),
+        ("nothing", "none", "python absolute-python"),
+    ],
+)
+def test_random_file_operations_behave_as_on_a_real_disk(tmp_path, kernel, copied, writers):
+    for real, guarded in random_operations(tmp_path, kernel, copied, writers):
+        assert guarded == real
+
+
+@pytest.mark.parametrize(
+    ("kernel", "writers"),
+    [
+        ("only seccomp", "python compiled absolute-compiled programs"),
+        ("nothing", "python compiled programs"),
+    ],
+)
+def test_random_operations_that_cannot_all_work_change_nothing(tmp_path, kernel, writers):
+    assert any(real != own for real, own in random_operations(tmp_path, kernel, "none", writers))

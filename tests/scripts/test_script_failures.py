@@ -1,6 +1,9 @@
 """Scripts and commands that cannot be recorded."""
 
+import sys
+
 import pytest
+from conftest import torch_release
 
 from .conftest import loop, record
 
@@ -21,7 +24,6 @@ UNSEEDED = "import numpy; torch.manual_seed(numpy.random.default_rng().integers(
             NO_STEP.replace("torch.optim.Adam(model.parameters(), lr=args.lr)", "model"),
             "64 backward",
         ),
-        (loop("os.system('mkdir out'); open('out/log', 'w')"), "mkdir out"),
         (loop("input('Overwrite? ')"), "waits for input"),
         (loop(UNSEEDED), "cannot repeat: a second run had other batches (input.step1.0"),
         (loop(TWICE), "cannot repeat in one process"),
@@ -37,10 +39,34 @@ def test_the_message_names_the_cause(project, text, words):
     assert list(project.files()) == ["train.py"]
 
 
-def test_a_script_that_catches_everything_is_stopped_all_the_same(project):
-    step = "    try:\n        optimizer.step()\n    except BaseException:\n        pass"
-    project.write("train.py", loop().replace("    optimizer.step()", step).replace("1000", "10**9"))
-    assert record(project)["action"] == "created"
+CATCHES_ALL = """
+import torch
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.SGD(model.parameters(), 0.1)
+def epoch():
+    while True:
+        try:
+            while True:
+                try:
+                    model(torch.randn(8, 4)).square().mean().backward()
+                    optimizer.step()
+                except:
+                    continue
+        except:
+            pass
+while True:
+    try:
+        epoch()
+    except BaseException:
+        print("trying again")
+"""
+
+
+@pytest.mark.parametrize("release", [None, "2.1.2-py3.8", "2.14.1"])
+def test_a_script_that_catches_everything_is_stopped_all_the_same(project, release):
+    project.write("train.py", CATCHES_ALL)
+    python = torch_release(release) if release else sys.executable
+    assert record(project, "train.py", "--python", python, "--timeout", 60)["action"] == "created"
 
 
 @pytest.mark.parametrize(

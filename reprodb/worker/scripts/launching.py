@@ -67,9 +67,11 @@ class Launcher:
         while True:
             try:
                 result = run()
-            except Exception:
-                # On several ranks the others may be waiting in a collective.
-                if group.size() > 1 or not (self.guard.wrote_in_place() or self.guard.copy_more()):
+            except Exception as error:
+                if group.size() > 1:  # the others may be waiting in a collective
+                    raise
+                has_raised = not isinstance(error, CaseError)
+                if not (self.guard.wrote_in_place() or (has_raised and self.guard.copy_more())):
                     raise
             else:
                 if not group.anyone(self.guard.wrote_in_place()):
