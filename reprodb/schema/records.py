@@ -151,7 +151,7 @@ class Measurement:
     operators: list[str] | None = None
     resumed: bool = False  # whether a script's optimizer had state before its first step
     checkpoints: list[str] = field(default_factory=list)  # the project's, that it read before that
-    python_guard: bool = False  # whether only Python's own writes were kept from a script's files
+    python_guard: bool = False  # in older records: only Python's own writes were guarded
     repeats: bool | None = None
     unstable: list[TensorId] = field(default_factory=list)  # state that differs between two builds
 
