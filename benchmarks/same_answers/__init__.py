@@ -1,0 +1,1 @@
+"""Proof that a change to reprodb's own structure keeps its behaviour. See docs/development.md."""
