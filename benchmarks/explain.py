@@ -17,7 +17,8 @@ from benchmarks.verdicts.bugs import BUGS, Inapplicable, Place
 from benchmarks.verdicts.models import MODELS, PRECISIONS
 from reprodb.config import Project
 from reprodb.diagnose.explaining import Explainer
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.side import Job
 from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
 

@@ -23,7 +23,8 @@ from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS, PRECISIONS
 from reprodb.config import Project
 from reprodb.diagnose import probes
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.side import Job
 from reprodb.errors import CaseError
 from reprodb.report import findings
 from reprodb.runner import InProcess, Worker

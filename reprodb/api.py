@@ -13,8 +13,9 @@ from reprodb import config
 from reprodb.case import Case
 from reprodb.diagnose import comparing
 from reprodb.engine.checking import check_case
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.goldens.recording import record_case
 from reprodb.report import terminal
@@ -133,11 +134,14 @@ def compare(
         ("candidate", candidate, candidate_device or device, candidate_dtype or dtype),
     ):
         own = getattr(given, "__name__", "<lambda>").strip("<>")
-        name = None if isinstance(given, str) else role if own == "lambda" else own
+        if own == "lambda":
+            own = role
+        name = None if isinstance(given, str) else own
         case = given if inputs is None else Case(given, inputs, loss)
-        sides.append(comparing.Side(*prepare(project, case, name, *placed)))
-    pairing = comparing.Pairing(True, map or {}, own_weights)
-    outcome = comparing.compare(sides[1].job.label, sides[0], sides[1], pairing)
+        context, job = prepare(project, case, name, *placed)
+        sides.append(Side(job, device=context.device))
+    options = comparing.Options(True, map or {}, own_weights)
+    outcome = comparing.compare(Context(project, context.runner), sides[0], sides[1], options)
     outcome.bitwise = bitwise
     return Result(outcome)
 

@@ -12,8 +12,10 @@ from benchmarks.atlas.survey import PROJECT, wheel
 from benchmarks.verdicts.models import MODELS
 from reprodb import environments
 from reprodb.engine import assignments
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Context, Job
+from reprodb.engine.compare import aligned
+from reprodb.engine.context import Context
+from reprodb.engine.run import running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError
 from reprodb.history import atlas_summary
 from reprodb.history.forecast import forecast
@@ -92,12 +94,10 @@ def main(typed: tuple[str, ...]) -> None:
             for model, precision in itertools.product(SMALL, PRECISIONS):
                 own = records[model, precision]
                 job = Job(model, f"benchmarks.verdicts.cells:{model}__{precision}__none")
-                with worker.case():
+                with running(context, Side(job), traced=False) as run:
                     try:
-                        case_run = CaseRun(context, job, traced=False)
-                        if own:
-                            case_run.align(own[0])
-                        own.append(case_run.complete())
+                        judged = aligned(own[0], run) if own else run
+                        own.append(judged.complete())
                     except CaseError as error:
                         click.echo(f"{model} in {precision} cannot run in {release}: {error}")
     click.echo("\n".join(table(records)))

@@ -14,8 +14,9 @@ import click
 
 from reprodb.config import Project
 from reprodb.diagnose.bisecting.installing import Recipe
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.run import running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError
 from reprodb.history import atlas_summary, releases
 from reprodb.history.atlas_summary import NO_ANSWER, Series, Summary, Surveyed
@@ -41,9 +42,9 @@ def wheel(release: str, **settings: Fact) -> Worker:
 
 def run(context: Context, name: str, earlier: Runs) -> Record | None:
     """Bits that an earlier release gave are not measured again."""
-    with context.runner.case():
+    side = Side(Job(name, f"{atlas_summary.TARGET}:{name}"))
+    with running(context, side, traced=False) as case_run:
         try:
-            case_run = CaseRun(context, Job(name, f"{atlas_summary.TARGET}:{name}"), traced=False)
             own = case_run.record
             for record in filter(None, earlier):
                 if not same_bits(record, own, "state"):

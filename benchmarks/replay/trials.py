@@ -13,9 +13,10 @@ from benchmarks.replay import clones, slips
 from benchmarks.replay.clones import Files
 from benchmarks.replay.repositories import Repository
 from reprodb.config import Project
-from reprodb.engine.case_run import CaseRun
 from reprodb.engine.checking import check_case
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.run import running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError
 from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
@@ -87,8 +88,8 @@ class Bench(contextlib.ExitStack):
         return checks
 
     def _outputs(self, case: str) -> list[str]:
-        with self._worker.case():
-            tensors = CaseRun(self._context(), _job(case)).record.tensors
+        with running(self._context(), Side(_job(case))) as run:
+            tensors = run.record.tensors
         return [each.sha256 for name, each in tensors.items() if name.kind is Kind.OUTPUT]
 
     def _context(self) -> Context:

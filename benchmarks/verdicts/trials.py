@@ -14,9 +14,11 @@ from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS
 from benchmarks.verdicts.rewrites import REWRITES
 from reprodb.config import Project
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Context, Job
+from reprodb.engine.compare import Question, compare
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome
+from reprodb.engine.run import Run, running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError
 from reprodb.goldens.recording import record_case
 from reprodb.runner import Worker
@@ -110,9 +112,8 @@ class Bench(contextlib.ExitStack):
             raise SystemExit(f"{model} in {precision}: {recorded.comparison.message}")
         references = []
         for dtype in (None, "float64"):
-            with plain.runner.case():
-                CaseRun(plain, job("none", dtype))
-                references.append(_values(plain))
+            with running(plain, Side(job("none", dtype))) as run:
+                references.append(_values(run))
         for label in labels:
             change = (CHANGES | GPU_CHANGES)[label]
             row = {
@@ -122,16 +123,15 @@ class Bench(contextlib.ExitStack):
                 "bug": change.edit in BUGS,
             }
             context = self._context(change, checked_on)
-            with context.runner.case():
+            with running(context, Side(job(change.edit))) as run:
                 try:
-                    case_run = CaseRun(context, job(change.edit))
+                    answer = compare(golden, run, Question(context.terms, proof="never"))
                 except CaseError as error:
                     yield {**row, "skipped": str(error).removeprefix("The case raised ")[:120]}
                     continue
-                case_run.align(golden)
-                comparison = case_run.against(golden)
+                comparison, values = answer.comparison, _values(answer.run)
                 # The rivals see the replayed inputs too, which spares them some false alarms.
-                passed = rivals.verdicts(references[0], _values(context), references[1], precision)
+                passed = rivals.verdicts(references[0], values, references[1], precision)
             top = next(iter(comparison.worst), None)
             yield {
                 **row,
@@ -144,5 +144,5 @@ class Bench(contextlib.ExitStack):
             }
 
 
-def _values(context: Context) -> dict[str, Any]:
-    return rivals.tensors(context.runner.call.measure(steps=[], state=[], budget=None))
+def _values(run: Run) -> dict[str, Any]:
+    return rivals.tensors(run.call.measure(steps=[], state=[], budget=None))

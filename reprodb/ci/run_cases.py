@@ -12,7 +12,7 @@ from reprodb.ci import upgrades
 from reprodb.ci.event import Event
 from reprodb.ci.inputs import Inputs
 from reprodb.diagnose import base_commit
-from reprodb.diagnose.comparing import Pairing
+from reprodb.diagnose.comparing import Options
 from reprodb.engine import jobs
 from reprodb.engine.checking import check_case
 from reprodb.engine.context import Context
@@ -38,7 +38,7 @@ def check(inputs: Inputs, sheet: Sheet, records: Path) -> dict[str, Any]:
         plan, sheet.shard = plan.within(inputs.shard, context, inputs.bitwise), inputs.shard
         check = functools.partial(check_case, bitwise=inputs.bitwise, save_to=Store(records))
         if inputs.base:
-            report = base_commit.against(context, plan, inputs.base, Pairing(implementations=False))
+            report = base_commit.against(context, plan, inputs.base, Options(implementations=False))
             for outcome in report.outcomes:
                 outcome.bitwise = inputs.bitwise
         else:

@@ -94,11 +94,10 @@ def command(
         for warning in warnings:
             _say(warning)
         _agree_to_download(recipes, yes)
-        line = installing.line_up(project.root, recipes, _say)
+        line = installing.line_up(recipes, _say)
     else:
-        line = [candidates.at_interpreter(project.root, python) for python in pythons]
+        line = [candidates.at_interpreter(python) for python in pythons]
     result = search.Search(project, job, line, device, bitwise, scan, _show).run()
     result.warnings = warnings
-    return Output(
-        result.to_json, bisection.render(result), 2 * (result.status == search.INCONCLUSIVE)
-    )
+    exit_code = 2 if result.status == search.INCONCLUSIVE else 0
+    return Output(result.to_json, bisection.render(result), exit_code)

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-
 import click
 
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.runner import Worker
 
 
 @click.command("compare")
@@ -76,28 +72,25 @@ def command(
         raise click.UsageError(
             "Give a reference and a candidate; or one case and a --candidate option; or --base."
         )
-    with options.started(project, python, device) as context, contextlib.ExitStack() as workers:
+    with options.started(project, python, device) as context:
         from reprodb.diagnose import base_commit, choosing, comparing
-        from reprodb.engine import jobs, script_jobs
+        from reprodb.engine import jobs, places, script_jobs
         from reprodb.engine.outcome import Report
+        from reprodb.engine.side import Place, Side
         from reprodb.report import terminal
         from reprodb.verdict.refactors import given_map
 
-        pairing = comparing.Pairing(base is None, given_map.parse(entries), own_weights)
+        chosen = comparing.Options(base is None, given_map.parse(entries), own_weights)
         if base is not None:
             plan = jobs.plan(context, cases, dtype, recording=False)
-            report = base_commit.against(context, plan, base, pairing)
+            report = base_commit.against(context, plan, base, chosen)
         else:
             both = [script_jobs.job(project, typed, steps) for typed in scripts]
             first, second = both or (choosing.one(context, cases[at], dtype) for at in (0, -1))
             second.dtype = candidate_dtype or second.dtype
-            own = dataclasses.replace(context, device=candidate_device or device)
-            if candidate_python:
-                own.runner = workers.enter_context(
-                    Worker(project.root, candidate_python, project.timeout)
-                )
-            sides = comparing.Side(context, first), comparing.Side(own, second)
-            report = Report([comparing.compare(second.label, *sides, pairing)])
+            candidate = Side(second, Place(candidate_python), candidate_device)
+            with places.opened(context, candidate.place):  # its torch loads meanwhile
+                report = Report([comparing.compare(context, Side(first), candidate, chosen)])
     for outcome in report.outcomes:
         outcome.bitwise = bitwise
     lines = terminal.render(report, verbose=verbose)

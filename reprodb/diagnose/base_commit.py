@@ -2,51 +2,26 @@
 
 from __future__ import annotations
 
-import dataclasses
-import shutil
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterator, Sequence
 
-from reprodb.diagnose.comparing import Pairing, Side, compare
-from reprodb.engine import checkout
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Context, Job
+from reprodb.diagnose.comparing import Options, compare
+from reprodb.engine import checkout, places
+from reprodb.engine.context import Context
 from reprodb.engine.jobs import Plan
 from reprodb.engine.outcome import NEW, Outcome, Report
-from reprodb.errors import CaseError, ReprodbError
-from reprodb.runner import Worker
+from reprodb.engine.run import running
+from reprodb.engine.side import Job, Place, Side
+from reprodb.errors import CaseError
 from reprodb.schema.case_names import split_target
 
 
-def resolve(root: Path, revision: str) -> str:
-    repository = checkout.repository(root)
-    if repository.toplevel() is None:
-        raise ReprodbError(
-            f"{root} is in no git repository, so it has no {revision} to compare with."
-        )
-    commit = repository.ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}")
-    if not commit:
-        raise ReprodbError(
-            f"There is no commit {revision!r} here. Check its name, or fetch it: on GitHub, give "
-            "actions/checkout `fetch-depth: 0`."
-        )
-    return commit
-
-
-def against(context: Context, plan: Plan, revision: str, pairing: Pairing) -> Report:
-    project, python = context.project, getattr(context.runner, "python", None)
-    commit, outcomes = resolve(project.root, revision), []
-    with checkout.at_commit(project.root, commit, python) as setup:
-        lent = _lend_case_files(project.root, setup.root, plan.jobs)
-        with Worker(setup.root, setup.python, project.timeout, setup.settings) as worker:
-            base = dataclasses.replace(context, runner=worker)
-            for job in sorted(plan.jobs, key=lambda job: bool(job.script)):
-                if job.script:  # last, since no guard keeps the others from what it is lent
-                    checkout.lend_untracked(project.root, setup.root)
-                if outcome := _one(Side(base, job), Side(context, job), pairing, lent):
+def against(context: Context, plan: Plan, revision: str, options: Options) -> Report:
+    commit, outcomes = checkout.resolve(context.project.root, revision), []
+    for place, jobs in _places(context, plan.jobs, commit):
+        with places.opened(context, place):
+            for job in jobs:
+                if outcome := _one(context, Side(job, place), options):
                     outcomes.append(outcome)
-                    if outcome.reference:
-                        outcome.reference.provenance.commit = commit
                 else:
                     plan.left[job.label] = NEW
     if not outcomes and not plan.failures and not plan.shard:
@@ -54,52 +29,52 @@ def against(context: Context, plan: Plan, revision: str, pairing: Pairing) -> Re
     return plan.report(outcomes)
 
 
-def _files(where: str) -> list[str]:
-    module = where.replace(".", "/")
-    return [where] if where.lower().endswith(".py") else [f"{module}.py", f"src/{module}.py"]
-
-
-def _lend_case_files(root: Path, base: Path, jobs: Sequence[Job]) -> set[str]:
+def _places(
+    context: Context, jobs: Sequence[Job], commit: str
+) -> Iterator[tuple[Place, list[Job]]]:
     """A project's first pull request brings its cases, for a model that the base has already."""
-    files = {file for job in jobs for file in _files(job.file) if (root / file).is_file()}
-    inside = {file for file in files if (base / file).resolve().is_relative_to(base)}
-    lent = {file for file in inside if not (base / file).exists()}
-    for file in lent:
-        (base / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(root / file, base / file)
-    return lent
+    files = [file for job in jobs for file in _files(job)]
+    borrows = checkout.absent(context.project.root, commit, files)
+    for links_untracked in (False, True):
+        if group := [job for job in jobs if job.reads_own_data == links_untracked]:
+            yield Place(commit=commit, borrows=borrows, links_untracked=links_untracked), group
 
 
-def _one(base: Side, here: Side, pairing: Pairing, lent: set[str]) -> Outcome | None:
+def _files(job: Job) -> list[str]:
+    if job.file.lower().endswith(".py"):
+        return [job.file]
+    module = job.file.replace(".", "/")
+    return [f"{module}.py", f"src/{module}.py"]
+
+
+def _one(context: Context, base: Side, options: Options) -> Outcome | None:
     """None for a case that is new."""
-    if here.job.script:
-        new = here.job.file in lent
-        return None if new else compare(here.job.label, base, here, pairing)
-    if here.job.ranks:
-        raise ReprodbError(f"{here.job.label} runs on several ranks, which compare cannot follow.")
-    own = lent.intersection(_files(base.job.file))
-    if _is_new(base, own):
+    borrowed = [file for file in _files(base.job) if file in base.place.borrows]
+    if _is_new(context, base, borrowed):
         return None
-    outcome = compare(here.job.label, base, here, pairing)
-    outcome.remarks += [f"The base has no {file}, so yours ran on its code." for file in own]
+    outcome = compare(context, base, Side(base.job), options)
+    outcome.remarks += [f"The base has no {file}, so yours ran on its code." for file in borrowed]
+    if outcome.reference:
+        outcome.reference.provenance.commit = base.place.commit
     return outcome
 
 
-def _is_new(base: Side, lent: set[str]) -> bool:
-    """A lent file that holds the whole model would only be compared with itself."""
+def _is_new(context: Context, base: Side, borrowed: Sequence[str]) -> bool:
+    """A borrowed file that holds the whole model would only be compared with itself."""
+    if base.job.script:
+        return bool(borrowed)
     where, function = split_target(base.job.target)
-    with base.context.runner.case():
+    with running(context, base) as run:
+        worker = run.context.runner.call
         try:
-            if lent:
-                return CaseRun(*base).record.sources.keys() <= lent
-            base.context.runner.call.discover(base.job.target)
+            if borrowed:
+                return run.record.sources.keys() <= set(borrowed)
+            worker.discover(base.job.target)
+            return False
         except CaseError:
-            return bool(lent) or _lacks(base, where, function)
-    return False
-
-
-def _lacks(base: Side, where: str, function: str | None) -> bool:
-    try:
-        return function not in [each["name"] for each in base.context.runner.call.discover(where)]
-    except CaseError:  # broken there, which the comparison will report
-        return False
+            if borrowed:
+                return True
+        try:
+            return function not in [each["name"] for each in worker.discover(where)]
+        except CaseError:  # broken there, which the comparison will report
+            return False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from reprodb.engine import jobs
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.side import Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
 from reprodb.verdict.results import some

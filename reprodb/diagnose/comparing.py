@@ -2,33 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.checking import require_tensors
-from reprodb.engine.context import Context, Job
+from reprodb.engine import compare as engine
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome, failure
-from reprodb.engine.proving import Prover
+from reprodb.engine.run import running
+from reprodb.engine.side import Side, Start
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.schema import dtypes
-from reprodb.schema.links import Link
 from reprodb.schema.records import CHANGED, Record
-from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
+from reprodb.schema.tensor_ids import TensorId
+from reprodb.schema.terms import REFACTOR
 from reprodb.verdict.divergence import Location, locate
 from reprodb.verdict.results import some
-from reprodb.verdict.start_state import differing
 
 
-class Side(NamedTuple):
-    context: Context
-    job: Job
-
-
-@dataclass
-class Pairing:
+@dataclass(frozen=True)
+class Options:
     """What the user says about how the two belong together."""
 
     implementations: bool = True  # or one model at two commits, whose initialisers count too
@@ -36,140 +29,86 @@ class Pairing:
     own_weights: bool = False
 
 
-class _Concession(NamedTuple):
-    """What the reference has to give up, so that the two can be compared."""
-
-    outputs: Sequence[Link] = ()  # those that the candidate lacks
-    source: Record | None = None
-    rounded: Sequence[TensorId] = ()  # state that the candidate holds in a narrower dtype
-
-
-def compare(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Outcome:
+def compare(context: Context, reference: Side, candidate: Side, options: Options) -> Outcome:
     """The two never run at once, so they may share a process, a GPU and even a model."""
-    if reference.job.script or candidate.job.script:
-        return _scripts(name, reference, candidate, pairing)
     lone: list[TensorId] = []
     try:
-        golden = _reference(reference, _Concession())
-        found = _candidate(name, candidate, golden, pairing, may_ask=pairing.implementations)
-        if isinstance(found, _Concession):
-            lone = [output for link in found.outputs for output in link.new]
-            golden = _reference(reference, found)
-            by_hand = {old: new for old, new in pairing.by_hand.items() if new.strip()}
-            pairing = dataclasses.replace(pairing, by_hand=by_hand)  # the rest is gone now
-            found = _candidate(name, candidate, golden, pairing, may_ask=False)
+        question = _question(context, reference, candidate, options)
+        try:
+            outcome = _compared(context, reference, candidate, question, Start())
+        except engine.NeedsConcession as needed:
+            lone, start = needed.concession
+            by_hand = {old: new for old, new in options.by_hand.items() if new.strip()}
+            question = dataclasses.replace(question, by_hand=by_hand, may_ask=False)
+            outcome = _compared(context, reference, candidate, question, start)
     except ReprodbError as error:
-        return failure(name, error, candidate.job.target)
-    assert isinstance(found, Outcome)
+        return failure(candidate.job.label, error, candidate.job.target)
     if lone:
-        found.remarks.append(f"Not compared, since only the reference has them: {some(lone)}.")
-    return found
-
-
-def _scripts(name: str, reference: Side, candidate: Side, pairing: Pairing) -> Outcome:
-    """Weights pair by name. Each reads its own batches, which it may split in its own way."""
-    context, job = candidate
-    try:
-        old, new = reference.job.script, job.script
-        if not (old and new and old.steps == new.steps) or pairing.by_hand:
-            raise ReprodbError(
-                "A script compares only with another of as many steps, and takes no --map. Give "
-                "both as --script."
-            )
-        golden = _reference(reference, _Concession())
-        with context.runner.case(job.ranks):
-            try:
-                run = CaseRun(context, job)
-                return _against_script(name, run, golden, pairing)
-            except CaseError as error:
-                raise _blamed("candidate", error) from None
-    except ReprodbError as error:
-        return failure(name, error, job.target)
-
-
-def _against_script(name: str, run: CaseRun, golden: Record, pairing: Pairing) -> Outcome:
-    terms, actual = run.context.terms, run.record.without_arrays()
-    require_tensors(terms, golden)
-    if pairing.implementations:
-        weights = [n for n in differing(golden, run.record) if n.kind is not Kind.INPUT]
-        shared = [n for n in weights if n.kind is Kind.PARAM and not pairing.own_weights]
-        run.start_from([], golden, shared)
-        # A sum of losses is no other training than their mean, if the gradients are scaled to suit.
-        left_out, own = frozenset([LOSS]), frozenset(weights) - {*shared}
-        terms = dataclasses.replace(
-            terms, left_out=left_out, own_state=own, paired=True, implementations=True
-        )
-    else:
-        run.align(golden)
-    outcome = Outcome(name, run.against(golden, terms=terms), run.job.target, actual=actual)
-    outcome.reference = golden.without_arrays()
-    if outcome.comparison.first_step == 1 and not pairing.implementations:
-        outcome.first_difference = _first_difference(golden, run, outcome)
+        outcome.remarks.append(f"Not compared, since only the reference has them: {some(lone)}.")
     return outcome
 
 
-def _blamed(role: str, error: CaseError) -> CaseError:
-    advice = ". To cast its inputs too, give candidate_dtype or --candidate-dtype."
-    mixed = role == "candidate" and ("same dtype" in str(error) or "scalar type" in str(error))
-    return CaseError(
-        f"In the {role}: {error}{advice if mixed else ''}", error.details, error.raised_at
-    )
-
-
-def _reference(side: Side, concession: _Concession) -> Record:
-    with side.context.runner.case(side.job.ranks):
-        try:
-            run = CaseRun(*side)
-            run.start_from(concession.outputs, concession.source, concession.rounded)
-            record = run.as_reference()
-        except CaseError as error:
-            raise _blamed("reference", error) from None
-    # In process they share memory with the model, which the candidate may be about to change.
-    return dataclasses.replace(record, arrays={k: a.copy() for k, a in record.arrays.items()})
-
-
-def _candidate(
-    name: str, side: Side, golden: Record, pairing: Pairing, may_ask: bool
-) -> Outcome | _Concession:
+def _question(
+    context: Context, reference: Side, candidate: Side, options: Options
+) -> engine.Question:
+    rivals, old, new = options.implementations, reference.job, candidate.job
     terms = dataclasses.replace(
-        side.context.terms, implementations=pairing.implementations, own_weights=pairing.own_weights
+        context.terms, implementations=rivals, own_weights=options.own_weights
     )
-    with side.context.runner.case():
-        try:
-            run = CaseRun(*side)
-            actual = run.record.without_arrays()
-            require_tensors(terms, golden)
-            prover = Prover(run, golden, terms, pairing.by_hand)
-            if may_ask and not prover.refusal and any(asked := _concession(prover, run)):
-                return asked
-            outcome = Outcome(name, prover.verdict(), side.job.target, actual=actual)
-            outcome.reference = golden.without_arrays()
-            if outcome.verdict == CHANGED:
-                outcome.first_difference = _first_difference(prover.golden, run, outcome)
-        except CaseError as error:
-            raise _blamed("candidate", error) from None
+    steps = [job.script and job.script.steps for job in (old, new)]
+    if steps[0] != steps[1] or (new.script and options.by_hand):
+        raise ReprodbError(
+            "A script compares only with another of as many steps, and takes no --map. Give both "
+            "as --script."
+        )
+    if new.ranks and options.by_hand:
+        raise ReprodbError(f"{new.label} runs on several ranks, so it takes no --map.")
+    if new.reads_own_data or new.ranks:  # such inputs cannot be exchanged as weights are
+        return engine.Question(terms, proof="never" if rivals else "if needed", allow=[REFACTOR])
+    return engine.Question(terms, proof="always", by_hand=options.by_hand, may_ask=rivals)
+
+
+def _compared(
+    context: Context, reference: Side, candidate: Side, question: engine.Question, start: Start
+) -> Outcome:
+    with running(context, dataclasses.replace(reference, start=start)) as run, _in("reference"):
+        old = run.as_reference()
+    # In process they share memory with the model, which the candidate may be about to change.
+    old = dataclasses.replace(old, arrays={key: array.copy() for key, array in old.arrays.items()})
+    with running(context, candidate) as run, _in("candidate"):
+        actual = run.record.without_arrays()
+        answer = engine.compare(old, run, question)
+        outcome = Outcome(candidate.job.label, answer.comparison, run.job.target, actual=actual)
+        outcome.reference = old.without_arrays()
+        if _shows_in_the_trace(answer, question):
+            outcome.first_difference = _first_difference(old, answer)
     return outcome
 
 
-def _concession(prover: Prover, run: CaseRun) -> _Concession:
-    old, trial = prover.old, prover.best
-    lone = [name for name in old.outputs if name not in trial.guess.old_paired]
-    held = ((n, f.dtype, run.record.state.get(n, f).dtype) for n, f in old.state.items())
-    rounded = [
-        name
-        for name, theirs, ours in held
-        if dtypes.is_float(theirs)
-        and dtypes.is_float(ours)
-        and ours != theirs
-        and dtypes.coarsest(ours, theirs) == ours
-        and name not in trial.kept
-    ]
-    source = run.call.built_state(rounded) if rounded else None
-    return _Concession([Link({}, old.shapes([n])) for n in lone], source, rounded)
+@contextlib.contextmanager
+def _in(role: str) -> Iterator[None]:
+    """An error says on which side it was raised."""
+    try:
+        yield
+    except CaseError as error:
+        message = f"In the {role}: {error}"
+        if role == "candidate" and ("same dtype" in message or "scalar type" in message):
+            message += ". To cast its inputs too, give candidate_dtype or --candidate-dtype."
+        raise CaseError(message, error.details, error.raised_at) from None
 
 
-def _first_difference(golden: Record, run: CaseRun, outcome: Outcome) -> Location | None:
-    found = locate(golden, run.traced(), outcome.comparison).tolerance
+def _shows_in_the_trace(answer: engine.Answer, question: engine.Question) -> bool:
+    """That holds one pass, on the same inputs."""
+    if answer.run.job.reads_own_data:
+        return answer.comparison.first_step == 1 and not question.terms.implementations
+    return answer.comparison.verdict == CHANGED and not answer.run.job.ranks
+
+
+def _first_difference(old: Record, answer: engine.Answer) -> Location | None:
+    run = answer.run
+    if answer.on_old_weights and answer.comparison is answer.proof:
+        run = answer.on_old_weights
+    found = locate(old, run.traced(), answer.comparison).tolerance
     if found and found.calls[1]:
         found.file, found.line = run.call.lines_of([found.module]).get(found.module, (None, None))
     return found

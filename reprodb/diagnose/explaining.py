@@ -13,17 +13,17 @@ from reprodb import environments
 from reprodb.diagnose import first_operator, lone_side, repro, restoring
 from reprodb.diagnose.restoring import Settings
 from reprodb.diagnose.settings_search import SettingsSearch
-from reprodb.engine import lineage, proving
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Context, Job
+from reprodb.engine import judging, lineage
+from reprodb.engine.compare import Question, aligned, compare
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome
-from reprodb.engine.reruns import running
+from reprodb.engine.run import Run, running
+from reprodb.engine.side import HERE, Job, Place, Side
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
-from reprodb.verdict.refactors.allowing import for_check
 from reprodb.verdict.results import some
 from reprodb.verdict.rule import identical
 
@@ -90,22 +90,23 @@ class Explainer:
             )
 
     @contextlib.contextmanager
-    def _aligned(self, chosen: Settings | None = None, **where: Any) -> Iterator[CaseRun]:
-        with running(self._context, self._job, chosen, **where) as run:
-            run.align(self._golden, self._known.goldens)
-            yield run
+    def _aligned(self, place: Place = HERE) -> Iterator[Run]:
+        with running(self._context, Side(self._job, place)) as run:
+            yield aligned(self._golden, run, self._known.goldens)
 
     def locate(self) -> Explanation:
-        with running(self._context, self._job) as run:
+        context = self._context
+        with running(context, Side(self._job)) as run:
             golden, why = self._known.choose(run.record.environment)
-            run.align(golden, self._known.goldens)
-            by_name, actual = run.against(golden), run.record.without_arrays()
-            proof = proving.proof(run, golden, by_name, "check")
-            comparison = for_check(by_name, proof, self._context.project.allow)
-            # The run on the old weights shows where a slip is, across any rename.
-            self._across = proof if comparison.refactor else None
-            if not self._across:
-                run.restore()
+            question = Question(
+                context.terms, allow=context.project.allow, goldens=self._known.goldens
+            )
+            answer = compare(golden, run, question)
+            comparison, run, self._across = answer.comparison, answer.run, None
+            actual = run.record.without_arrays()
+            if comparison.refactor and answer.on_old_weights:
+                # The run on the old weights shows where a slip is, across any rename.
+                run, self._across = answer.on_old_weights, answer.proof
             outcome = Outcome(self._job.label, comparison, self._job.target, golden, why, actual)
             self._golden, self.found = golden, Explanation(outcome)
             if comparison.verdict != IDENTICAL:
@@ -113,7 +114,7 @@ class Explainer:
                 self._locate_against(self._golden, run)
         return self.found
 
-    def _locate_against(self, golden: Record, run: CaseRun) -> None:
+    def _locate_against(self, golden: Record, run: Run) -> None:
         found = self.found
         comparison = self._across or found.outcome.comparison
         divergence = found.divergence = locate(golden, self._actual, comparison)
@@ -157,7 +158,7 @@ class Explainer:
 
     def _attempt(self, chosen: Settings) -> str | None:
         try:
-            with self._aligned(chosen) as run:
+            with self._aligned(Place(settings=chosen)) as run:
                 return _start_and_bits(self._golden, run.record)
         except ReprodbError:
             return None
@@ -186,13 +187,14 @@ class Explainer:
             fixed = [
                 k for k in environments.principal(outcome.environment_changes) if k not in differing
             ]
-            fixed += ["the source"] * bool(outcome.source_changes)
-            found.unrestored = f"No setting restores the bits ({search.trials} sets tried)." + (
-                f" What still differs from the golden: {', '.join(fixed)}." if fixed else ""
-            )
+            if outcome.source_changes:
+                fixed.append("the source")
+            found.unrestored = f"No setting restores the bits ({search.trials} sets tried)."
+            if fixed:
+                found.unrestored += f" What still differs from the golden: {', '.join(fixed)}."
 
     @contextlib.contextmanager
-    def _golden_side(self, python: str | None) -> Iterator[CaseRun | None]:
+    def _golden_side(self, python: str | None) -> Iterator[Run | None]:
         """A run that gives the golden's bits or, against a changed case, passes for it."""
         found, golden, outcome = self.found, self._golden, self.found.outcome
         plans: list[tuple[str | None, Settings]] = []
@@ -213,10 +215,12 @@ class Explainer:
         for commit, chosen in plans:
             with contextlib.ExitStack() as stack:
                 try:
-                    side = self._aligned(chosen, python=python, commit=commit, apart=True)
-                    run = stack.enter_context(side)
+                    data = self._job.reads_own_data
+                    place = Place(python, chosen, commit, links_untracked=data, apart=True)
+                    run = stack.enter_context(self._aligned(place))
                     usable = identical(golden, run.record) or (
-                        not outcome.comparison.passed and run.against(golden).passed
+                        not outcome.comparison.passed
+                        and judging.by_name(golden, run, self._context.terms).passed
                     )
                 except GitError:  # as when a shallow clone lacks the commit
                     continue
@@ -294,8 +298,10 @@ class Explainer:
             found.notes.append(f"Elsewhere, {elsewhere.name} {elsewhere.detail}.")
             return False
         if found.operator is None:
-            rest = f" Not audited: {some(list(audit['not_audited']))}." * bool(audit["not_audited"])
-            found.notes.append(f"The operators here agree with float64 on their inputs.{rest}")
+            note = "The operators here agree with float64 on their inputs."
+            if audit["not_audited"]:
+                note += f" Not audited: {some(list(audit['not_audited']))}."
+            found.notes.append(note)
             return False
         found.notes.append("The golden's side did not run here, so it may have had this fault too.")
         found.script_problem = f"{audit['operators'][0]['name']} is less accurate still"
@@ -304,9 +310,7 @@ class Explainer:
             found.script_scope = "operator"
         return True
 
-    def _write(
-        self, location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool
-    ) -> None:
+    def _write(self, location: Location, actual: Run, golden: Run | None, changed: bool) -> None:
         found = self.found
         try:
             program, notes = repro.extract(location, actual, golden, changed)

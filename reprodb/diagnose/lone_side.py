@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.diagnose.first_operator import Operator
-from reprodb.engine.case_run import CaseRun
+from reprodb.engine.run import Run
 from reprodb.schema.calls import Accuracy, Audit
 from reprodb.verdict.divergence import Location
 from reprodb.verdict.results import some
@@ -16,7 +16,7 @@ from reprodb.verdict.results import some
 UNCOMPILE = "Keep that line from the compiler with torch.compiler.disable."
 
 
-def compiled(run: CaseRun) -> Operator | None:
+def compiled(run: Run) -> Operator | None:
     """The operator behind a fault that only torch.compile has."""
     found = run.call.compiled_fault()
     if found is None:

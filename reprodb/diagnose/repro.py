@@ -12,7 +12,7 @@ from importlib import resources
 from typing import Any
 
 from reprodb.diagnose import restoring
-from reprodb.engine.case_run import CaseRun
+from reprodb.engine.run import Run
 from reprodb.errors import ReprodbError
 from reprodb.schema import dtypes
 from reprodb.schema.calls import Audit
@@ -132,7 +132,7 @@ def _program(steps: Sequence[dict[str, Any]], outputs: Sequence[str]) -> Program
     return Program(source, inputs, "operator" if len(steps) == 1 else "module")
 
 
-def _evaluated(program: Program, actual: CaseRun, golden: CaseRun | None) -> str:
+def _evaluated(program: Program, actual: Run, golden: Run | None) -> str:
     """Fill in each side's results. Returns why the actual side has none."""
     ours = actual.call.evaluate(program.source, program.inputs)
     if "problem" in ours:
@@ -146,7 +146,7 @@ def _evaluated(program: Program, actual: CaseRun, golden: CaseRun | None) -> str
 
 
 def extract(
-    location: Location, actual: CaseRun, golden: CaseRun | None, changed: bool
+    location: Location, actual: Run, golden: Run | None, changed: bool
 ) -> tuple[Program, list[str]]:
     """The one call that differs for the same inputs if there is one, else the whole module."""
     key = location.calls[1]

@@ -6,14 +6,15 @@ import dataclasses
 from collections.abc import Iterable
 
 from reprodb.config import Project
-from reprodb.engine import lineage, proving
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Context, Job
+from reprodb.engine import lineage
+from reprodb.engine.compare import Question, compare
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome, device_advice, failure
+from reprodb.engine.run import Run, running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema.homes import holds_home
 from reprodb.schema.records import Record
-from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
 from reprodb.verdict.results import some
 
@@ -32,23 +33,19 @@ def check_case(
         if save_to is None or (not job.target and job.case is None):
             return failure(job.label, error, job.target)
         problem = error  # the run is still worth saving: it can be accepted later
-    with context.runner.case(job.ranks):
+    with running(context, Side(job), traced=save_to is not None) as run:
         try:
-            case_run = CaseRun(context, job, traced=save_to is not None)
             if problem is None:
-                outcome = _compare(case_run, job, known)
+                outcome, run = _compared(run, known)
             else:
                 outcome = failure(job.label, problem, job.target)
-            outcome.actual, outcome.bitwise = (
-                outcome.actual or case_run.record.without_arrays(),
-                bitwise,
-            )
+            outcome.actual, outcome.bitwise = run.record.without_arrays(), bitwise
             outcome.warnings = unused_tolerances(context.project, outcome.actual)
-            if problem is None and (device := _unused_device(context, case_run, known)):
+            if problem is None and (device := _unused_device(context, run.record, known)):
                 outcome.unused_device = device
                 outcome.warnings.append(device_advice(device))
             if save_to is not None:
-                outcome.saved = _save(context, case_run, outcome, save_to)
+                outcome.saved = _save(context, run, outcome, save_to)
         except ReprodbError as error:
             return failure(job.label, error, job.target)
     return outcome
@@ -62,26 +59,17 @@ def _no_golden(job: Job) -> ReprodbError:
     )
 
 
-def _compare(case_run: CaseRun, job: Job, known: lineage.Lineage) -> Outcome:
-    golden, why = known.choose(case_run.record.environment)
-    case_run.align(golden, known.goldens)
-    require_tensors(case_run.context.terms, golden, case_run.record)
-    by_name, actual = case_run.against(golden), case_run.record.without_arrays()
-    comparison = proving.judged(case_run, golden, by_name)
-    outcome = Outcome(job.label, comparison, job.target, golden, why, actual)
-    outcome.remarks = replay_notes(actual)
+def _compared(run: Run, known: lineage.Lineage) -> tuple[Outcome, Run]:
+    """With the run that was judged, which may have started from the golden's values."""
+    golden, why = known.choose(run.record.environment)
+    question = Question(run.context.terms, allow=run.context.project.allow, goldens=known.goldens)
+    answer = compare(golden, run, question)
+    outcome = Outcome(run.job.label, answer.comparison, run.job.target, golden, why)
+    outcome.remarks = replay_notes(answer.run.record)
     elsewhere = any(other.role == "exception" and other is not golden for other in known.goldens)
     if elsewhere and not outcome.comparison.passed:
         outcome.remarks.append("A difference accepted with --here holds for that environment only.")
-    return outcome
-
-
-def require_tensors(terms: Terms, *records: Record) -> None:
-    """A pattern that matches nothing would pass on no evidence."""
-    names = [name for record in records for name in record.tensors]
-    if not any(map(terms.covers, names)):
-        pattern = terms.patterns[0]
-        raise ReprodbError(f"The case has no tensor {pattern!r}. {suggest(pattern, names)}")
+    return outcome, answer.run
 
 
 def require_public_target(job: Job, stored: Iterable[Record]) -> None:
@@ -94,12 +82,12 @@ def require_public_target(job: Job, stored: Iterable[Record]) -> None:
         )
 
 
-def _unused_device(context: Context, case_run: CaseRun, known: lineage.Lineage) -> str:
+def _unused_device(context: Context, actual: Record, known: lineage.Lineage) -> str:
     """An accelerator that is here and has a golden, if no one chose the device."""
-    if context.device or case_run.record.environment["device"] != "cpu":
+    if context.device or actual.environment["device"] != "cpu":
         return ""
     recorded = sorted({str(golden.environment.get("device")) for golden in known.goldens} - {"cpu"})
-    return next(filter(case_run.call.has_device, recorded), "")
+    return next(filter(context.runner.call.has_device, recorded), "")
 
 
 def unused_tolerances(project: Project, record: Record) -> list[str]:
@@ -119,13 +107,12 @@ def replay_notes(record: Record) -> list[str]:
     return [f"Ran on the recorded values of {some(list(record.replayed))}, which differ here."]
 
 
-def _save(context: Context, case_run: CaseRun, outcome: Outcome, store: Store) -> Record:
+def _save(context: Context, run: Run, outcome: Outcome, store: Store) -> Record:
     golden = outcome.golden
-    require_public_target(case_run.job, [golden] if golden else [])
-    case_run.restore()
-    run = case_run.complete(like=None if context.full else golden)
+    require_public_target(run.job, [golden] if golden else [])
+    record = run.complete(like=None if context.full else golden)
     if store.path != context.store.path:
-        run = context.store.load(run)
+        record = context.store.load(record)
     baseline = golden.acceptance if golden else ""
-    run = dataclasses.replace(run, kind="run", verdict=outcome.verdict, baseline=baseline)
-    return store.save(run).without_arrays()
+    record = dataclasses.replace(record, kind="run", verdict=outcome.verdict, baseline=baseline)
+    return store.save(record).without_arrays()

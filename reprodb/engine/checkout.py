@@ -8,13 +8,13 @@ import os
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reprodb import git
+from reprodb.engine.side import Place
+from reprodb.errors import ReprodbError
 from reprodb.runner import interpreter
-from reprodb.schema.records import Fact
 
 # Set when we are called from a git hook, these would point every command at the user's checkout.
 _REDIRECTS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")
@@ -27,23 +27,39 @@ print(json.dumps([path for path in sys.path + paths if not os.path.join(path, ""
 """
 
 
-@dataclass
-class Setup:
-    """Where, and in which interpreter, a worker runs."""
-
-    root: Path
-    python: str | None
-    settings: dict[str, Fact] = field(default_factory=dict)
-
-
 def repository(root: Path) -> git.Repository:
     variables = dict.fromkeys(_REDIRECTS) | git.trusted(root).variables
     return git.Repository(root, variables, (f"core.hooksPath={os.devnull}",))
 
 
+def resolve(root: Path, revision: str) -> str:
+    own = repository(root)
+    if own.toplevel() is None:
+        raise ReprodbError(f"{root} is in no git repository, so it has no commit {revision!r}.")
+    if commit := own.ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"):
+        return commit
+    raise ReprodbError(
+        f"There is no commit {revision!r} here. Check its name, or fetch it: in a shallow clone "
+        "with `git fetch --unshallow`, and on GitHub by giving actions/checkout `fetch-depth: 0`."
+    )
+
+
+def absent(root: Path, commit: str, files: Iterable[str]) -> list[str]:
+    """Those of the project's files that a commit lacks, under their own name or a link's."""
+    found = []
+    for file in dict.fromkeys(files):
+        real = (root / file).resolve()
+        if real.is_file() and not file.startswith("../"):
+            names = [file, str(real)] if real.is_relative_to(root) else [file]
+            if not repository(root).text("ls-tree", "--name-only", commit, "--", *names):
+                found.append(file)
+    return found
+
+
 @contextlib.contextmanager
-def at_commit(root: Path, commit: str, python: str | None, lend: bool = False) -> Iterator[Setup]:
-    """Raises GitError if there is no such commit. A script needs `lend`, for its data."""
+def at_commit(root: Path, place: Place) -> Iterator[tuple[Path, str]]:
+    """The project's root there, and the PYTHONPATH that imports it. Raises GitError."""
+    commit, python = str(place.commit), place.python
     top = Path(repository(root).text("rev-parse", "--show-toplevel")).resolve()
     with tempfile.TemporaryDirectory(prefix="reprodb-") as scratch:
         tree = Path(scratch).resolve() / "tree"
@@ -56,21 +72,34 @@ def at_commit(root: Path, commit: str, python: str | None, lend: bool = False) -
         try:
             repository(root).run("worktree", "add", "--quiet", "--detach", "--", str(tree), commit)
             inner.mkdir(parents=True, exist_ok=True)
-            if lend:
-                lend_untracked(root, inner)
-            yield Setup(inner, python, {"PYTHONPATH": path})
+            for file in place.borrows:
+                _copy(root, inner, file)
+            if place.links_untracked:
+                _link_untracked(root, inner)
+            yield inner, path
         finally:
             repository(root).ask("worktree", "remove", "--force", str(tree))
 
 
-def lend_untracked(top: Path, tree: Path) -> None:
-    """As links, which only a script's guard makes safe. Python files are copied, as source."""
-    listed = repository(top).text("ls-files", "--others", "--directory", "-z")
+def _copy(root: Path, tree: Path, file: str) -> None:
+    """Never through a link of the old commit, which may lead to the user's own files."""
+    if (tree / file).parent.resolve().is_relative_to(tree):
+        (tree / file).parent.mkdir(parents=True, exist_ok=True)
+        (tree / file).unlink(missing_ok=True)
+        shutil.copyfile(root / file, tree / file)
+
+
+def _link_untracked(root: Path, tree: Path) -> None:
+    """Python files are copied instead, so that they count as that commit's source."""
+    listed = repository(root).text("ls-files", "--others", "--directory", "-z")
     for name in filter(None, listed.split("\0")):
-        if not os.path.lexists(tree / name) and (tree / name).resolve().is_relative_to(tree):
+        if os.path.lexists(tree / name) or not (tree / name).resolve().is_relative_to(tree):
+            continue
+        if name.endswith(".py"):
+            _copy(root, tree, name)
+        else:
             (tree / name).parent.mkdir(parents=True, exist_ok=True)
-            lend = shutil.copyfile if name.endswith(".py") else os.symlink
-            lend(top / name, tree / name)
+            os.symlink(root / name, tree / name)
 
 
 def _editable(python: str | None) -> list[Path]:

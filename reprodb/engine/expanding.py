@@ -7,11 +7,9 @@ import dataclasses
 import os
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from reprodb.engine import credentials
 from reprodb.errors import ReprodbError
-from reprodb.runner import Runner
 from reprodb.schema.records import Script
 
 _REFERENCE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", re.ASCII)
@@ -91,14 +89,3 @@ def hiding(script: Script | None) -> Iterator[None]:
     except ReprodbError as error:
         error.args, error.details = (hidden(str(error), script),), hidden(error.details, script)
         raise
-
-
-class Discreet(Runner):
-    """Passes calls on to a runner, and keeps the values of a script's variables out of errors."""
-
-    def __init__(self, runner: Runner, script: Script | None) -> None:
-        self._runner, self._script = runner, script
-
-    def send(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with hiding(self._script):
-            return self._runner.send(method, args, kwargs)

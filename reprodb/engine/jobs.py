@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome, Report, failure
 from reprodb.engine.shards import Shard
+from reprodb.engine.side import Job
 from reprodb.errors import CaseError, ReprodbError, suggest
 from reprodb.runner.torchrun import MAX_RANKS
 from reprodb.schema.calls import Discovered

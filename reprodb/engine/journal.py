@@ -8,10 +8,12 @@ from pathlib import Path
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.case_run import CaseRun
 from reprodb.engine.checking import replay_notes
-from reprodb.engine.context import Context, Job
+from reprodb.engine.compare import aligned
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome
+from reprodb.engine.run import running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.schema.records import Record, digest
 from reprodb.store import files, manifest
@@ -44,10 +46,9 @@ class Journal:
             if not known.baselines:
                 return None
             golden, why = known.choose(run.environment)
-            with context.runner.case(job.ranks):
-                case_run = CaseRun(context, job)
-                case_run.align(golden, known.goldens)
-            if not identical(run, case_run.record) or run.sources != case_run.record.sources:
+            with running(context, Side(job)) as again:
+                actual = aligned(golden, again, known.goldens).record
+            if not identical(run, actual) or run.sources != actual.sources:
                 return None
             comparison = lineage.compare_stored(context.project, context.store, golden, run)
             if worth_trying(golden, run, comparison):  # which takes the running case

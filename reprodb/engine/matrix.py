@@ -15,6 +15,7 @@ from reprodb.engine.context import Context
 from reprodb.engine.journal import Journal
 from reprodb.engine.outcome import Report, failure
 from reprodb.engine.shards import Shard
+from reprodb.engine.side import Place
 from reprodb.errors import ReprodbError
 from reprodb.runner import Worker, interpreter
 from reprodb.schema.records import Environment
@@ -37,8 +38,7 @@ class Request:
 class Combination:
     """One interpreter with one choice of settings, and what came of it."""
 
-    python: str
-    settings: assignments.Settings
+    place: Place
     facts: Environment = field(default_factory=dict)
     report: Report = field(default_factory=lambda: Report([]))
     resumed: int = 0
@@ -46,7 +46,9 @@ class Combination:
 
 def combinations(pythons: Sequence[str], typed: Sequence[str]) -> list[Combination]:
     paths = dict.fromkeys(map(interpreter, pythons)) or [interpreter(None)]
-    return [Combination(path, chosen) for path in paths for chosen in assignments.expand(typed)]
+    return [
+        Combination(Place(path, chosen)) for path in paths for chosen in assignments.expand(typed)
+    ]
 
 
 def default_jobs(todo: Sequence[Combination], device: str | None) -> int:
@@ -64,21 +66,21 @@ def to_json(done: Sequence[Combination], shard: Shard | None) -> dict[str, Any]:
     document = Report(outcomes, left, shard, max(combo.report.problem for combo in done)).to_json()
     owners = [combo for combo in done for _ in combo.report.outcomes]
     for entry, combo in zip(document["cases"], owners, strict=True):
-        entry.update(python=combo.python, settings=combo.settings)
+        entry.update(python=combo.place.python, settings=combo.place.settings)
     return {**document, "resumed": sum(combo.resumed for combo in done)}
 
 
 class Matrix:
     def __init__(self, project: Project, request: Request, todo: Sequence[Combination]) -> None:
         self._project, self._request, self._combinations = project, request, todo
-        command = [asdict(request), [(combo.python, combo.settings) for combo in todo]]
+        command = [asdict(request), [(combo.place.python, combo.place.settings) for combo in todo]]
         self._journal = Journal(project, command) if request.save else None
 
     def run(self, at_once: int, finished: Callable[[Combination], None]) -> None:
         """Fill in every report, calling `finished` in this thread as each one ends."""
         root, timeout, workers = self._project.root, self._project.timeout, contextlib.ExitStack()
         todo = [  # made here, since one made in a thread could miss being closed on Ctrl-C
-            (combo, workers.push(Worker(root, combo.python, timeout, combo.settings)))
+            (combo, workers.push(Worker(root, combo.place.python, timeout, combo.place.settings)))
             for combo in self._combinations
         ]
         parallel.run(lambda pair: self._check(*pair), todo, at_once, finished, workers)
@@ -91,23 +93,24 @@ class Matrix:
             with worker:
                 with worker.case():
                     combo.facts = worker.call.environment(request.device or project.device or "cpu")
-                assignments.require_effect(combo.settings, combo.facts)
+                assignments.require_effect(dict(combo.place.settings), combo.facts)
                 self._cases(combo, Context(project, worker, request.device, request.full))
         except ReprodbError as error:  # the others may still run
-            combo.report = Report([*combo.report.outcomes, failure(combo.python, error)])
+            combo.report = Report([*combo.report.outcomes, failure(str(combo.place.python), error)])
         return combo
 
     def _cases(self, combo: Combination, context: Context) -> None:
         request, journal = self._request, self._journal
         plan = jobs.plan(context, request.cases, request.dtype, recording=False)
         plan = plan.within(request.shard, context, request.bitwise)
-        where = [combo.python, combo.settings, combo.facts]
+        where = [combo.place.python, combo.place.settings, combo.facts]
         outcomes = list(plan.failures)
         combo.report = Report(outcomes, plan.left, problem=plan.problem)
         for job in plan.jobs:
             outcome = journal.recall(context, where, job) if journal else None
-            combo.resumed += outcome is not None
-            if outcome is None:
+            if outcome is not None:
+                combo.resumed += 1
+            else:
                 outcome = check_case(context, job, save_to=context.store if journal else None)
                 if journal and outcome.saved:
                     journal.note(where, job, outcome.saved)

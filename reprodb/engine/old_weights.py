@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from reprodb import git
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.reruns import running
+from reprodb.engine.run import Run, running
+from reprodb.engine.side import Place, Side, Start
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import Record, same_sources
 from reprodb.schema.tensor_ids import Kind, TensorId
@@ -20,7 +20,7 @@ from reprodb.verdict.start_state import within_rounding
 class OldWeights:
     """`record` is the golden, and gains the values that are found."""
 
-    def __init__(self, golden: Record, run: CaseRun) -> None:
+    def __init__(self, golden: Record, run: Run) -> None:
         self.record = dataclasses.replace(golden, arrays=dict(golden.arrays))
         self._run, self._own = run, run.record
         self._built = False
@@ -40,26 +40,25 @@ class OldWeights:
             name: (self.record.state[name].dtype, self.record.state[name].sha256) for name in names
         }
         if twins := {name: by_hash[key] for name, key in keys.items() if key in by_hash}:
-            self._run.start_from([])
-            built = self._run.call.built_state(list(twins.values()))
+            built = self._run.starting(Start()).call.built_state(list(twins.values()))
             for name, twin in twins.items():
                 self.record.arrays[f"state/{name}"] = built.arrays[f"state/{twin}"]
 
     def _refilled(self, names: list[TensorId]) -> None:
         wanted = {str(n): self.record.state[n].bits for n in names if n.kind is Kind.PARAM}
-        for name, values in self._run.call.refilled(wanted).items():
+        for name, values in self._run.context.runner.call.refilled(wanted).items():
             self.record.arrays[f"state/{name}"] = values
 
     def _from_git(self, names: list[TensorId]) -> None:
         """Once, and for all that is lacking: each commit costs a checkout and a process."""
-        if self._built or self._run.job.origin != "target" or same_sources(self.record, self._own):
+        needs_its_caller = self._run.job.origin in ("python", "pytest")
+        if self._built or needs_its_caller or same_sources(self.record, self._own):
             return
         self._built = True
         for commit in dict.fromkeys(self._commits()):
             if self.lacks(names):
-                with contextlib.suppress(
-                    ReprodbError
-                ):  # a shallow clone, or a case that came later
+                # The clone may be shallow, or the case may have come later.
+                with contextlib.suppress(ReprodbError):
                     self._build(commit)
 
     def _commits(self) -> Iterator[str]:
@@ -68,14 +67,21 @@ class OldWeights:
         pattern = context.store.folder(self.record.case) / f"golden-{self.record.id}-*.json"
         log = "log", "-1", "--format=%H", "--diff-filter=A", "--", str(pattern)
         added = git.trusted(context.project.root).ask(*log)
-        for commit in (added, made.commit, context.head.commit)[:: 1 if made.dirty else -1]:
+        if made.dirty:
+            likeliest_first = [added, made.commit, context.head.commit]
+        else:
+            likeliest_first = [context.head.commit, made.commit, added]
+        for commit in likeliest_first:
             if commit and re.fullmatch("[0-9a-f]{40,64}", commit):
                 yield commit
 
     def _build(self, commit: str) -> None:
         context, golden = self._run.context, self.record
-        job = dataclasses.replace(self._run.job, target=golden.target, case=None)
-        with running(context, job, commit=commit) as run:
+        job = dataclasses.replace(
+            self._run.job, target=golden.target, case=None, script=golden.script
+        )
+        place = Place(commit=commit, links_untracked=job.reads_own_data)
+        with running(context, Side(job, place, self._run.side.device)) as run:
             layouts = {name: fingerprint.layout for name, fingerprint in run.record.state.items()}
             names = [
                 n

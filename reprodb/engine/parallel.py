@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome
+from reprodb.engine.side import Job
 from reprodb.runner import Worker
 
 T = TypeVar("T")

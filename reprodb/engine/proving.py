@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import NamedTuple
 
-from reprodb.engine.case_run import CaseRun
+from reprodb.engine import judging
 from reprodb.engine.old_weights import OldWeights
-from reprodb.errors import CaseError
+from reprodb.engine.run import Run
+from reprodb.engine.side import Start
+from reprodb.schema import dtypes
+from reprodb.schema.links import Link
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.schema.terms import ALL, Terms
-from reprodb.verdict import rule
 from reprodb.verdict.refactors import (
-    allowing,
     certifying,
     given_map,
     guessing,
@@ -27,21 +29,27 @@ from reprodb.verdict.results import Comparison
 from reprodb.verdict.start_state import differing
 
 
+class Concession(NamedTuple):
+    """What the old side has to give up, so that the two can be compared."""
+
+    lone_outputs: list[TensorId]  # that the new side lacks
+    start: Start  # without those, and with the state that the new side holds in a narrower dtype
+
+
 class Prover:
-    """It leaves the run under the golden's names, and on the golden's weights."""
+    """`run` is that of the latest guess: under the golden's names, and on the golden's weights."""
 
     def __init__(
         self,
-        run: CaseRun,
+        run: Run,
         golden: Record,
         terms: Terms = ALL,
         by_hand: Mapping[str, str] | None = None,
     ) -> None:
         """`golden` has its arrays."""
-        run.lend()
         run.context.runner.start_clock()
-        run.start_from([])
-        self._run, self._terms = run, terms
+        run = run.starting(Start())
+        self.run, self._terms = run, terms
         self._values = OldWeights(golden, run)
         self.golden = self._values.record
         self.old = Structure(golden, traced_usage(golden))
@@ -70,10 +78,10 @@ class Prover:
         return trials[-1]
 
     def _try(self, guess: guessing.Guess) -> Trial:
-        run, golden, rivals = self._run, self.golden, self._terms.implementations
+        golden, rivals = self.golden, self._terms.implementations
         links, trial = guess.for_the_worker(self.old, self.new), Trial(guess)
-        run.context.runner.start_clock()
-        run.start_from(links)
+        self.run.context.runner.start_clock()
+        run = self.run = self.run.starting(Start(links))
         names = differing(golden, run.record, retyped=tuple(Kind) if rivals else TABLES)
         if self._terms.own_weights:
             trial.kept = [name for name in names if name.kind is not Kind.INPUT]
@@ -83,14 +91,14 @@ class Prover:
         trial.missing = [name for name in names if name in lacking and name.kind not in TABLES]
         if trial.missing:
             return trial
-        run.start_from(links)
+        run = run.starting(Start(links))  # finding the values may have taken the worker
         built = run.call.built_state(names)
         self._built = built, names
         drawn = self._drawn(names, guess)
         had = (name for name in names if name not in lacking)
         trial.given = [n for n in had if initialisers.may_be_given(golden, built, n, drawn, rivals)]
         trial.kept += sorted(set(names) - set(trial.given))
-        run.start_from(links, golden, trial.given)
+        run = self.run = run.starting(Start.on(golden, trial.given, links))
         if rivals:  # a flag or a text among the inputs cannot be exchanged
             trial.kept += sorted(set(differing(golden, run.record)) - set(trial.kept))
         trial.gaps = ranking.gaps(golden, run.beside(golden), self._terms_of(trial))
@@ -98,7 +106,7 @@ class Prover:
 
     def _drawn(self, names: list[TensorId], guess: guessing.Guess) -> set[TensorId]:
         """Those that come from random numbers, by their old names."""
-        job = self._run.job
+        job = self.run.job
         if job.case is not None and not callable(job.case):  # only its values can tell
             return {
                 n
@@ -109,7 +117,23 @@ class Prover:
         return {old for link in guess.links if not own.isdisjoint(link.new) for old in link.old}
 
     def _terms_of(self, trial: Trial) -> Terms:
-        return terms_for(self.golden, self._run.record, self._terms, trial.kept)
+        return terms_for(self.golden, self.run.record, self._terms, trial.kept)
+
+    def concession(self) -> Concession | None:
+        if self.refusal:
+            return None
+        old, trial = self.old, self.best
+        lone = [name for name in old.outputs if name not in trial.guess.old_paired]
+        rounded = [
+            name
+            for name, theirs in old.state.items()
+            if _is_narrower(self.run.record.state.get(name, theirs).dtype, theirs.dtype)
+            and name not in trial.kept
+        ]
+        links = [Link({}, old.shapes([name])) for name in lone]
+        if rounded:
+            return Concession(lone, Start.on(self.run.call.built_state(rounded), rounded, links))
+        return Concession(lone, Start(links)) if lone else None
 
     def verdict(self, command: str = "check") -> Comparison:
         if self.refusal:
@@ -117,23 +141,12 @@ class Prover:
         if self.best.missing:
             return certifying.without_old_weights(self.best.missing)
         terms = self._terms_of(self.best)
-        self._run.context.runner.start_clock()
-        on_old_weights = self._run.against(self.golden, command, terms)
+        self.run.context.runner.start_clock()
+        on_old_weights = judging.by_name(self.golden, self.run, terms, command)
         return certifying.conclude(self.old, self.new, self.best, on_old_weights, terms)
 
 
-def proof(run: CaseRun, golden: Record, by_name: Comparison, command: str) -> Comparison | None:
-    """None if there is nothing to prove. Call `run.restore()` before going on with the run."""
-    if not allowing.worth_trying(golden, run.record, by_name):
-        return None
-    try:
-        return Prover(run, run.context.store.load(golden), run.context.terms).verdict(command)
-    except CaseError as error:  # old values need not suit new code, as with a smaller vocabulary
-        return rule.could_not_compare(f"It could not be run on the old weights. {error}")
-
-
-def judged(run: CaseRun, golden: Record, by_name: Comparison, command: str = "check") -> Comparison:
-    """The verdict of `check` or `record`."""
-    return allowing.for_check(
-        by_name, proof(run, golden, by_name, command), run.context.project.allow
-    )
+def _is_narrower(dtype: str, other: str) -> bool:
+    if dtype == other or not (dtypes.is_float(dtype) and dtypes.is_float(other)):
+        return False
+    return dtypes.coarsest(dtype, other) == dtype

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from reprodb.config import Project
 from reprodb.engine import credentials, expanding, lineage
-from reprodb.engine.context import Job
+from reprodb.engine.side import Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
 from reprodb.schema.case_names import split_variant

@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 
 from reprodb.config import Project
-from reprodb.engine import lineage, proving
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.checking import replay_notes, require_public_target
-from reprodb.engine.context import Context, Job
+from reprodb.engine import judging, lineage
+from reprodb.engine.checking import replay_notes
+from reprodb.engine.compare import Question, compare
+from reprodb.engine.context import Context
 from reprodb.engine.lineage import Lineage
 from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.run import Run, running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import ReprodbError, StoreError, Unreadable
 from reprodb.goldens import cautions
 from reprodb.schema.records import Record, same_files
@@ -20,10 +22,10 @@ from reprodb.verdict.rule import identical, without_golden, witnesses_disagree
 
 
 def record_case(context: Context, job: Job, *, accept: bool = False, here: bool = False) -> Outcome:
-    with context.runner.case(job.ranks):
+    with running(context, Side(job)) as run:
         try:
             known = sound_lineage(context.project, job.label, accept and not here)
-            return _record(context, job, known, accept, here)
+            return _record(run, known, accept, here)
         except ReprodbError as error:
             return failure(job.label, error, job.target)
 
@@ -48,32 +50,35 @@ def usable_baseline(known: Lineage) -> Record | None:
     return next((record for record in known.baselines if record.id not in known.damaged), None)
 
 
-def _record(context: Context, job: Job, known: Lineage, accept: bool, here: bool) -> Outcome:
-    require_public_target(job, known.records)
-    case_run, baseline = CaseRun(context, job), usable_baseline(known)
+def _record(run: Run, known: Lineage, accept: bool, here: bool) -> Outcome:
+    context, job, baseline = run.context, run.job, usable_baseline(known)
     comparison = without_golden(bool(known.damaged))
     if baseline is not None:
-        case_run.align(baseline, known.goldens)
-        comparison = case_run.against(baseline, "record")
-        if not accept:
-            comparison = proving.judged(case_run, baseline, comparison, "record")
-            case_run.restore()
+        question = Question(
+            context.terms,
+            command="record",
+            proof="never" if accept else "if needed",
+            allow=context.project.allow,
+            goldens=known.goldens,
+        )
+        answer = compare(baseline, run, question)
+        comparison, run = answer.comparison, answer.run
     outcome = Outcome(job.label, comparison, job.target, baseline, "the baseline")
-    outcome.actual = case_run.record.without_arrays()
-    outcome.remarks = replay_notes(case_run.record)
+    outcome.actual = run.record.without_arrays()
+    outcome.remarks = replay_notes(run.record)
     # Accepting a whole suite must not promote a difference that was admitted for here alone.
-    if accept and not job.named and (exception := exception_for(known, case_run.record)):
-        here = here or case_run.against(exception).passed
-    role = role_of(known, comparison, case_run.record, accept=accept, here=here)
+    if accept and not job.named and (exception := exception_for(known, run.record)):
+        here = here or judging.by_name(exception, run, context.terms).passed
+    role = role_of(known, comparison, run.record, accept=accept, here=here)
     if role is None:
         outcome.action = "refused"
         return outcome
     # Always measured afresh: 16 bits can stay as they were while the function changes.
-    record = case_run.complete()
+    record = run.complete()
     cautions.require_repeatable(record)
     install(context.project, known, record, role, outcome)
     outcome.warnings += cautions.of_golden(context.project, outcome.saved or record)
-    outcome.warnings += cautions.of_refused_hosts(case_run.call.refused_hosts())
+    outcome.warnings += cautions.of_refused_hosts(run.call.refused_hosts())
     outcome.warnings += homes_in_keys(record)
     if words := record.witness_error:
         outcome.warnings.append(f"What stopped the witness, which is not stored: {words[:300]}")

@@ -10,8 +10,8 @@ from reprodb.schema.records import ERROR
 
 
 def summary(combo: Combination) -> str:
-    where = [f"torch {combo.facts['torch']}" if combo.facts else combo.python]
-    where += [f"{name}={text.fact(value)}" for name, value in combo.settings.items()]
+    where = [f"torch {combo.facts['torch']}" if combo.facts else str(combo.place.python)]
+    where += [f"{name}={text.fact(value)}" for name, value in combo.place.settings.items()]
     resumed = f" ({combo.resumed} saved earlier)" if combo.resumed else ""
     return text.safe(
         f"{' '.join(where)}: {text.tally(combo.report.counts) or 'nothing to run'}{resumed}"

@@ -8,7 +8,8 @@ import torch
 from reprodb.config import Project
 from reprodb.diagnose import probes
 from reprodb.diagnose.explaining import Explainer
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.side import Job
 from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
 

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from reprodb.engine.case_run import CaseRun
-from reprodb.engine.context import Job
+from reprodb.engine.run import running
+from reprodb.engine.side import Job, Side
 from reprodb.errors import StoreError
 from reprodb.verdict import trace
 from reprodb.verdict.divergence import locate
@@ -173,8 +173,8 @@ def test_a_changed_loss_is_named(explainer):
 
 
 def measured(context, build):
-    with context.runner.case():
-        return CaseRun(context, Job("case", "", None, "python", build)).complete()
+    with running(context, Side(Job("case", "", None, "python", build))) as run:
+        return run.complete()
 
 
 def test_tracing_keeps_the_bits_and_the_fast_path(context):

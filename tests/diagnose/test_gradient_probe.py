@@ -8,7 +8,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from reprodb.diagnose import probes
-from reprodb.engine.context import Job
+from reprodb.engine.side import Job
 from reprodb.report import findings
 
 from .test_probes import Apply, around

@@ -11,7 +11,7 @@ from conftest import torch_release
 from torch import nn
 
 from reprodb.diagnose import probes
-from reprodb.engine.context import Job
+from reprodb.engine.side import Job
 from reprodb.report import explanation, findings
 from reprodb.worker import switches
 

@@ -11,7 +11,7 @@ from torch import nn
 
 from reprodb.diagnose import probes
 from reprodb.diagnose.probes import repeats
-from reprodb.engine.context import Job
+from reprodb.engine.side import Job
 from reprodb.errors import CaseError
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "questions.py"

@@ -10,7 +10,8 @@ from torch.utils.data import DataLoader, TensorDataset
 import reprodb
 from reprodb import api, config
 from reprodb.diagnose import probes
-from reprodb.engine.case_run import CaseRun
+from reprodb.engine.run import running
+from reprodb.engine.side import Side
 from reprodb.worker import shelf
 
 
@@ -42,8 +43,8 @@ def probe(case, *names):
 def test_it_trains_as_the_loop_written_out(project):
     case = training(size=4, accumulate=2)
     context, job = api.prepare(config.load(), case, "case", None, None)
-    with context.runner.case():
-        recorded = CaseRun(context, job).measured("values").array("values", "param.0.weight")
+    with running(context, Side(job)) as run:
+        recorded = run.measured("values").array("values", "param.0.weight")
     torch.manual_seed(0)
     parts = case()
     model, batches = parts["model"], list(parts["batches"]) * 2
@@ -114,8 +115,8 @@ def test_a_wrong_key_is_named(project, keys, words):
 def test_a_long_run_is_followed_from_disk_to_the_same_witness(project, monkeypatch):
     def witness():
         context, job = api.prepare(config.load(), training(nn.Dropout), "case", None, None)
-        with context.runner.case():
-            return CaseRun(context, job).measured("witness").array("witness", "loss").tolist()
+        with running(context, Side(job)) as run:
+            return run.measured("witness").array("witness", "loss").tolist()
 
     in_memory, spilled = witness(), []
     append = shelf.Shelf._append

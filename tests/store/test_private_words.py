@@ -10,7 +10,7 @@ from torch import nn
 import reprodb
 from reprodb import api, config
 from reprodb.engine.checking import require_public_target
-from reprodb.engine.context import Job
+from reprodb.engine.side import Job
 from reprodb.errors import ReprodbError
 from reprodb.goldens.recording import record_case
 from reprodb.schema.homes import without_home

@@ -5,15 +5,14 @@ from __future__ import annotations
 import dataclasses
 import shutil
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
 from reprodb.config import Project
 from reprodb.diagnose import choosing
 from reprodb.engine import jobs, lineage
-from reprodb.engine.checkout import Setup
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.side import Job, Place
 from reprodb.errors import ReprodbError, StoreError
 from reprodb.runner import Worker, interpreter
 from reprodb.schema.case_names import split_target, split_variant, variant
@@ -24,14 +23,13 @@ from reprodb.store.folder import Store
 @dataclass
 class Candidate:
     label: str
-    # Entered for each run. A ReprodbError skips the candidate.
-    prepared: Callable[[], AbstractContextManager[Setup]]
+    place: Callable[[], Place]  # which may install it. A ReprodbError skips the candidate
     commit: str | None = None
 
 
-def at_interpreter(root: Path, python: str) -> Candidate:
+def at_interpreter(python: str) -> Candidate:
     path = interpreter(python)
-    return Candidate(python, lambda: nullcontext(Setup(root, path)))
+    return Candidate(python, lambda: Place(path))
 
 
 def find_job(project: Project, word: str, dtype: str | None, pythons: Sequence[str]) -> Job:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import platform
@@ -10,7 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,7 +17,7 @@ from filelock import FileLock
 
 from reprodb import environments
 from reprodb.diagnose.bisecting.candidates import Candidate
-from reprodb.engine.checkout import Setup
+from reprodb.engine.side import Place
 from reprodb.errors import ReprodbError
 from reprodb.history.releases import Span
 from reprodb.runner import interpreter
@@ -154,9 +153,8 @@ def notice(recipes: Sequence[Recipe]) -> list[str]:
     ]
 
 
-def line_up(root: Path, recipes: Sequence[Recipe], say: Callable[[str], None]) -> list[Candidate]:
-    @contextlib.contextmanager
-    def prepared(recipe: Recipe) -> Iterator[Setup]:
-        yield Setup(root, recipe.build(say))
+def line_up(recipes: Sequence[Recipe], say: Callable[[str], None]) -> list[Candidate]:
+    def installed(recipe: Recipe) -> Place:
+        return Place(recipe.build(say))
 
-    return [Candidate(f"torch {r.release}", functools.partial(prepared, r)) for r in recipes]
+    return [Candidate(f"torch {r.release}", functools.partial(installed, r)) for r in recipes]

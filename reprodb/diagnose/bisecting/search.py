@@ -13,14 +13,14 @@ from typing import Any
 from reprodb import environments
 from reprodb.config import Project
 from reprodb.diagnose.bisecting.candidates import Candidate
+from reprodb.engine import places
 from reprodb.engine.checking import check_case
-from reprodb.engine.checkout import Setup
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
 from reprodb.engine.lineage import compare_stored
 from reprodb.engine.outcome import Outcome, failure
+from reprodb.engine.side import Job, Place
 from reprodb.errors import ReprodbError
 from reprodb.goldens.recording import record_case
-from reprodb.runner import Worker
 from reprodb.schema.records import ERROR, IDENTICAL, Record
 from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store
@@ -129,17 +129,16 @@ class Search:
     def _visit(self, position: int) -> Visit:
         candidate = self.candidates[position]
         try:
-            with candidate.prepared() as setup:
-                outcome = self._run(setup)
+            outcome = self._run(candidate.place())
         except ReprodbError as error:
             outcome = failure(self.job.label, error)
         visit = Visit(position, candidate, outcome)
         self.visited(visit)
         return visit
 
-    def _run(self, setup: Setup) -> Outcome:
-        project = dataclasses.replace(self.project, root=setup.root, golden=self._store.path)
-        with Worker(setup.root, setup.python, project.timeout, setup.settings) as worker:
+    def _run(self, place: Place) -> Outcome:
+        apart = dataclasses.replace(self.project, golden=self._store.path)
+        with places.worker_at(apart, place) as (project, worker):
             context = Context(project, worker, self.device)
             if not any(visit.ran for visit in self._visits.values()):
                 return record_case(context, self.job)

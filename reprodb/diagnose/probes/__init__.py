@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from reprodb.diagnose.probes import audits, backends, batches, gradients, repeats, resumption
 from reprodb.diagnose.probes.prober import SKIPPED, Finding, Options, Prober
-from reprodb.engine.context import Context, Job
+from reprodb.engine.context import Context
+from reprodb.engine.side import Job
 from reprodb.errors import CaseError
 from reprodb.schema.records import ERROR
 

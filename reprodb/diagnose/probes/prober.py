@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reprodb.diagnose.restoring import Settings
-from reprodb.engine.case_run import CaseRun, settle
-from reprodb.engine.context import Context, Job
-from reprodb.engine.reruns import running
+from reprodb.engine.context import Context
+from reprodb.engine.judging import settle
+from reprodb.engine.run import Run, running
+from reprodb.engine.side import Job, Place, Side
 from reprodb.schema.calls import Arrangement, BatchLayout, Step
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Script
 from reprodb.schema.tensor_ids import TensorId
@@ -83,10 +84,10 @@ class Prober:
         self.record = self.measured(self.plain)
         self.memo: dict[str, Any] = {}
 
-    def run(self, variant: Variant, dtype: str | None = None) -> AbstractContextManager[CaseRun]:
-        job = dataclasses.replace(self.job, arrangement=variant.arrangement)
-        job.dtype = dtype or job.dtype
-        return running(self.context, job, variant.settings, apart=variant.apart)
+    def run(self, variant: Variant, dtype: str | None = None) -> AbstractContextManager[Run]:
+        job = dataclasses.replace(self.job, dtype=dtype or self.job.dtype)
+        place = Place(settings=variant.settings, apart=variant.apart)
+        return running(self.context, Side(job, place, arrangement=variant.arrangement))
 
     @functools.cached_property
     def layout(self) -> BatchLayout:
@@ -118,7 +119,7 @@ class Prober:
         return settle(measure, self.context.project.tolerances(self.job.label), terms=terms)
 
 
-def located(run: CaseRun, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def located(run: Run, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each with the `file` and `line` of its `module`."""
     names = [place["module"] for place in places if place["module"] is not None]
     lines = run.call.lines_of(names) if names else {}

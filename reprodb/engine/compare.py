@@ -1,0 +1,112 @@
+"""Where two sides meet: give the new one the old one's start, judge them, and try a proof."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from reprodb.engine import judging
+from reprodb.engine.proving import Concession, Prover
+from reprodb.engine.run import Run
+from reprodb.engine.side import Start
+from reprodb.errors import CaseError, ReprodbError, suggest
+from reprodb.schema.records import Record
+from reprodb.schema.tensor_ids import LOSS, Kind
+from reprodb.schema.terms import Terms
+from reprodb.verdict import rule
+from reprodb.verdict.refactors import allowing
+from reprodb.verdict.replay import replayable
+from reprodb.verdict.results import Comparison
+from reprodb.verdict.start_state import differing
+
+
+@dataclass(frozen=True)
+class Question:
+    terms: Terms
+    command: str = "check"  # or "record", whose answer will be a golden
+    # When to pair the weights and run the new code on the old ones: "if needed" is after a failure
+    # that other names or starting values could explain.
+    proof: Literal["never", "if needed", "always"] = "if needed"
+    allow: Collection[str] = ()  # what such a proof may then turn into a pass
+    by_hand: Mapping[str, str] = field(default_factory=dict)  # the user's own pairs
+    goldens: Sequence[Record] = ()  # of the case in other environments
+    may_ask: bool = False  # whether the old side could run again, to make a concession
+
+
+@dataclass(frozen=True)
+class Answer:
+    comparison: Comparison
+    run: Run  # under its own names, on as much of the old side's start as is safe
+    proof: Comparison | None = None
+    on_old_weights: Run | None = None  # the run that the proof judged
+
+
+class NeedsConcession(Exception):
+    def __init__(self, concession: Concession) -> None:
+        self.concession = concession
+
+
+def compare(old: Record, new: Run, question: Question) -> Answer:
+    """`old` is a stored record, or one that `Run.as_reference` has just made."""
+    if question.proof == "always":
+        _require_tensors(question.terms, old)
+        prover = Prover(new, old, question.terms, question.by_hand)
+        if question.may_ask and (concession := prover.concession()):
+            raise NeedsConcession(concession)
+        proof = prover.verdict()
+        return Answer(proof, new, proof, prover.run)
+    if question.terms.implementations:
+        _require_tensors(question.terms, old)
+        run, terms = _on_shared_weights(old, new, question.terms)
+    else:
+        run, terms = aligned(old, new, question.goldens), question.terms
+        _require_tensors(terms, old, run.record)
+    by_name = judging.by_name(old, run, terms, question.command)
+    if question.proof == "never" or not allowing.worth_trying(old, run.record, by_name):
+        return Answer(by_name, run)
+    try:
+        prover = Prover(run, run.context.store.load(old), terms)
+        proof, on_old_weights = prover.verdict(question.command), prover.run
+    except CaseError as error:  # old values need not suit new code, as with a smaller vocabulary
+        proof = rule.could_not_compare(f"It could not be run on the old weights. {error}")
+        on_old_weights = None
+    return Answer(allowing.for_check(by_name, proof, question.allow), run, proof, on_old_weights)
+
+
+def aligned(golden: Record, run: Run, others: Iterable[Record] = ()) -> Run:
+    """On the golden's weights and inputs, where that can hide no edit.
+
+    `others` are goldens that may have replayed the same values in place of the same build.
+    """
+    own = run.record
+    names = differing(golden, own)
+    if not names:
+        return run
+    golden = run.context.store.load(golden)
+    built = run.call.built_state([n for n in names if golden.array("state", n) is not None])
+    built.environment, built.sources = own.environment, own.sources
+    built.reached, built.script = own.reached, own.script
+    safe = replayable(golden, built, others, lambda: run.call.drawn_state(run.job.target))
+    return run.starting(Start.on(golden, safe))
+
+
+def _on_shared_weights(old: Record, new: Run, terms: Terms) -> tuple[Run, Terms]:
+    """For two ways to train. Each reads its own batches, which it may split in its own way."""
+    weights = [name for name in differing(old, new.record) if name.kind is not Kind.INPUT]
+    shared = [name for name in weights if name.kind is Kind.PARAM and not terms.own_weights]
+    # A sum of losses is no other training than their mean, if the gradients are scaled to suit.
+    left_out, own_state = frozenset([LOSS]), frozenset(weights) - set(shared)
+    terms = dataclasses.replace(
+        terms, left_out=left_out, own_state=own_state, paired=True, own_weights=False
+    )
+    return new.starting(Start.on(old, shared)), terms
+
+
+def _require_tensors(terms: Terms, *records: Record) -> None:
+    """A pattern that matches nothing would pass on no evidence."""
+    names = [name for record in records for name in record.tensors]
+    if terms.patterns and not any(map(terms.covers, names)):
+        pattern = terms.patterns[0]
+        raise ReprodbError(f"The case has no tensor {pattern!r}. {suggest(pattern, names)}")
