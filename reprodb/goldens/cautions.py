@@ -37,7 +37,7 @@ def of_refused_hosts(hosts: list[str]) -> list[str]:
         return []
     return [
         f"The script was kept from sending to {some(hosts)}, and went on without. If it needs "
-        f"that, give --allow-host {hosts[0]}."
+        f"that, give --allow-host {hosts[0]}, or set allow_hosts in pyproject.toml."
     ]
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import fnmatch
 import os
+import re
 import shutil
 import uuid
 from pathlib import Path
@@ -24,14 +25,16 @@ _HOMES = """HOME XDG_CACHE_HOME XDG_CONFIG_HOME XDG_DATA_HOME TORCH_HOME TRITON_
     HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_DATASETS_CACHE HF_MODULES_CACHE
     MIOPEN_USER_DB_PATH""".split()
 _UNFINISHED = ("*.incomplete", "*.partial", "*.lock", "tmp*")
+_REPOSITORY = r"(models|datasets)--[^/]+"
+_DATA_SET = r"[^/]+/[^/]+/[\d.]+/[0-9a-f]{16,}"
 
 
 class Cache(NamedTuple):
-    """A variable may name a folder that holds the user's runs too, so an entry has its marks."""
+    """A variable may name a folder that holds the user's runs too, so entries go by their form."""
 
     folder: str
-    entries: str  # a pattern for the folders that hold downloads
-    mark: str = ""  # a file that such a folder has
+    entries: str  # a pattern for the files and folders that are added whole
+    links: str = ""  # and one for links
 
 
 def variables(copy: Copy) -> dict[str, str]:
@@ -51,35 +54,33 @@ def of_downloads() -> list[Cache]:
     hub = given("HF_HUB_CACHE") or given("HUGGINGFACE_HUB_CACHE") or f"{hugging_face}/hub"
     datasets = given("HF_DATASETS_CACHE") or f"{hugging_face}/datasets"
     torch_hub = os.path.join(given("TORCH_HOME") or os.path.join(usual, "torch"), "hub")
+    snapshot = _REPOSITORY + "/snapshots/[0-9a-f]{40}"
     caches = [
-        Cache(hub, "models--*", "snapshots"),
-        Cache(hub, "datasets--*", "snapshots"),
-        Cache(datasets, "downloads"),
-        Cache(datasets, "*/*/*/*", "dataset_info.json"),
-        Cache(torch_hub, "checkpoints"),
-        Cache(torch_hub, "*", "hubconf.py"),
+        Cache(hub, f"{_REPOSITORY}/(blobs|refs)/[^/]+|{snapshot}", links=f"{snapshot}/.+"),
+        Cache(datasets, rf"downloads/[0-9a-f]{{64}}(\.json)?|{_DATA_SET}(/cache-\w+\.arrow)?"),
+        Cache(torch_hub, r"checkpoints/[^/]+|[^/]+_[^/]+_[^/]+"),  # owner_repository_branch
     ]
     return [c._replace(folder=os.path.abspath(os.path.expanduser(c.folder))) for c in caches]
 
 
 def add_downloads(copy: Copy, caches: list[Cache]) -> None:
-    """Nothing that exists is replaced."""
+    """After a run that got through, and so has finished them. Nothing that exists is replaced."""
     for cache in caches:
         with contextlib.suppress(OSError):  # the cache may be read-only, or full
-            if not copy.holds(place := copy.for_reading(cache.folder)):
-                continue
-            for entry in _new_or_changed(place, cache.entries.split("/")):
-                if os.path.lexists(os.path.join(entry, cache.mark)):
+            if copy.holds(place := copy.for_reading(cache.folder)):
+                for entry in _new_entries(copy, cache, place, ""):
                     _add(entry, copy.outside(entry))
 
 
-def _new_or_changed(folder: str, patterns: list[str]) -> Iterator[str]:
-    if not patterns:
-        yield folder
-        return
-    for entry in _finished(folder):
-        if entry.is_dir(follow_symlinks=False) and fnmatch.fnmatch(entry.name, patterns[0]):
-            yield from _new_or_changed(entry.path, patterns[1:])
+def _new_entries(copy: Copy, cache: Cache, folder: str, above: str) -> Iterator[str]:
+    """By name, so that a blob is there before the link to it."""
+    for entry in sorted(_finished(folder), key=lambda entry: entry.name):
+        pattern = cache.links if entry.is_symlink() else cache.entries
+        is_new = not os.path.lexists(copy.outside(entry.path))
+        if is_new and re.fullmatch(pattern, above + entry.name):
+            yield entry.path
+        elif entry.is_dir(follow_symlinks=False):
+            yield from _new_entries(copy, cache, entry.path, f"{above}{entry.name}/")
 
 
 def _finished(folder: str) -> list[os.DirEntry[str]]:
@@ -92,19 +93,15 @@ def _finished(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _add(place: str, real: str) -> None:
-    if os.path.isdir(real) and os.path.isdir(place) and not os.path.islink(place):
-        for entry in sorted(_finished(place), key=lambda entry: entry.name):
-            _add(entry.path, os.path.join(real, entry.name))
-    elif not os.path.lexists(real):
-        # Under another name first, so that a run of the user's never finds half of it.
-        holder = Path(real).with_name(f"tmp{uuid.uuid4().hex}")
-        holder.mkdir(parents=True)
-        try:
-            _copy(place, str(holder / "entry"))
-            if not os.path.lexists(real):
-                os.rename(holder / "entry", real)
-        finally:
-            disk.remove_tree(str(holder))
+    """Under another name first, so that a run of the user's never finds half of it."""
+    holder = Path(real).with_name(f"{uuid.uuid4().hex}.incomplete")
+    holder.mkdir(parents=True)
+    try:
+        _copy(place, str(holder / "entry"))
+        if not os.path.lexists(real):
+            os.rename(holder / "entry", real)
+    finally:
+        disk.remove_tree(str(holder))
 
 
 def _copy(place: str, target: str) -> None:

@@ -17,6 +17,11 @@ def _by_flag(args: Sequence[Any], kwargs: dict[str, Any]) -> Use:
     return "read" if len(args) < 2 or args[1].startswith("r") else "write"
 
 
+def _by_sharing(args: Sequence[Any], kwargs: dict[str, Any]) -> Use:
+    is_shared = args[1] if len(args) > 1 else kwargs.get("shared")
+    return "write" if is_shared else "read"
+
+
 _FUNCTIONS = [
     ("torch._C", "PyTorchFileWriter.__init__", Argument(1, "", "empty")),
     ("torch._C", "PyTorchFileReader.__init__", Argument(1, "", "read")),
@@ -24,7 +29,8 @@ _FUNCTIONS = [
     ("torch._C", "ScriptFunction.save", Argument(1, "filename", "empty")),
     ("torch._C", "import_ir_module", Argument(1, "", "read")),
     ("torch._C._autograd", "_ProfilerResult.save", Argument(1, "", "empty")),
-    ("torch", "UntypedStorage.from_file", Argument(0, "filename", "read")),
+    ("torch", "UntypedStorage.from_file", Argument(0, "filename", _by_sharing)),
+    ("torch", "from_file", Argument(0, "filename", _by_sharing)),
     ("safetensors", "serialize_file", Argument(1, "filename", "empty")),
     ("safetensors", "safe_open", Argument(0, "filename", "read")),
     ("tokenizers", "Tokenizer.save", Argument(1, "path", "empty")),

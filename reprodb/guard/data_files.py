@@ -9,14 +9,18 @@ from __future__ import annotations
 import functools
 import os
 import pathlib
+import sys
+import weakref
 from typing import Any
 
 from reprodb.guard import importing
 from reprodb.guard.importing import Function
 from reprodb.guard.paths import Paths, absolute, is_path, untranslated
+from reprodb.guard.scratch import Scratch
 
 _JOURNALS = ("-wal", "-shm", "-journal")
 _READING = ("select", "with", "pragma", "begin", "commit", "end", "rollback", "explain", "--")
+_mapped: set[str] = set()  # real files
 
 
 def install(paths: Paths) -> None:
@@ -34,7 +38,7 @@ def _read_in_place(paths: Paths, path: Any) -> str | None:
         if scratch.is_writable(place) or not os.path.isfile(place):
             return None
         is_large = os.path.getsize(place) > paths.copy.limits.file_bytes
-        return place if is_large and place not in scratch.notes("written") else None
+        return place if is_large and place not in scratch.notes("needed") else None
 
 
 def _mapping(paths: Paths, new: Function) -> Function:
@@ -50,6 +54,8 @@ def _mapping(paths: Paths, new: Function) -> Function:
             except ValueError:  # it is to grow
                 return new(kind, filename, dtype, mode, *args, **kwargs)
             array.mode = _Unwritten(real)
+            _mapped.add(real)
+            weakref.finalize(array, note_written_maps, paths.copy.scratch, array.base)
             return array
         return new(kind, filename, dtype, mode, *args, **kwargs)
 
@@ -70,11 +76,24 @@ class _Unwritten(str):
 def _noting_a_write(paths: Paths, write: Function) -> Function:
     def noting(array: Any, *args: Any) -> Any:
         if isinstance(array.mode, _Unwritten) and array.mode.file:
-            paths.copy.scratch.note("written", array.mode.file)
+            paths.copy.scratch.note("needed", array.mode.file)
             array.mode.file = ""
         return write(array, *args)
 
     return noting
+
+
+def note_written_maps(scratch: Scratch, still_open: object = None) -> None:
+    """Linux knows of any write to a private map, as by `+=` or through a tensor."""
+    if not _mapped or sys.platform != "linux":
+        return
+    file = ""
+    with untranslated(), open("/proc/self/smaps", "rb") as lines:
+        for words in (os.fsdecode(line).rstrip("\n").split(maxsplit=5) for line in lines):
+            if not words[0].endswith(":"):  # the first line of a map, which ends with its file
+                file = words[-1]
+            elif words[0] == "Anonymous:" and words[1] != "0" and file in _mapped:
+                scratch.note("needed", file)
 
 
 def _connecting(paths: Paths, connect: Function) -> Function:
@@ -103,7 +122,7 @@ def _connecting(paths: Paths, connect: Function) -> Function:
 
 def _note_unless_reading(paths: Paths, file: str, statement: str) -> None:
     if not statement.lstrip().lower().startswith(_READING):
-        paths.copy.scratch.note("written", file)
+        paths.copy.scratch.note("needed", file)
 
 
 def _parsed(database: str, is_uri: bool) -> tuple[str, str]:

@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Iterator, Sequence, TypeVar
 
 from reprodb.errors import CaseError
-from reprodb.guard import caches, disk, interpreter, landlock, stand_ins, supervisor, trackers
+from reprodb.guard import (
+    caches,
+    data_files,
+    disk,
+    interpreter,
+    landlock,
+    repositories,
+    small_files,
+    stand_ins,
+    supervisor,
+    trackers,
+)
 from reprodb.guard.paths import WRITING_FLAGS, is_translating, untranslated
 from reprodb.guard.scratch import Scratch, is_within
-from reprodb.guard.throwaway import AFTER_A_FAILURE, Copy
+from reprodb.guard.throwaway import WHEN_NEEDED, Copy
 
 T = TypeVar("T")
 
@@ -25,7 +37,7 @@ class Guard:
         self._kept = os.path.join(self.scratch.folder, "kept")
         self._caches, self._runs = caches.of_downloads(), 0
         self._left: list[str] = []  # of the project, as stand-ins
-        self._started, self._written = 0, 0
+        self._started, self._needed = 0, 0
         # The kernel binds a thread and those that it starts later. This one stays free.
         self._free = ThreadPoolExecutor(1)
         self._freely(lambda: None)
@@ -34,7 +46,7 @@ class Guard:
         self._variables = {
             **trackers.VARIABLES,
             **caches.variables(self.copy),
-            **interpreter.variables(self.copy, hosts),
+            **interpreter.variables(self.copy, hosts, os.environ.get("PYTHONPATH", "")),
         }
         self._paths = interpreter.install(self.copy, hosts)
         self._paths.is_running = False
@@ -52,7 +64,7 @@ class Guard:
         if self._tends:
             self._freely(self._bring_back if goes_on else self._start_afresh)
         meet()
-        self._written = len(self.scratch.notes("written"))
+        self._needed = len(self.scratch.notes("needed"))
         temporary = os.path.join(self.scratch.short, f"t{self._runs}")
         os.makedirs(temporary, exist_ok=True)
         self._started = os.stat(temporary).st_mtime_ns
@@ -66,8 +78,8 @@ class Guard:
         finally:
             self._paths.is_running = False
             self.step_out()
-            if self._tends:
-                self._freely(caches.add_downloads, self.copy, self._caches)
+        if self._tends:
+            self._freely(caches.add_downloads, self.copy, self._caches)
 
     def step_out(self) -> None:
         """A thread that the script left behind may still write by a relative path."""
@@ -76,11 +88,12 @@ class Guard:
     def _start_afresh(self) -> None:
         try:
             self.copy.start_afresh()
-            self._left = self.copy.copy_small_files(
-                self._root, [os.path.join(self._root, "golden")]
-            )
+            self._left = small_files.copy(self.copy, self._root, self.copy.limits)
             if not self.copy.has_links:
-                self._copy_git()
+                repositories.copy(self.copy, self._root)
+                for file in self.scratch.notes("needed"):
+                    if os.path.isdir(place := self.copy.for_writing(file)):
+                        small_files.copy(self.copy, place, WHEN_NEEDED)
             for folder in filter(self.copy.holds, self._variables.values()):
                 self.copy.for_renaming(folder)
         except OSError as error:
@@ -90,22 +103,6 @@ class Guard:
             ) from None
         for topic in ("paths", "ports"):
             self.scratch.forget(topic)
-
-    def _copy_git(self) -> None:
-        """git cannot read through a placeholder, but it can borrow another repository's objects."""
-        top = self._root
-        while not os.path.exists(own := os.path.join(top, ".git")):
-            if top == os.path.dirname(top):
-                return
-            top = os.path.dirname(top)
-        if not os.path.isdir(objects := os.path.join(own, "objects")):
-            self.copy.for_writing(own)
-            return
-        self.copy.copy_small_files(own, [objects, os.path.join(own, "lfs")])
-        os.unlink(place := self.copy.for_renaming(objects))
-        os.makedirs(os.path.join(place, "info"))
-        with open(os.path.join(place, "info", "alternates"), "wb") as file:
-            file.write(os.fsencode(objects) + b"\n")
 
     def real_file_read(self, path: str, flags: int) -> str | None:
         """The user's file that a script reads by opening this. None if it is of its own making."""
@@ -126,21 +123,41 @@ class Guard:
         disk.remove_tree(self.copy.files)
         shutil.copytree(self._kept, self.copy.files, symlinks=True, dirs_exist_ok=True)
 
-    def wrote_in_place(self) -> bool:
-        """Whether the last run wrote to a data file that was not copied. The next one copies it."""
-        return len(self.scratch.notes("written")) > self._written
+    def needs_more_copied(self) -> bool:
+        """Whether the last run wrote to a mapped file or a database that was not copied, or read a
+        placeholder. The next run gets a copy.
+        """
+        data_files.note_written_maps(self.scratch)
+        if not self.copy.has_links:
+            for file in self._freely(lambda: list(stand_ins.were_read(self.copy.files))):
+                self.scratch.note("needed", file)
+        return len(self.scratch.notes("needed")) > self._needed
 
     @property
     def unreadable(self) -> list[str]:
         """The project's files and folders that compiled code cannot read in the copy."""
         return [] if self.copy.has_links else self._left
 
-    def copy_more(self) -> bool:
-        """After a failure that a placeholder may have caused. False if that cannot be the cause."""
-        if not self.unreadable or self.copy.limits == AFTER_A_FAILURE:
+    def copy_more(self, words: str, folder: str) -> bool:
+        """After a failure in `folder` that a placeholder may have caused. False if none can have.
+
+        `words` may name one beside the project, as "../data" does.
+        """
+        if self.copy.has_links:
             return False
-        self.copy.limits = AFTER_A_FAILURE
-        return True
+        named = (os.path.join(folder, word) for word in re.findall(r"\.\.[/\\][\w./\\-]+", words))
+        beside = set(filter(os.path.exists, map(os.path.realpath, named)))
+        for path in (new := beside - set(self.scratch.notes("needed"))):
+            self.scratch.note("needed", path)
+        if self.unreadable and self.copy.limits != WHEN_NEEDED:
+            self.copy.limits = WHEN_NEEDED
+            return True
+        return bool(new)
+
+    def in_the_project(self, word: str) -> str:
+        """An argument that names the project's files by their real path names the copy's."""
+        option, path = re.findall(r"^([-\w.]+=)?(.*)", word, re.DOTALL)[0]
+        return option + self.copy.inside(path) if is_within(path, self._root) else word
 
     def has_written(self) -> bool:
         """Whether the present or last run changed anything but a cache."""

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import signal
 import sys
-from typing import Sequence
+from typing import Any, Sequence
 
-from reprodb.guard import compiled, data_files, programs, trackers
+from reprodb.guard import compiled, data_files, importing, programs, trackers
 from reprodb.guard.hosts import Hosts
 from reprodb.guard.network import Network
 from reprodb.guard.paths import Paths
@@ -21,17 +23,33 @@ def install(copy: Copy, allowed_hosts: Sequence[str]) -> Paths:
     sys.dont_write_bytecode = True
     paths = Paths(copy)
     paths.install()
-    for part in (compiled, data_files, programs):
-        part.install(paths)
+    compiled.install(paths)
+    data_files.install(paths)
+    programs.install(paths, functools.partial(variables, copy, allowed_hosts))
+    if copy.has_links:
+        importing.replace("signal", "signal", _restarting)
     Network(copy.scratch, Hosts(allowed_hosts)).install(is_supervised=copy.has_links)
     trackers.install()
     return paths
 
 
-def variables(copy: Copy, allowed_hosts: Sequence[str]) -> dict[str, str]:
+def _restarting(set_handler: importing.Function) -> importing.Function:
+    """A DataLoader's process that ends must not fail a call that waits for the supervisor."""
+
+    @functools.wraps(set_handler)
+    def handling(signalnum: int, handler: Any) -> Any:
+        before = set_handler(signalnum, handler)
+        if signalnum == signal.SIGCHLD:
+            signal.siginterrupt(signalnum, False)
+        return before
+
+    return handling
+
+
+def variables(copy: Copy, allowed_hosts: Sequence[str], python_path: str) -> dict[str, str]:
     """With these a new Python, such as a DataLoader's, calls `install_in_child` as it starts."""
     own = os.path.join(os.path.dirname(os.path.realpath(__file__)), "children")
-    others = [p for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p and p != own]
+    others = [p for p in python_path.split(os.pathsep) if p and p != own]
     return {
         _VARIABLE: json.dumps([copy.scratch.short, copy.has_links, list(allowed_hosts)]),
         "PYTHONPATH": os.pathsep.join([own, *others]),

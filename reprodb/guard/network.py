@@ -20,7 +20,11 @@ _HOST = re.compile(rb"^host: *([\w.-]+)(?::(\d+))?", re.IGNORECASE | re.MULTILIN
 _UPGRADE = re.compile(rb"^upgrade:", re.IGNORECASE | re.MULTILINE)  # as to a WebSocket
 _READING = (b"GET", b"HEAD", b"OPTIONS", b"CONNECT")
 # These change nothing either: asking a cloud for a token, and the Hub for a list of files.
-_ASKING = re.compile(rb"[^?]*(/token|/paths-info(/[^?]*)?)(\?.*)?")
+_ASKING = re.compile(
+    rb"(https?://[^/]+)?"
+    rb"(/token|/latest/api/token|[^?]*/oauth2?(/v[\d.]+)?/token|/api/[^?]*/paths-info(/[^?]*)?)"
+    rb"(\?.*)?"
+)
 _TOKEN_SERVICE = re.compile(r"sts(\.[\w-]+)?\.amazonaws\.com")
 _TLS_HANDSHAKE = b"\x16\x03"  # what follows is seen before it is encrypted
 _INTERNET = (socket.AF_INET, socket.AF_INET6)
@@ -41,6 +45,7 @@ class Network:
         for method in ("SSLSocket.send", "SSLSocket.write", "SSLObject.write"):
             importing.replace("ssl", method, self._checking)
         importing.replace("socket", "socket.listen", self._noting_the_port)
+        importing.replace("multiprocessing.connection", "SocketClient", self._checking_a_client)
         if is_supervised:
             sys.addaudithook(_announce)
 
@@ -51,6 +56,18 @@ class Network:
                 self._scratch.note("ports", str(server.getsockname()[1]))
 
         return listening
+
+    def _checking_a_client(self, connect: Function) -> Function:
+        """It writes to its descriptor, past the socket's methods."""
+
+        def checked(address: Any) -> Any:
+            if isinstance(address, tuple):
+                with socket.socket() as unused:
+                    if refusal := self._refusal(unused, b"", address):
+                        raise Refused(refusal)
+            return connect(address)
+
+        return checked
 
     def _checking(self, send: Function) -> Function:
         @functools.wraps(send)

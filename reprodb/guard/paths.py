@@ -175,12 +175,15 @@ class Paths:
                     given[position] = place
                 else:
                     kwargs[keyword] = place
-            try:
-                return original(*given, **kwargs)
-            except OSError as error:
-                if error.filename in typed:
-                    error.filename = typed[error.filename]
-                raise
+            while True:
+                try:
+                    return original(*given, **kwargs)
+                except InterruptedError:  # by a signal, while it waited for the supervisor
+                    continue
+                except OSError as error:
+                    if error.filename in typed:
+                        error.filename = typed[error.filename]
+                    raise
 
         return translated
 
@@ -248,6 +251,8 @@ class Paths:
         if _thread.untranslated or not self.is_running:
             return None
         folders = [entry for entry in (sys.path if path is None else path) if type(entry) is str]
+        if path is None:
+            folders += _editable_folders(name)
         places = [self._to_import_from(each, name.rpartition(".")[2]) for each in folders]
         if places == folders:
             return None
@@ -297,6 +302,13 @@ class Paths:
             if not (scratch.is_writable(real) or scratch.is_writable(typed)):
                 scratch.note("paths", real)
                 raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+
+
+def _editable_folders(package: str) -> list[str]:
+    """Where setuptools' finder for an editable install would look, after sys.path."""
+    finders = (module for name, module in sys.modules.copy().items() if "__editable__" in name)
+    found = (getattr(finder, "MAPPING", {}).get(package) for finder in finders)
+    return [os.path.dirname(folder) for folder in found if folder]
 
 
 def _is_in_open_folder(path: Any, keyword: str, kwargs: dict[str, Any]) -> bool:

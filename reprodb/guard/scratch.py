@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import Literal
 
-# "written": large files that were opened in the hope that they would only be read.
+# "needed": large files that turned out to need a copy.
 # "ports": those that the script listens on. The others were refused.
-Topic = Literal["written", "ports", "paths", "hosts"]
+Topic = Literal["needed", "ports", "paths", "hosts"]
 
 _DEVICES = ("/dev", "/proc")
 SHARED_MEMORY = "/dev/shm"  # which can hold a user's files like any folder

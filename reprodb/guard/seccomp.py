@@ -78,6 +78,8 @@ _SET_FILTER, _NEW_LISTENER, _ONLY_FATAL_SIGNALS = 1, 8, 32
 _NO_NEW_PRIVILEGES = 38
 _RECEIVE, _ANSWER, _CARRY_ON = 0xC0502100, 0xC0182101, 1
 _OLDEST_KERNEL = (5, 5)  # that can let a held call carry on
+_LONGEST_PATH = 4096
+CURRENT_FOLDER = -100  # in place of a descriptor
 NO_SOCKET = 0xFFFFFFFF  # -1, as a held call shows it
 
 
@@ -86,6 +88,28 @@ class Held(NamedTuple):
     thread: int
     name: str
     arguments: tuple[int, ...]
+
+
+class Caller(NamedTuple):
+    thread: int
+
+    def read(self, address: int, size: int) -> bytes:
+        """It ends early where the caller's memory does."""
+        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
+        try:
+            return os.pread(memory, size, address)
+        except OverflowError:
+            raise OSError(errno.EFAULT, "") from None
+        finally:
+            os.close(memory)
+
+    def text(self, address: int) -> str:
+        return os.fsdecode(self.read(address, _LONGEST_PATH).partition(b"\0")[0])
+
+    def opened(self, descriptor: int) -> str:
+        number = ctypes.c_int(descriptor).value
+        entry = "cwd" if number == CURRENT_FOLDER else f"fd/{number}"
+        return os.readlink(f"/proc/{self.thread}/{entry}")
 
 
 def is_offered() -> bool:

@@ -7,12 +7,16 @@ names that file.
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
+from typing import Iterator
 
 _LINK = "/./"  # starts the target of our links, and of no one else's
 _PLACEHOLDER = b"reprodb did not copy "
 _PLACEHOLDER_TIME = 10**9  # spares reading every small file to see whether it is one
+_NEVER_READ = _PLACEHOLDER_TIME - 10**6  # a file system notes a read only if the last is older
+_LONGEST = 2**16
 
 
 def make(original: str, place: str, as_link: bool) -> None:
@@ -21,7 +25,7 @@ def make(original: str, place: str, as_link: bool) -> None:
         return
     with open(place, "wb") as file:
         file.write(_PLACEHOLDER + os.fsencode(original))
-    os.utime(place, (_PLACEHOLDER_TIME, _PLACEHOLDER_TIME))
+    os.utime(place, (_NEVER_READ, _PLACEHOLDER_TIME))
 
 
 def original_of(place: str, status: os.stat_result | None = None) -> str | None:
@@ -31,10 +35,28 @@ def original_of(place: str, status: os.stat_result | None = None) -> str | None:
         if stat.S_ISLNK(status.st_mode):
             target = os.readlink(place)
             return "/" + target[len(_LINK) :] if target.startswith(_LINK) else None
-        if stat.S_ISREG(status.st_mode) and status.st_mtime == _PLACEHOLDER_TIME:
+        if _may_be_a_placeholder(status):
             with open(place, "rb") as file:
-                if file.read(len(_PLACEHOLDER)) == _PLACEHOLDER:
-                    return os.fsdecode(file.read())
+                content = file.read()
+            if content.startswith(_PLACEHOLDER):
+                os.utime(place, ns=(status.st_atime_ns, status.st_mtime_ns))  # for `were_read`
+                return os.fsdecode(content[len(_PLACEHOLDER) :])
     except OSError:
         pass
     return None
+
+
+def _may_be_a_placeholder(status: os.stat_result) -> bool:
+    is_marked = status.st_mtime == _PLACEHOLDER_TIME and status.st_size < _LONGEST
+    return is_marked and stat.S_ISREG(status.st_mode)
+
+
+def were_read(folder: str) -> Iterator[str]:
+    """The real files whose placeholders something took for them, going by the time of access."""
+    with contextlib.suppress(OSError):
+        for entry in list(os.scandir(folder)):
+            status = os.lstat(entry.path)
+            if stat.S_ISDIR(status.st_mode):
+                yield from were_read(entry.path)
+            elif _may_be_a_placeholder(status) and status.st_atime != _NEVER_READ:
+                yield from filter(None, [original_of(entry.path, status)])

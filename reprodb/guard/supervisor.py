@@ -18,11 +18,15 @@ import threading
 from typing import Sequence
 
 from reprodb.guard import seccomp
-from reprodb.guard.held_calls import Caller, Connections, Writes
+from reprodb.guard.held_connections import Connections
+from reprodb.guard.held_writes import Writes
 from reprodb.guard.hosts import Hosts
 from reprodb.guard.scratch import Scratch
+from reprodb.guard.seccomp import Caller
 
 _MESSAGE = 2**16  # bytes
+_ADOPT_ORPHANS = 36  # so that a program in the background stays a descendant
+_PATIENCE = 3  # seconds, for a large file that is being copied
 
 
 def attach(scratch: Scratch, allowed_hosts: Sequence[str]) -> bool:
@@ -38,6 +42,7 @@ def attach(scratch: Scratch, allowed_hosts: Sequence[str]) -> bool:
             return False
         line.sendmsg([b"."], [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", [listener]))])
         os.close(listener)
+    ctypes.CDLL(None).prctl(_ADOPT_ORPHANS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
     return True
 
 
@@ -58,7 +63,7 @@ class Supervisor:
 
     def close(self) -> None:
         self._stop.close()
-        self._thread.join()
+        self._thread.join(_PATIENCE)
         self._writes.remove_shared_memory()
 
     def _serve(self) -> None:

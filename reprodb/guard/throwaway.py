@@ -9,7 +9,6 @@ Call its methods inside `paths.untranslated()`.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import errno
 import hashlib
@@ -17,7 +16,7 @@ import os
 import shutil
 import stat
 import uuid
-from typing import Container, NamedTuple
+from typing import NamedTuple
 
 from reprodb.guard import disk, stand_ins
 from reprodb.guard.scratch import Scratch, is_within
@@ -37,7 +36,7 @@ class Limits(NamedTuple):
 # to see a project as it is. Compiled code cannot read through a placeholder, so more is worth it.
 WITH_LINKS = Limits(entries=500, file_bytes=2**20, total_bytes=2**24)
 WITH_PLACEHOLDERS = Limits(entries=5000, file_bytes=2**23, total_bytes=2**28)
-AFTER_A_FAILURE = Limits(entries=200_000, file_bytes=2**32, total_bytes=2**32)
+WHEN_NEEDED = Limits(entries=200_000, file_bytes=2**32, total_bytes=2**32)
 
 
 class Copy:
@@ -232,6 +231,8 @@ class Copy:
                 own := os.path.join(folder, entry.name)
             ):  # Windows could not remove it
                 self._fill(own, entry.path, own)
+            elif entry.name == "HEAD" and entry.is_file(follow_symlinks=False):
+                shutil.copy2(entry.path, own)  # git takes no folder with a link there for its own
             else:
                 self._put(entry.path, own, entry.is_symlink())
         self._note_listed(place, [entry.name for entry in entries])
@@ -248,54 +249,3 @@ class Copy:
                 self._fill(place, self.outside(place), place)
         else:
             self._fill(self.files, os.sep, self.files)
-
-    def copy_small_files(self, folder: str, but: Container[str] = ()) -> list[str]:
-        """The nearest first, within the limits. Returns the real names of what is left."""
-        entries, total, left = self.limits.entries, self.limits.total_bytes, []
-        folders, seen = collections.deque([self.for_writing(folder)]), set()
-        while folders:
-            if (folder := folders.popleft()) in seen or not self.holds(folder):
-                continue
-            seen.add(folder)
-            for name in sorted(os.listdir(folder)):
-                try:
-                    found = self.for_reading(path := os.path.join(folder, name))
-                    status = os.stat(found)
-                except OSError:
-                    continue
-                is_folder = stat.S_ISDIR(status.st_mode)
-                if self.holds(found):
-                    folders += [found] if is_folder else []
-                    continue
-                if found in but or self._is_best_left(found, status):
-                    continue
-                size = 0 if is_folder else status.st_size
-                count = _count(found, entries) if is_folder else 0
-                if count > entries or size > min(total, self.limits.file_bytes):
-                    left.append(found)
-                    continue
-                entries, total = entries - count, total - size
-                with contextlib.suppress(OSError):  # what cannot be read stays a stand-in
-                    place = self.for_writing(path)
-                    folders += [place] if is_folder else []
-        return left
-
-    def _is_best_left(self, original: str, status: os.stat_result) -> bool:
-        name = os.path.basename(original)
-        if stat.S_ISREG(status.st_mode):
-            # A temporary folder may forbid running what is in it.
-            return self.has_links and name.endswith(".so")
-        if not stat.S_ISDIR(status.st_mode) or self.scratch.is_writable(original):
-            return True
-        marks = (os.path.join(original, mark) for mark in ("pyvenv.cfg", "conda-meta"))
-        return name in (".git", "__pycache__") or any(map(os.path.exists, marks))
-
-
-def _count(folder: str, enough: int) -> int:
-    """Its entries. Counting stops past `enough`, since a data set may have millions."""
-    count = 0
-    with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        for count, _ in enumerate(entries, 1):
-            if count > enough:
-                break
-    return count

@@ -171,7 +171,7 @@ class Server:
             )
         raised_at = (self.loader.label(own[-1].filename), own[-1].lineno) if own else ()
         if self._guard:
-            text = text.replace(self._guard.copy.files, "")
+            text = text.replace(self._guard.copy.files, "<copy>")
         if len(text) > _LONGEST_ERROR:  # a DataLoader's has its cause at the very end
             text = f"{text[: _LONGEST_ERROR // 2]} ... {text[-_LONGEST_ERROR // 2 :]}"
         message = f"The case raised {text}"

@@ -69,6 +69,12 @@ PYTHON_AND_TORCH = """
         assert _read(f"{out}/piped.txt") == "lost\\n"
         subprocess.run(["rm", "gone.txt"], cwd=out, check=True)
         assert not os.path.exists(f"{out}/gone.txt")
+        os.environ["OUT"] = out
+        assert os.system("rm $OUT/traced.pt") == 0 and not os.path.exists(f"{out}/traced.pt")
+    def python_with_other_variables():
+        text = "import os, sys; os.remove(sys.stdin.read())"
+        subprocess.run([sys.executable, "-c", text], input=f"{out}/log.txt", env={}, text=True)
+        assert not os.path.exists(f"{out}/log.txt")
 """
 ONLY_RELATIVE = """
     def any_compiled_code():
@@ -82,7 +88,10 @@ ONLY_RELATIVE = """
         assert _read("out/raw.bin").endswith("mine.+")
     def exported():
         torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "exported.pt2")
+    def found():
+        assert "out/piped.bin" in subprocess.getoutput("find out -type f").split()
     def git():
+        subprocess.run(["git", "status"], check=True)
         assert subprocess.check_output(["git", "branch", "--show-current"]) == b"main\\n"
         subprocess.run(["git", "tag", "started"], check=True)
     def chdir():
@@ -95,7 +104,7 @@ ONLY_RELATIVE = """
         assert pickle.loads(pickle.dumps([open, os.listdir])) == [open, os.listdir]
 """
 SMALL_FILES = "log.txt best.pt gone.txt traced.pt model.safetensors values.h5 old/deep/1.pt"
-LARGE_FILES = "large.pt model.pt2 piped.txt compiled.bin removed.bin raw.bin"
+LARGE_FILES = "piped.bin large.pt model.pt2 piped.txt compiled.bin removed.bin raw.bin"
 
 
 def give_files(project, out):
@@ -124,7 +133,8 @@ def test_python_torch_and_programs_work_by_an_absolute_path(project, tmp_path, k
     give_files(project, tmp_path / "runs")
     before = everything(tmp_path)
     text = f"{HEAD}    out = '{tmp_path}/runs'{PYTHON_AND_TORCH}"
-    assert failed_attempts(project, text) == {}
+    (temporary := tmp_path.with_name(f"{tmp_path.name} with spaces")).mkdir()
+    assert failed_attempts(project, text, env={"TMPDIR": str(temporary)}) == {}
     assert everything(tmp_path) == before
 
 
@@ -200,6 +210,20 @@ def test_a_spawned_process_sees_the_same_copy(project, tmp_path, kernel):
     assert everything(tmp_path) == before
 
 
+def test_a_signal_fails_no_call_that_waits_for_the_supervisor(project):
+    use_kernel(project, "everything")
+    text = """
+        import ctypes, os, signal, subprocess
+        def while_children_end():
+            signal.signal(signal.SIGCHLD, lambda *arguments: None)
+            sender = subprocess.Popen(f"while kill -CHLD {os.getpid()}; do :; done", shell=True)
+            codes = {ctypes.CDLL(None).mkdir(b"%d" % index, 0o755) for index in range(300)}
+            sender.kill()
+            assert codes == {0}
+    """
+    assert failed_attempts(project, text) == {}
+
+
 def test_files_are_listed_in_their_real_order(project):
     for index in range(40):
         project.write(f"data/{index}.txt", "")
@@ -212,12 +236,41 @@ def test_files_are_listed_in_their_real_order(project):
     assert failed_attempts(project, text, env={"TMPDIR": "/dev/shm"}) == {}
 
 
-def test_compiled_code_that_meets_a_placeholder_gets_a_copy(project):
+def test_compiled_code_that_reads_a_placeholder_gets_a_copy(project):
     use_kernel(project, "nothing")
     project.write("data.bin", LARGE)
-    reading = "import ctypes; assert os.read(ctypes.CDLL(None).open(b'data.bin', 0), 4) == b'mine'"
-    project.write("train.py", loop(reading))
-    assert record(project)["action"] == "created"
+    reading = "import ctypes; first = os.read(ctypes.CDLL(None).open(b'data.bin', 0), 1)[0]"
+    project.write("train.py", loop(reading).replace("model(x)", "model(x * first)"))
+    record(project)
+    project.write("data.bin", LARGE.upper())
+    assert check(project, code=1)["verdict"] == "stale"
+
+
+@pytest.mark.parametrize(("folder", "count"), [("data", 5001), ("../data", 2)])
+def test_a_run_that_fails_over_a_folders_placeholder_gets_a_copy(project, folder, count):
+    use_kernel(project, "nothing")
+    for index in range(count):
+        project.write(f"{folder}/{index}", "")
+    text = "import ctypes, sys; assert ctypes.CDLL(None).open(sys.argv[1].encode(), 0) > 0"
+    project.write("train.py", text + "; sys.exit('read')")
+    assert "exited with 'read'" in record(project, f"train.py {folder}/1", code=2)["message"]
+
+
+def test_an_argument_in_the_project_is_in_the_same_folder_as_the_script(project):
+    text = "import pathlib, sys; sys.exit(str(pathlib.Path(sys.argv[1]).relative_to(sys.path[0])))"
+    project.write("train.py", text)
+    found = record(project, "train.py $OUT", code=2, env={"OUT": str(project.path / "out")})
+    assert "exited with 'out'" in found["message"]
+
+
+def test_a_worktrees_repository_is_in_the_copy_too(project, tmp_path):
+    use_kernel(project, "nothing")
+    project.commit()
+    project.git("worktree", "add", "-q", "../tree")
+    project.path, before = tmp_path / "tree", everything(tmp_path)
+    text = "import os\ndef tagged(): assert os.system('git tag started') == 0"
+    assert failed_attempts(project, text) == {}
+    assert everything(tmp_path) == before
 
 
 def test_a_run_that_resumes_the_users_checkpoint_says_so(project):

@@ -6,20 +6,21 @@ import sqlite3
 import numpy as np
 import pytest
 
-from .conftest import everything, failed_attempts, use_kernel
+from .conftest import everything, failed_attempts, loop, record, use_kernel
 
 BOTH = pytest.mark.parametrize("kernel", ["everything", "nothing"])
 HEAD = """
     import os, sqlite3, tempfile, numpy
     def _copied():
         top = os.path.dirname(os.path.realpath(tempfile.gettempdir()))
-        return int(os.popen(f"cd {top} && du -sm").read().split()[0])
+        return int(os.popen(f"du -sm {top}").read().split()[0])
 """
 
 
 @pytest.fixture
 def with_data(project):
-    np.ones(2**22, "float32").tofile(project.path / "train.bin")
+    for name in ("train", "other", "third"):
+        np.ones(2**22, "float32").tofile(project.path / f"{name}.bin")
     with contextlib.closing(sqlite3.connect(project.path / "train.db")) as database:
         database.executescript("create table t (x); insert into t values (zeroblob(16000000))")
     return project
@@ -44,6 +45,15 @@ def test_a_script_sees_what_it_writes_to_them(with_data, tmp_path, kernel):
     def mapped():
         numpy.memmap("train.bin", "float32")[5:][0] = 7
         assert numpy.fromfile("train.bin", "float32")[5] == 7
+    def mapped_in_place():
+        array = numpy.memmap("other.bin", "float32")
+        array += 1
+        del array
+        assert numpy.memmap("other.bin", "float32")[0] == 2
+    def mapped_by_torch():
+        import torch
+        torch.UntypedStorage.from_file("third.bin", shared=True, nbytes=4).fill_(0)
+        assert numpy.fromfile("third.bin", "float32", 1) == 0
     def database():
         with sqlite3.connect("train.db") as database:
             database.execute("insert into t values (1)")
@@ -57,29 +67,32 @@ def test_a_script_sees_what_it_writes_to_them(with_data, tmp_path, kernel):
 @BOTH
 def test_a_cache_gains_downloads_and_nothing_else(project, tmp_path, kernel):
     use_kernel(project, kernel)
-    for name in ("exp1/best.pt", "models--a--old/refs/main", "models--a--old/snapshots/1/file"):
+    old, new = "snapshots/" + "1" * 40, "snapshots/" + "2" * 40
+    for name in ("exp1/best.pt", "models--a--old/refs/main", f"models--a--old/{old}/file"):
         project.write(f"../cache/{name}", "mine")
-    text = """
-    import os, pathlib, shutil
-    def _write(name):
-        (path := pathlib.Path(os.environ["HF_HUB_CACHE"], name)).parent.mkdir(0o777, True, True)
-        path.write_text("new")
-    def using_it():
+    gains = {f"models--a--old/{new}/file", f"models--a--new/{new}/file", "models--a--old/blobs/3"}
+    others = f"""exp1/last.pt exp2/last.pt me/runs/exp/train/dataset_info.json
+        models--a--old/refs/main models--a--old/{old}/trained models--a--new/blobs/2.incomplete"""
+    before = f"""
+        import pathlib, shutil
         shutil.rmtree(os.environ["HF_DATASETS_CACHE"] + "/exp1")
-        shutil.rmtree(os.environ["HF_HUB_CACHE"] + "/models--a--old/snapshots/1")
-        for name in ("exp1/last.pt", "exp2/last.pt", "models--a--old/refs/main"):
-            _write(name)
-        for name in ("old/snapshots/2/file", "new/snapshots/1/file", "new/blobs/2.incomplete"):
-            _write(f"models--a--{name}")
+        shutil.rmtree(os.environ["HF_HUB_CACHE"] + "/models--a--old/{old}")
+        for name in {[*gains, *others.split()]}:
+            path = pathlib.Path(os.environ["HF_HUB_CACHE"], name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text("new")
     """
     cache = tmp_path / "cache"
-    before = everything(cache)
+    files = everything(cache)
     variables = dict.fromkeys(["HF_HUB_CACHE", "HF_DATASETS_CACHE"], str(cache))
-    assert failed_attempts(project, text, env=variables) == {}
+    project.write("train.py", loop(before, "raise SystemExit"))
+    record(project, env=variables, code=2)
+    assert everything(cache) == files  # a run that fails may leave half a download
+    project.write("train.py", loop(before))
+    record(project, env=variables)
     after = everything(cache)
-    assert before.items() <= after.items()
-    gained = {str(path.relative_to(cache)) for path in after.keys() - before.keys() if after[path]}
-    assert gained == {"models--a--old/snapshots/2/file", "models--a--new/snapshots/1/file"}
+    assert files.items() <= after.items()
+    assert {str(p.relative_to(cache)) for p in after.keys() - files.keys() if after[p]} == gains
 
 
 def test_compiled_code_may_keep_its_cache_at_home(project, tmp_path):
@@ -101,15 +114,16 @@ def test_compiled_code_may_keep_its_cache_at_home(project, tmp_path):
 @BOTH
 def test_a_download_from_the_hub_into_a_folder_of_the_scripts_choice(project, tmp_path, kernel):
     use_kernel(project, kernel)
-    text = f"""
-    def downloading():
+    before = f"""
         from huggingface_hub import hf_hub_download
         from tokenizers import Tokenizer
-        for folder in ("cache", "{tmp_path}/elsewhere", None):
-            file = hf_hub_download("distilbert/distilgpt2", "tokenizer.json", cache_dir=folder)
-            assert Tokenizer.from_file(file).encode("a").ids
+        if not os.path.exists("{tmp_path}/hf/hub"):  # in the first run alone
+            for folder in ("cache", "{tmp_path}/elsewhere", None):
+                file = hf_hub_download("distilbert/distilgpt2", "tokenizer.json", cache_dir=folder)
+                assert Tokenizer.from_file(file).encode("a").ids
     """
-    assert failed_attempts(project, text, env={"HF_HOME": str(tmp_path / "hf")}) == {}
+    project.write("train.py", loop(before))
+    record(project, env={"HF_HOME": str(tmp_path / "hf")})
     assert {path.name for path in tmp_path.iterdir()} == {"project", "hf"}
     (gained,) = tmp_path.glob("hf/hub/*/snapshots/*/tokenizer.json")
     assert gained.stat().st_size > 10**6 and not (project.path / "cache").exists()

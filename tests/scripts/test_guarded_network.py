@@ -37,7 +37,7 @@ SENDING = """
     def token():
         requests.put(url + "/latest/api/token")
     def upload():
-        requests.post(url + "/metrics")
+        requests.post(url + "/metrics/token")
     def raw():
         with socket.create_connection(("127.0.0.1", PORT)) as line:
             line.sendall(b"DEL results")
@@ -46,6 +46,9 @@ SENDING = """
         with socket.create_connection(("127.0.0.1", PORT)) as line:
             line.sendmsg([b"POST /gathered", b" HTTP/1.0"])
             line.recv(99)
+    def pickled():
+        with multiprocessing.connection.Client(("127.0.0.1", PORT)) as line:
+            pass
     def program():
         text = "exec 3<>/dev/tcp/127.0.0.1/PORT && echo PUT /best.pt >&3 && head -1 <&3"
         subprocess.run(["bash", "-c", text], check=True)
@@ -55,15 +58,16 @@ SENDING = """
             own.accept()[0].sendall(b"hello")
         torch.distributed.TCPStore("127.0.0.1", 0, 1, True).set("key", "value")
 """
+SENDERS = {"upload", "raw", "gathered", "pickled"}
 READING = {"GET /data", "PUT /latest/api/token"}
-FROM_PYTHON = {"POST /metrics", "DEL results", "POST /gathered"}
+FROM_PYTHON = {"POST /metrics/token", "DEL results", "POST /gathered"}
 
 
 @pytest.mark.parametrize(
     ("kernel", "allowed", "refused", "heard"),
     [
-        ("everything", "localhost:1", {"upload", "raw", "gathered", "program"}, READING),
-        ("nothing", "localhost:1", {"upload", "raw", "gathered"}, {*READING, "PUT /best.pt"}),
+        ("everything", "localhost:1", {*SENDERS, "program"}, READING),
+        ("nothing", "localhost:1", SENDERS, {*READING, "PUT /best.pt"}),
         ("everything", "localhost", set(), {*READING, *FROM_PYTHON, "PUT /best.pt"}),
     ],
 )

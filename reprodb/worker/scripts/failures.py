@@ -60,12 +60,12 @@ def what_the_guard_did(guard: Guard) -> str:
     if hosts := guard.scratch.notes("hosts"):
         sentences.append(
             f"It was kept from sending to {hosts[-1]}. Turn that off, or give --allow-host "
-            f"{hosts[-1]} if it may be sent on each of about ten runs."
+            f"{hosts[-1]} if every run may send it. In pyproject.toml that is allow_hosts."
         )
     if paths := guard.scratch.notes("paths"):
         sentences.append(
             f"It was kept from changing {paths[-1]}, which compiled code or a program named by its "
-            "absolute path. Give it a relative path, or turn that output off."
+            "absolute path. Give it a relative path, or have it leave that file alone."
         )
     if guard.unreadable:
         sentences.append(

@@ -62,21 +62,27 @@ class Launcher:
             self.loader.label(f) for f in read if self.loader.holds(f) and os.path.isfile(f)
         )
 
-    def with_enough_copied(self, run: Callable[[], T]) -> T:
+    def with_enough_copied(self, script: Script, run: Callable[[], T]) -> T:
         """A first run may show that the script needs a copy of a large file. It is then redone."""
         while True:
             try:
                 result = run()
             except Exception as error:
-                if group.size() > 1:  # the others may be waiting in a collective
-                    raise
-                has_raised = not isinstance(error, CaseError)
-                if not (self.guard.wrote_in_place() or (has_raised and self.guard.copy_more())):
+                # On several ranks the others may be waiting in a collective.
+                if group.size() > 1 or not self._may_help(script, error):
                     raise
             else:
-                if not group.anyone(self.guard.wrote_in_place()):
+                if not group.anyone(self.guard.needs_more_copied()):
                     return result
             self.finished = False
+
+    def _may_help(self, script: Script, error: Exception) -> bool:
+        if self.guard.needs_more_copied():
+            return True
+        if isinstance(error, CaseError):  # it ended by itself
+            return False
+        words = " ".join([*script.command, str(error)])
+        return self.guard.copy_more(words, str(self.loader.root / script.folder))
 
     @contextlib.contextmanager
     def prepared(self, script: Script) -> Iterator[None]:
@@ -106,13 +112,13 @@ class Launcher:
             ]
 
     def launch(self, script: Script) -> None:
-        first, *arguments = script.command
+        first, *arguments = map(self.guard.in_the_project, script.command)
         if first == "-m":
             sys.path.insert(0, os.getcwd())
             sys.argv, self.file = list(arguments), _module_file(arguments[0])
             run = functools.partial(runpy.run_module, arguments[0], alter_sys=True)
         else:
-            sys.argv, self.file = list(script.command), os.path.abspath(first)
+            sys.argv, self.file = [first, *arguments], os.path.abspath(first)
             if not os.path.isfile(self.file):
                 raise CaseError(
                     f"There is no file {first}. If it moved, record the script again with the "

@@ -57,7 +57,7 @@ class LoadedScript(LoadedCase):
                 else sharded.split_like(found, own[name])
             )
 
-        built = self.launcher.with_enough_copied(lambda: self._whole_run(given))
+        built = self.launcher.with_enough_copied(self.script, lambda: self._whole_run(given))
         self._replayed, self._own = set(built.differing), built.start
         self.case, self.state = built.case, self._logical_start(built)
         self.module_names = {type(m).__module__ for m in built.contents.modules().values()}

@@ -1,22 +1,19 @@
-"""What the supervisor does about a held system call. Raising an OSError refuses it."""
+"""What the supervisor does about a write. Raising an OSError refuses it."""
 
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import errno
 import os
 import re
-import socket
-import struct
 from typing import Literal, NamedTuple
 
-from reprodb.guard import disk, hosts, seccomp
+from reprodb.guard import seccomp
 from reprodb.guard.scratch import SHARED_MEMORY, Scratch, is_within
+from reprodb.guard.seccomp import Caller
 from reprodb.guard.throwaway import Copy
 
-_CURRENT_FOLDER, _NO_FOLLOW, _REMOVE_FOLDER = -100, 0x100, 0x200
-_LONGEST_PATH = 4096
+_NO_FOLLOW, _REMOVE_FOLDER = 0x100, 0x200
 _STREAMS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 _OWN_PROCESS = re.compile(r"^/(proc/self|proc/thread-self|dev(?=/fd/))(?=/)")
 
@@ -63,28 +60,6 @@ _ON_THE_NAME_IF = {
 }
 
 
-class Caller(NamedTuple):
-    thread: int
-
-    def read(self, address: int, size: int) -> bytes:
-        """It ends early where the caller's memory does."""
-        memory = os.open(f"/proc/{self.thread}/mem", os.O_RDONLY)
-        try:
-            return os.pread(memory, size, address)
-        except OverflowError:
-            raise OSError(errno.EFAULT, "") from None
-        finally:
-            os.close(memory)
-
-    def text(self, address: int) -> str:
-        return os.fsdecode(self.read(address, _LONGEST_PATH).partition(b"\0")[0])
-
-    def opened(self, descriptor: int) -> str:
-        number = ctypes.c_int(descriptor).value
-        entry = "cwd" if number == _CURRENT_FOLDER else f"fd/{number}"
-        return os.readlink(f"/proc/{self.thread}/{entry}")
-
-
 class Writes:
     """Copies what a call is about to change. One that would still reach a real file is refused."""
 
@@ -123,7 +98,7 @@ class Writes:
             real = os.path.realpath(path)
         else:
             real = os.path.join(os.path.realpath(folder or "/"), name)
-        if self._scratch.is_writable(real) or self._is_own_memory(real):
+        if self._scratch.is_writable(real) or self._is_own_memory(real, effect):
             return
         exists = os.path.lexists(real)
         if effect == "new name" and exists:
@@ -137,22 +112,23 @@ class Writes:
         self._scratch.note("paths", real)
         raise OSError(errno.EACCES, "")
 
-    def _is_own_memory(self, path: str) -> bool:
+    def _is_own_memory(self, path: str, effect: _Effect) -> bool:
         if not is_within(path, SHARED_MEMORY):
             return False
         top = path[len(SHARED_MEMORY) + 1 :].partition("/")[0]
         if top in self._users_memory:
             return False
-        if not os.path.lexists(entry := os.path.join(SHARED_MEMORY, top)):
+        entry = os.path.join(SHARED_MEMORY, top)
+        if path == entry and effect == "rename":
+            self._own_memory.discard(entry)
+        elif path == entry and not os.path.lexists(entry):
             self._own_memory.add(entry)
-        elif path == entry:  # it is likely about to be removed, and a long run makes millions
-            self._own_memory = set(filter(os.path.lexists, self._own_memory))
         return True
 
     def remove_shared_memory(self) -> None:
         for entry in self._own_memory:
             with contextlib.suppress(OSError):
-                disk.remove_tree(entry) if os.path.isdir(entry) else os.unlink(entry)
+                os.unlink(entry)
 
 
 def _named(call: seccomp.Held, folder: int | None, position: int | None) -> str:
@@ -162,70 +138,5 @@ def _named(call: seccomp.Held, folder: int | None, position: int | None) -> str:
     path = caller.text(address) if address else ""
     if os.path.isabs(path):
         return _OWN_PROCESS.sub(f"/proc/{call.thread}", path)
-    start = caller.opened(_CURRENT_FOLDER if folder is None else call.arguments[folder])
+    start = caller.opened(seccomp.CURRENT_FOLDER if folder is None else call.arguments[folder])
     return os.path.join(start, path) if path else start
-
-
-class Connections:
-    """What compiled code sends cannot be read, so it may connect only to an allowed host."""
-
-    CALLS = ("connect", "sendto", "listen")
-
-    def __init__(self, scratch: Scratch) -> None:
-        self._scratch, self._allowed = scratch, hosts.Hosts([])
-        self._announced: set[int] = set()  # threads
-        self._own_sockets: set[str] = set()
-
-    def admit(self, caller: Caller, allowed: hosts.Hosts) -> None:
-        """A rank listens for the others before it is guarded."""
-        self._allowed = allowed
-        for descriptor in os.listdir(f"/proc/{caller.thread}/fd"):
-            with contextlib.suppress(OSError):
-                self._own_sockets.add(caller.opened(int(descriptor)))
-
-    def prepare(self, call: seccomp.Held) -> None:
-        caller, descriptor = Caller(call.thread), call.arguments[0] & seccomp.NO_SOCKET
-        if descriptor == seccomp.NO_SOCKET:
-            self._announced.add(call.thread)
-        elif call.name == "listen":
-            self._own_sockets.add(caller.opened(descriptor))
-        elif call.name == "connect" and call.thread in self._announced:
-            self._announced.remove(call.thread)
-        elif where := _address(caller, call.arguments[1 if call.name == "connect" else 4]):
-            self._require_allowed(call, *where)
-
-    def _require_allowed(self, call: seccomp.Held, address: str, port: int) -> None:
-        if self._allowed.allow([address], port):
-            return
-        own = f"/proc/{call.thread}/fd/{call.arguments[0] & seccomp.NO_SOCKET}"
-        is_datagram = os.getxattr(own, "system.sockprotoname").startswith(b"UDP")
-        if call.name == "connect" and is_datagram:
-            # The resolver connects these to sort a name's addresses. That is not worth a warning.
-            raise OSError(errno.ENETUNREACH, "")
-        if call.name == "connect" and hosts.is_local(address):
-            servers = {name for name, at in _servers().items() if at == port}
-            if servers <= self._own_sockets:
-                return
-        self._scratch.note("hosts", hosts.spelled(address, port))
-        raise OSError(errno.EACCES, "")
-
-
-def _address(caller: Caller, at: int) -> tuple[str, int] | None:
-    raw = caller.read(at, 28).ljust(28, b"\0") if at else bytes(28)
-    (family,), (port,) = struct.unpack_from("H", raw), struct.unpack_from("!H", raw, 2)
-    if family == socket.AF_INET:
-        return socket.inet_ntop(family, raw[4:8]), port
-    if family == socket.AF_INET6:
-        return socket.inet_ntop(family, raw[8:24]), port
-    return None
-
-
-def _servers() -> dict[str, int]:
-    """The machine's listening sockets, named as /proc names an open one, with their ports."""
-    found = {}
-    for table in ("tcp", "tcp6"):
-        with contextlib.suppress(OSError), open(f"/proc/net/{table}") as rows:
-            for row in map(str.split, list(rows)[1:]):
-                if row[3] == "0A":
-                    found[f"socket:[{row[9]}]"] = int(row[1].rpartition(":")[2], 16)
-    return found
