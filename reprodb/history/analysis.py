@@ -12,6 +12,7 @@ from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT, RunGroup
 from reprodb.history.steps import Step, grouped
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Fact
+from reprodb.verdict import summaries
 
 Json = dict[str, Any]
 Judge = Callable[[Entry, Entry], Json]  # verdict, cause, message, tensors, source_changes
@@ -178,10 +179,9 @@ class _Analysis:
             earlier = self._break_before(runs, axis) if axis else None
             if earlier is None:
                 break
-            runs, back = earlier.old, None
-            if runs.entry.bits == step.new.entry.bits:
-                back = IDENTICAL
-            elif verdict == CHANGED and depth < _LOOK_BACK:
+            runs = earlier.old
+            back = summaries.of_hashes(runs.entry.bits, step.new.entry.bits)
+            if back is None and verdict == CHANGED and depth < _LOOK_BACK:
                 back = self._judge(runs.entry, step.new.entry)["verdict"]
             if back in (IDENTICAL, ROUNDING):
                 return {"changes": _pairs(earlier.changes), "verdict": back}
@@ -198,9 +198,12 @@ class _Analysis:
             unlike = next(e for e in runs.entries if e.bits != last.bits or e.repeats is False)
             self._evidence.update([last.id, unlike.id])
             # An edit to a file that records do not hash looks like this too.
-            if unlike.checkout != last.checkout and self._judge(unlike, last)["verdict"] == CHANGED:
+            if unlike.checkout == last.checkout:
+                continue
+            verdict = self._judge(unlike, last)["verdict"]
+            if verdict == CHANGED:
                 commits = [e.commit and e.commit[:8] + "+edits" * e.dirty for e in (unlike, last)]
-                beyond.append({"changes": {"commit": commits}, "verdict": CHANGED})
+                beyond.append({"changes": {"commit": commits}, "verdict": verdict})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
         touching = [s for s in steps.between(self._groups) if s.old.noisy or s.new.noisy]
         for group in grouped(filter(_moved, touching), _signature):

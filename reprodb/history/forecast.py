@@ -17,6 +17,7 @@ from reprodb.history.releases import Span
 from reprodb.history.steps import grouped
 from reprodb.schema.case_names import split_variant, variant
 from reprodb.schema.records import CHANGED, ROUNDING, Fact, Record
+from reprodb.verdict import summaries
 
 FORWARD, BACKWARD = "forward", "backward"
 # The atlas lacks these dtypes. A change beyond rounding in the nearest one is still a warning.
@@ -114,8 +115,8 @@ def _moves(summary: Summary, inside: Sequence[int]) -> Iterator[_Move]:
         told: set[tuple[int, str, bool]] = set()
         for phase, series in ((FORWARD, case.forward), (BACKWARD, case.backward)):
             for old, new, cause, undone in _steps(series, inside) if series else ():
-                verdict = CHANGED if cause else ROUNDING
-                if not told & {(new, verdict, undone), (new, CHANGED, False)}:
+                verdict = summaries.of_other_bits(cause)
+                if (new, verdict, undone) not in told and (new, CHANGED, False) not in told:
                     told.add((new, verdict, undone))
                     yield _Move(old, new, case.operator, verdict, phase, undone, name, cause)
 

@@ -10,9 +10,9 @@ from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT
-from reprodb.schema.records import CHANGED, ROUNDING
 from reprodb.schema.terms import matches_any
 from reprodb.store import manifest
+from reprodb.verdict import summaries
 
 
 def breaks(
@@ -57,8 +57,9 @@ def _facts(item: Json) -> set[str]:
 def _narrowed(item: Json, patterns: Sequence[str]) -> Json:
     """The break as it would read if the case had only these tensors."""
     kept = [tensor for tensor in item["tensors"] if matches_any(tensor["name"], patterns)]
-    if item["verdict"] == CHANGED and all(tensor["verdict"] == ROUNDING for tensor in kept):
-        return {**item, "tensors": kept, "verdict": ROUNDING, "cause": None, "message": ""}
+    verdict = summaries.of_some_tensors(item["verdict"], (tensor["verdict"] for tensor in kept))
+    if verdict != item["verdict"]:
+        return {**item, "tensors": kept, "verdict": verdict, "cause": None, "message": ""}
     return {**item, "tensors": kept}
 
 
