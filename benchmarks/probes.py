@@ -22,7 +22,7 @@ from benchmarks.outside.sources import SOURCES
 from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS, PRECISIONS
 from reprodb.config import Project
-from reprodb.diagnose import probes
+from reprodb.diagnose.probes import PROBES, prober
 from reprodb.engine.context import Context, Job
 from reprodb.errors import CaseError
 from reprodb.report import findings
@@ -61,7 +61,7 @@ def mixes_samples(job: Job) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
-    parser.add_argument("--only", action="append", choices=probes.PROBES)
+    parser.add_argument("--only", action="append", choices=PROBES)
     parser.add_argument("--precision", action="append", choices=PRECISIONS)
     parser.add_argument("--bug", choices=BUGS, help="plant it, and count the misses")
     parser.add_argument("--source", choices=SOURCES, help="take its entries for the models")
@@ -75,7 +75,7 @@ def main() -> int:
     else:
         small = [name for name, model in MODELS.items() if not (model.pretrained or model.gpu_only)]
         jobs = own_jobs(given.models or small, given.precision or PRECISIONS, given.bug or "none")
-    counts: dict[str, Counter[str]] = {name: Counter() for name in given.only or probes.PROBES}
+    counts: dict[str, Counter[str]] = {name: Counter() for name in given.only or PROBES}
     surprises = 0
     with contextlib.ExitStack() as stack:
         runner = (
@@ -84,24 +84,26 @@ def main() -> int:
         context = Context(Project(ROOT, ROOT / "golden"), runner, settings={"threads": 1})
         for job in jobs:
             try:
-                found = list(probes.probe(context, job, list(counts), probes.Options(runs=3)))
+                found = list(prober.probe(context, job, list(counts), prober.Options(runs=3)))
             except CaseError as error:
                 print(f"{job.label} does not run: {str(error).splitlines()[0][:100]}")
                 continue
             for finding in found:
-                counts[finding.name][
-                    finding.verdict + ", predictions flip" * finding.disagrees
-                ] += 1
-                surprising = finding.exit_code != bool(given.bug)
+                outcome = finding.verdict
+                if finding.disagrees:
+                    outcome += ", predictions flip"
+                counts[finding.name][outcome] += 1
+                surprising = finding.exit_code != (1 if given.bug else 0)
                 if finding.name in ("batch", "accumulate", "backend") and mixes_samples(job):
                     surprising &= finding.name == "backend" and finding.verdict != "rounding"
-                surprises += surprising
+                if surprising:
+                    surprises += 1
                 if surprising or given.verbose:
                     click.echo(findings.render(finding))
     for name, verdicts in counts.items():
         print(f"{name}: {dict(verdicts)}")
     print(f"{surprises} misses" if given.bug else f"{surprises} alarms, besides batch norm's leaks")
-    return int(surprises > 0)
+    return 1 if surprises else 0
 
 
 if __name__ == "__main__":

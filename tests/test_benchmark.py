@@ -7,7 +7,7 @@ from benchmarks.probes import own_jobs
 from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.trials import Bench
 from reprodb.config import Project
-from reprodb.diagnose import probes
+from reprodb.diagnose.probes import prober
 from reprodb.engine.context import Context
 from reprodb.runner import Worker
 
@@ -40,5 +40,5 @@ def test_the_audit_finds_a_lost_tail_in_bfloat16(change, verdict):
     (job,) = own_jobs(["moe"], ["bfloat16"], change)
     with Worker(REPOSITORY) as worker:
         context = Context(Project(REPOSITORY, REPOSITORY / "golden"), worker)
-        (finding,) = probes.probe(context, job, ["operators"], probes.Options())
+        (finding,) = prober.probe(context, job, ["operators"], prober.Options())
     assert finding.verdict == verdict

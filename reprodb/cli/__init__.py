@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 from reprodb import __version__
+from reprodb.diagnose.probes import PROBES
 from reprodb.errors import ReprodbError, explained, suggest
 
 # Listed here so that --help imports none of them.
@@ -23,7 +24,7 @@ COMMANDS = {
     "compare": "Compare two implementations, or two commits, with no golden.",
     "merge": "Join the reports of a check that ran in shards.",
     "explain": "Find where a result first differs, and what restores its bits.",
-    "probe": "Test a case for batch, back-end and run-to-run effects.",
+    "probe": f"Test a case with no golden: {', '.join(PROBES)}.",
     "breaks": "Say which environment changes broke the bits.",
     "bisect": "Find the first torch release or commit that changes a case.",
     "report": "Write the history as one HTML page.",

@@ -11,13 +11,21 @@ from reprodb.cli import options
 from reprodb.cli.explain import require_free
 from reprodb.cli.options import Output
 from reprodb.config import Project
+from reprodb.diagnose.probes import PROBES
 from reprodb.errors import ReprodbError
 
 if TYPE_CHECKING:
-    from reprodb.diagnose.probes import Finding
+    from reprodb.verdict.probes.finding import Finding
 
-_USUAL = ("repeat", "batch", "backend", "accumulate", "train")
-_PROBES = (*_USUAL, "gradient", "resume", "operators")
+_USUAL = tuple(name for name, probe in PROBES.items() if probe.usual)
+
+
+def _listing() -> str:
+    lines = ["\b", "Probes, of which the usual ones have a star:"]
+    for name, probe in PROBES.items():
+        star = "*" if probe.usual else " "
+        lines.append(f"  {star} {name:<12}{probe.question}")
+    return "\n".join(lines)
 
 
 def _share(ctx: click.Context, parameter: click.Parameter, value: str) -> float:
@@ -39,13 +47,13 @@ def _write(finding: Finding, file: str) -> None:
         finding.message += f" {file} was not written, since {why}."
 
 
-@click.command("probe")
+@click.command("probe", epilog=_listing())
 @click.argument("target", required=False)
 @click.option("--script", metavar="COMMAND", help="A training script, in place of TARGET.")
 @options.steps
 @click.option("--resume", metavar="COMMAND", help="For resume: how the script is resumed.")
-@click.option("--only", type=click.Choice(_PROBES), multiple=True, help="Run just this probe.")
-@click.option("--all", "everything", is_flag=True, help="Run every probe, not only the usual five.")
+@click.option("--only", type=click.Choice(list(PROBES)), multiple=True, help="Run just this probe.")
+@click.option("--all", "everything", is_flag=True, help="Run every probe, not only the usual ones.")
 @click.option(
     "--runs",
     type=click.IntRange(2, 10_000),
@@ -103,7 +111,14 @@ def command(
         raise click.UsageError("Give either a TARGET, or --script with any --steps.")
     if script is not None:
         options.require_own_choices(device=device, dtype=dtype)
-    names = only or (_PROBES if everything else ("resume",) if resume is not None else _USUAL)
+    if only:
+        names = only
+    elif everything:
+        names = tuple(PROBES)
+    elif resume is not None:
+        names = ("resume",)
+    else:
+        names = _USUAL
     if resume is not None and "resume" not in names:
         raise click.UsageError("--resume is for the resume probe. Add --only resume.")
     if repro is not None:
@@ -111,27 +126,30 @@ def command(
             raise click.UsageError("--repro needs the operator audit. Add --only operators.")
         require_free(Path(repro))
     with options.started(project, python, device) as context:
-        from reprodb.diagnose import choosing, probes
+        from reprodb.diagnose import choosing
+        from reprodb.diagnose.probes import prober
         from reprodb.engine import script_jobs
         from reprodb.report import findings
 
-        found: list[probes.Finding] = []
+        found: list[Finding] = []
         if script is None:
             jobs = choosing.every(context, str(target), dtype)
         else:
             jobs = choosing.in_one_process([script_jobs.job(project, script, steps)])
         if repro is not None and len(jobs) > 1:
             raise ReprodbError(f"--repro writes one call. Name one case, such as {jobs[0].target}.")
-        chosen = probes.Options(runs, min_agreement, compiled, repro=repro is not None)
+        chosen = prober.Options(runs, min_agreement, compiled, repro=repro is not None)
         if resume is not None:
             if not all(job.script for job in jobs):
                 raise ReprodbError('--resume is for a script. Give a case "save" and "load".')
             chosen.resume = choosing.in_one_process([script_jobs.job(project, resume)])[0].script
-        for finding in probes.each(context, jobs, names, chosen):
+        for finding in prober.each(context, jobs, names, chosen):
             if repro is not None and finding.name == "operators":
                 _write(finding, repro)
             if not click.get_current_context().params["as_json"]:  # each as it ends
-                click.echo("\n" * bool(found) + findings.render(finding))
+                if found:
+                    click.echo()
+                click.echo(findings.render(finding))
             found.append(finding)
     code = max(finding.exit_code for finding in found)
     if repro is not None and not any(finding.repro for finding in found):

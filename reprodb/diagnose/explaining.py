@@ -23,6 +23,7 @@ from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
+from reprodb.verdict.probes.backend import UNCOMPILE
 from reprodb.verdict.refactors.allowing import for_check
 from reprodb.verdict.results import some
 from reprodb.verdict.rule import identical
@@ -275,7 +276,7 @@ class Explainer:
         with contextlib.suppress(CaseError), self._aligned() as actual:
             found.operator = lone_side.compiled(actual)
         if found.operator:
-            found.notes = [lone_side.UNCOMPILE]
+            found.notes = [UNCOMPILE]
             found.script_problem = "the fault needs torch.compile"
         return found.operator is not None
 

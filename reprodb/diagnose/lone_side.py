@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from reprodb.diagnose.first_operator import Operator
 from reprodb.engine.case_run import CaseRun
-from reprodb.schema.calls import Accuracy, Audit
+from reprodb.schema.calls import Audit
 from reprodb.verdict.divergence import Location
+from reprodb.verdict.probes.backend import miscompiled_phase
+from reprodb.verdict.probes.operators import faults, is_nonfinite
 from reprodb.verdict.results import some
-
-UNCOMPILE = "Keep that line from the compiler with torch.compiler.disable."
 
 
 def compiled(run: CaseRun) -> Operator | None:
@@ -21,9 +19,13 @@ def compiled(run: CaseRun) -> Operator | None:
     found = run.call.compiled_fault()
     if found is None:
         return None
+    phase = miscompiled_phase(found)
+    if phase is None or not found["operators"]:
+        return None
     first, *rest = found["operators"]
-    detail = f"gives another result in the {found['phase']} pass when torch.compile compiles it"
-    detail += f" together with {some(rest)}" if rest else ""
+    detail = f"gives another result in the {phase} pass when torch.compile compiles it"
+    if rest:
+        detail += f" together with {some(rest)}"
     if file := found["file"]:
         with contextlib.suppress(ValueError):
             file = Path(file).relative_to(run.context.project.root).as_posix()
@@ -36,7 +38,7 @@ def inaccurate(audit: Audit, at: Location | None) -> Operator | None:
 
     The audit keeps only an operator's worst call, which may be in another module of that class.
     """
-    faulty = [each for each in audit["operators"] if not each["passed"]]
+    faulty = faults(audit)
     if at is not None:
         alike = (
             e for e in faulty if e["module"] == at.module or (at.type and e["type"] == at.type)
@@ -46,27 +48,12 @@ def inaccurate(audit: Audit, at: Location | None) -> Operator | None:
         return None
     worst = faulty[0]
     error = f"by {worst['epsilons']:,.0f} {worst['dtype']} epsilons"
+    if is_nonfinite(worst):
+        error = "by a NaN or Inf"
     where = "" if worst["module"] is None else f" of {worst['module'] or 'the model'}"
     step = "the optimizer" if worst["phase"] == "optimizer" else f"the {worst['phase']} pass"
     detail = (
-        f"differs from float64 on the same inputs {'by a NaN or Inf' if lost(worst) else error}, "
+        f"differs from float64 on the same inputs {error}, "
         f"where {worst['allowed']:,.0f} are allowed, in {step}{where}"
     )
     return Operator(worst["name"], None, detail)
-
-
-def lost(found: Mapping[str, Any]) -> bool:
-    """Whether a result that float64 has is NaN or infinite."""
-    return bool(found["epsilons"] >= 1e300)
-
-
-def advice(found: Accuracy) -> str:
-    if found["name"].endswith(".forward"):
-        return (
-            "Each of its operators is accurate. Look in that forward for a kernel launched past "
-            "torch, a branch on the dtype, or a value that is too small for float16."
-        )
-    return (
-        "Run it in a wider dtype, or on another back end or release. --repro writes the one call "
-        "for a bug report."
-    )

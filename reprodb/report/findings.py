@@ -6,10 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from reprodb.diagnose import lone_side
-from reprodb.diagnose.probes import Finding
 from reprodb.report import text, view
 from reprodb.verdict.divergence import Location
+from reprodb.verdict.probes.finding import Finding
+from reprodb.verdict.probes.operators import is_nonfinite
 from reprodb.verdict.results import some
 
 _INDENT = "  "
@@ -27,13 +27,21 @@ def render(finding: Finding) -> str:
 
 
 def _share(value: float | None) -> str:
-    return "" if value is None else "100%" if value == 1 else f"{min(value, 0.999):.1%}"
+    if value is None:
+        return ""
+    return "100%" if value == 1 else f"{min(value, 0.999):.1%}"
+
+
+def _batch_name(row: dict[str, Any]) -> str:
+    if row["padded"]:
+        return f"batch of {row['size']}, padded"
+    return f"batch of {row['size']}"
 
 
 def _comparisons(facts: dict[str, Any]) -> list[str]:
     if "sizes" in facts:
         found, first = facts["sizes"], f"against {facts['against']}"
-        names = [f"batch of {r['size']}" + ", padded" * r["padded"] for r in found]
+        names = [_batch_name(r) for r in found]
     else:
         found, first = facts.get("backends", []), "back end"
         names = [r["backend"] for r in found]
@@ -57,7 +65,7 @@ def _accuracies(found: list[dict[str, Any]]) -> list[str]:
         [
             each["name"],
             each["dtype"],
-            "NaN or Inf" if lone_side.lost(each) else f"{each['epsilons']:,.1f}",
+            "NaN or Inf" if is_nonfinite(each) else f"{each['epsilons']:,.1f}",
             f"{each['allowed']:,.0f}",
             each["phase"] if each["module"] is None else _place(each),
         ]
@@ -107,10 +115,12 @@ def _facts(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "processes", "{distinct_across_processes} results from {processes}".format(**facts)
     if facts.get("difference"):
         wide = facts.get("float64_difference")
-        words = text.number(facts["difference"]) + (
-            f" in {facts['tensor']}" if "tensor" in facts else ""
-        )
-        yield "difference", words + ("" if wide is None else f"; in float64, {text.number(wide)}")
+        words = text.number(facts["difference"])
+        if "tensor" in facts:
+            words += f" in {facts['tensor']}"
+        if wide is not None:
+            words += f"; in float64, {text.number(wide)}"
+        yield "difference", words
     if (weights := facts.get("weights")) and not facts["reduction"]:
         yield "weights", " ".join(f"{round(weight, 9):.4g}" for weight in weights)
     if (signs := facts.get("signs")) and facts["distinct"] > 1:

@@ -49,28 +49,90 @@ class BatchLayout(TypedDict):
     random: bool
 
 
-class Departure(TypedDict):
-    """A place where the gradient is not the derivative, or cannot be shown to be."""
+class Leak(TypedDict):
+    """Where the search for samples that reach each other came to rest."""
 
-    kind: str  # a key of the tables in diagnose/probes/gradients.py
+    module: str
+    phase: str
+    type: str | None
+    gaps: list[float]  # the worst sample's, for each way in which the batch may lie in the tensor
+    largest: float  # of the samples' sums of squares
+
+
+class SampleWeights(TypedDict):
+    """Those under which the samples' gradients come nearest to the batch's."""
+
+    weights: list[float]
+    residual: float  # as a fraction of the batch's gradient
+    determined: bool  # whether no others fit as well, and not just any gradient could be fitted
+
+
+class Repeats(TypedDict):
+    """Runs of one case in one process."""
+
+    bits: str  # of the first
+    distinct: int
+    seconds: float  # the median run's
+    difference: float  # of the tensor that is furthest from the first run's, as a share of its norm
+    signs: dict[str, Any] | None  # how many input gradients changed sign, and their sizes
+    losses: list[list[float]]  # of a training case, at each step of each run
+    finite: bool  # whether some run was free of NaN
+
+
+class Place(TypedDict):
     module: str
     type: str | None
     function: str
-    difference: float | None  # as a fraction of the larger slope
-    ratio: float | None  # of the gradient to the derivative, if that is one number
+
+
+class FiniteDifferences(TypedDict):
+    """Each list has a number for each direction in which the weights were moved."""
+
+    true: list[float]  # the slope by finite differences
+    claimed: list[float]  # the slope by the backward pass
+    bends: list[float]  # half of what the slopes on the two sides differ by
+    size: float  # of the terms that were summed
+
+
+class FunctionCall(TypedDict):
+    """Of a torch function, an autograd.Function or a hook."""
+
+    place: Place
+    custom: bool  # whether its backward is not torch's own
+    is_hook: bool
+    rounds: bool  # inside a custom forward
+    copies: bool  # its result equals its argument
+    detached: bool  # it passes a gradient, and a constant of its depends on the weights
+    overwritten: bool  # an argument was changed behind autograd's back
+    fine: FiniteDifferences
+    coarse: FiniteDifferences | None  # with a longer step, if it may round inside
 
 
 class GradientCheck(TypedDict):
-    problem: str  # why there is no answer
-    functions: int  # that were checked
-    difference: float  # for the run as a whole
-    departures: list[Departure]
+    model: Place
+    functions: int  # that a gradient passed through
     no_gradient: dict[str, str]  # parameters, each "dropped", "cut off" or "unused"
+    reaches_leaves: bool  # whether any weight or input gets a gradient
+    nests_a_backward: bool  # in its forward pass
+    holds_nan: bool  # in its results
+    # Between a float64 run and one that checkpoints nothing, as fractions of each tensor's norm.
+    result_differences: list[float]
+    gradient_differences: list[float]
+    drops_gradients: bool  # whether only the second has some
+    redraws: bool  # whether the backward pass draws other random numbers
+    checkpoint: Place | None  # the one nearest to gradients that differ
+    nonfinite: Place | None  # where the gradient becomes so
+    whole: FiniteDifferences | None  # of the run, if they were taken
+    calls: list[FunctionCall]
+    problem: str  # why taking them failed
 
 
-class CompiledFault(TypedDict):
-    operators: list[str]  # that have to be compiled together for it to show
-    phase: str
+class Compilation(TypedDict):
+    """A case's compiled run against its eager one."""
+
+    differences: dict[str, float]  # of each tensor, as a fraction of its norm
+    precision: str
+    operators: list[str]  # that have to be compiled together for those to show, if any were found
     file: str | None  # of the first
     line: int | None
 
@@ -86,7 +148,6 @@ class Accuracy(TypedDict):
     shapes: list[list[int]]  # of its first arguments
     epsilons: float  # the worst element's error
     allowed: float
-    passed: bool
 
 
 class Audit(TypedDict):
@@ -97,9 +158,14 @@ class Audit(TypedDict):
     worst_call: dict[str, Any] | None
 
 
-class Lost(TypedDict):
-    kind: str  # weight, buffer, average, attribute, optimizer, scheduler, scaler, generator or data
+class Unrestored(TypedDict):
+    """State that a resumed run does not start with as the unbroken run has it."""
+
+    kind: str  # weight, buffer, average, attribute, optimizer, scheduler, scaler or generator
     name: str
+    exists: bool  # whether the resumed run starts with it at all
+    advances: bool  # whether the unbroken run's steps change it
+    rejoins: bool  # whether the two runs have it alike after those steps
 
 
 class Resumption(TypedDict):
@@ -108,6 +174,8 @@ class Resumption(TypedDict):
     stop: int  # the steps before it
     steps: int  # and those compared after it
     first_step: int | None  # whose results have other bits
-    lost: list[Lost]
+    unrestored: list[Unrestored]
+    rates_differ: bool  # between the two runs, in any of those steps
+    batches_differ: bool
     rate_moved: bool  # whether the learning rate was not the same in all those steps
     difference: float  # of the weight that is furthest off at the end, as a share of its norm

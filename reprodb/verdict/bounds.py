@@ -1,19 +1,31 @@
-"""The thresholds as the worker and the probes apply them. Runs on Python 3.8."""
+"""The thresholds as predicates. Runs on Python 3.8.
+
+The worker asks them what to measure next, and the judges ask them of the numbers that it returns.
+"""
 
 from __future__ import annotations
 
 import math
 import statistics
-from typing import Any, Iterable, Mapping
+from typing import Any, Iterable, Mapping, TypeVar
+
+import numpy as np
 
 from reprodb.schema import dtypes
+from reprodb.schema.calls import FiniteDifferences
 from reprodb.schema.records import Fingerprint, Record
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import thresholds
 
+Name = TypeVar("Name", bound=str)
+
 
 def tolerance(dtype: str) -> float:
     return thresholds.TOLERANCES.get(dtypes.real(dtype), thresholds.TOLERANCES["float8"])
+
+
+def beyond_tolerance(differences: Mapping[Name, float], precision: str) -> list[Name]:
+    return [name for name, difference in differences.items() if difference > tolerance(precision)]
 
 
 def typical_gradient(tensors: Mapping[TensorId, Fingerprint]) -> float:
@@ -24,7 +36,10 @@ def typical_gradient(tensors: Mapping[TensorId, Fingerprint]) -> float:
 
 def scale(name: TensorId, fingerprint: Fingerprint, typical: float) -> float:
     """The norm that a tensor's errors are a fraction of."""
-    return max(fingerprint.norm or 0.0, name.is_gradient * typical * math.sqrt(fingerprint.numel))
+    norm = fingerprint.norm or 0.0
+    if name.is_gradient:
+        return max(norm, typical * math.sqrt(fingerprint.numel))
+    return norm
 
 
 def tie_closeness(precision: str) -> float:
@@ -86,6 +101,64 @@ def summing_error(precision: str, samples: int) -> float:
 def slope_is_off(error: float, scale: float, bend: float = 0.0) -> bool:
     """Whether a gradient is further from finite differences than those can be from the truth."""
     return error > max(thresholds.SLOPE_ERROR * scale, thresholds.BENDS * bend)
+
+
+def float64_runs_differ(difference: float) -> bool:
+    """Whether by enough to spoil a slope. `difference` is a fraction of a tensor's norm."""
+    return slope_is_off(difference, 1)
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+class Slopes:
+    """Of one function along each direction: by finite differences, and by its backward."""
+
+    def __init__(
+        self, true: np.ndarray, claimed: np.ndarray, bends: np.ndarray, size: float
+    ) -> None:
+        self.true, self.claimed, self.bends = true, claimed, bends
+        self.error, self.bend = _rms(true - claimed), _rms(bends)
+        self.slope = max(_rms(true), _rms(claimed))
+        self.scale = max(self.slope, size)  # terms that cancel still round
+        self.agree = not slope_is_off(self.error, self.scale)
+        self.differ = slope_is_off(self.error, self.scale, self.bend)
+        self.flat = not slope_is_off(_rms(true), self.scale)
+
+    @classmethod
+    def of(cls, found: FiniteDifferences) -> Slopes:
+        true, claimed, bends = map(np.array, (found["true"], found["claimed"], found["bends"]))
+        return cls(true, claimed, bends, found["size"])
+
+    @property
+    def difference(self) -> float:
+        size = self.scale if self.agree else self.slope
+        return self.error / (size or 1)
+
+    @property
+    def ratio(self) -> float | None:
+        """Of the gradient to the derivative, if that is one number."""
+        ratio = float(self.claimed @ self.true / (self.true @ self.true or 1))
+        rest = _rms(self.claimed - ratio * self.true)
+        return None if self.flat or slope_is_off(rest, self.scale) else ratio
+
+    def is_stand_in(self, rounds: bool) -> bool:
+        """A quantiser's stand-in gradient is no mere multiple of the true one."""
+        return self.flat or (rounds and self.ratio is None)
+
+    def needs_coarse_step(self, rounds: bool) -> bool:
+        """Whether a custom function is off by no more than a narrow dtype inside could cause."""
+        return not (self.agree or self.differ or self.is_stand_in(rounds))
+
+
+def operator_is_off(error: float, allowed: float) -> bool:
+    return error > allowed
+
+
+def excuses_every_digit(error: float, allowed: float, precision: str) -> bool:
+    """Whether a large error passes only because any error would."""
+    return allowed >= 1 and tolerance(precision) < error <= allowed
 
 
 def operator_allowance(precision: str, moved: float) -> float:

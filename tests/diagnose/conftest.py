@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from reprodb.config import Project
-from reprodb.diagnose import probes
 from reprodb.diagnose.explaining import Explainer
+from reprodb.diagnose.probes import prober
 from reprodb.engine.context import Context, Job
 from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
@@ -47,7 +47,7 @@ def explainer(context):
 def probed(context):
     def run(case, name, **options):
         job = Job("case", "", None, "python", case)
-        (finding,) = probes.probe(context, job, [name], probes.Options(**options))
+        (finding,) = prober.probe(context, job, [name], prober.Options(**options))
         return finding.to_json()
 
     return run

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-from reprodb.diagnose import probes
+from reprodb.diagnose.probes import prober
 from reprodb.engine.context import Job
 from reprodb.report import findings
 
@@ -258,7 +258,7 @@ def test_a_case_too_large_for_the_memory_is_refused(probed, monkeypatch):
 def test_a_training_case_is_judged_by_its_first_pass_and_the_report_has_the_line(context):
     case = around(WRONG_SINE, loss=lambda y: y.square().mean(), optimizer=torch.optim.Adam, steps=3)
     job = Job("case", "", None, "python", case)
-    (finding,) = probes.probe(context, job, ["gradient"], probes.Options())
+    (finding,) = prober.probe(context, job, ["gradient"], prober.Options())
     report = findings.render(finding)
     assert finding.exit_code == 1 and "1.001 times the derivative" in report
     assert "1 (Apply), backward, " in report and "test_probes.py:" in report

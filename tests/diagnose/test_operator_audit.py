@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from conftest import torch_release
 from torch import nn
 
-from reprodb.diagnose import probes
+from reprodb.diagnose.probes import prober
 from reprodb.engine.context import Job
 from reprodb.report import explanation, findings
 from reprodb.worker import switches
@@ -237,8 +237,8 @@ def exit_code(script, path, monkeypatch):
 @pytest.mark.parametrize(("fault", "code"), [("tail", 1), ("none", 0)])
 def test_the_script_repeats_the_least_accurate_call(context, tmp_path, monkeypatch, fault, code):
     case = between(lambda x: double(x.softmax(1, torch.float32), fault, "none"))
-    job, options = Job("case", "", None, "python", case), probes.Options(repro=True)
-    (finding,) = probes.probe(context, job, ["operators"], options)
+    job, options = Job("case", "", None, "python", case), prober.Options(repro=True)
+    (finding,) = prober.probe(context, job, ["operators"], options)
     assert exit_code(finding.repro, tmp_path / "call.py", monkeypatch) == code
     assert finding.facts["least_accurate"][0]["name"] in findings.render(finding)
 

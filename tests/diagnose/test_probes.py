@@ -1,5 +1,7 @@
 """The five probes: what they flag, what they let pass, and when they step aside."""
 
+import importlib
+import re
 import runpy
 from pathlib import Path
 
@@ -7,12 +9,15 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from click.testing import CliRunner
 from torch import nn
 
-from reprodb.diagnose import probes
-from reprodb.diagnose.probes import repeats
+from reprodb import cli
+from reprodb.diagnose.probes import PROBES, prober
+from reprodb.diagnose.probes.repeat import series_of
 from reprodb.engine.context import Job
 from reprodb.errors import CaseError
+from reprodb.verdict.probes.repeat import cure_rows, judge_differing
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "questions.py"
 QUESTIONS = runpy.run_path(str(EXAMPLES))
@@ -224,9 +229,10 @@ class Racing(torch.autograd.Function):
 
 
 def series(context, build, runs=4):
-    bench = probes.Prober(context, Job("case", "", None, "python", build), probes.Options(runs))
-    found = repeats._series(bench)
-    return found, repeats._judged(found)[0]
+    bench = prober.Prober(context, Job("case", "", None, "python", build), prober.Options(runs))
+    found = series_of(bench)
+    facts = {**found.repeats, "operator": found.operator, "cures": cure_rows(found)}
+    return facts, judge_differing(found).verdict
 
 
 def test_a_race_is_rounding_with_its_operator_signs_and_cure(context):
@@ -288,7 +294,7 @@ def test_the_command_runs_five_probes_and_sees_other_processes(project):
         """,
     )
     found = project.json("probe", "cases.py", "--runs", 2, code=1, env={"OMP_NUM_THREADS": "1"})
-    assert [probe["name"] for probe in found["probes"]] == list(probes.PROBES)[:5]
+    assert [probe["name"] for probe in found["probes"]] == list(PROBES)[:5]
     repeat = found["probes"][0]
     assert (repeat["verdict"], repeat["distinct"]) == ("changed", 1)
     assert repeat["distinct_across_processes"] == 3
@@ -305,12 +311,21 @@ def test_the_command_reports_a_leak_and_refuses_bad_options(project):
         assert "share" in project.run("probe", *flags, "--min-agreement", share, code=2).stderr
 
 
+@pytest.mark.parametrize("name", PROBES)
+def test_each_probe_has_its_judge_and_is_in_the_help_and_the_manual(name):
+    assert importlib.import_module(f"reprodb.verdict.probes.{name}").judge
+    assert name in cli.COMMANDS["probe"]
+    assert PROBES[name].question in CliRunner().invoke(cli.main, ["probe", "--help"]).output
+    manual = (EXAMPLES.parents[1] / "docs" / "probes.md").read_text()
+    assert re.search(rf"(?m)^\| \[?`{name}`", manual)
+
+
 @pytest.mark.parametrize("name", ["sign_attack", "gather_training"])
 def test_the_racing_examples_repeat_on_one_thread(context, name):
-    bench = probes.Prober(
-        context, Job(name, "", None, "python", QUESTIONS[name]), probes.Options(2)
+    bench = prober.Prober(
+        context, Job(name, "", None, "python", QUESTIONS[name]), prober.Options(2)
     )
-    assert repeats._series(bench)["distinct"] == 1
+    assert series_of(bench).repeats["distinct"] == 1
 
 
 @pytest.mark.gpu

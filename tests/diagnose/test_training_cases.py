@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import reprodb
 from reprodb import api, config
-from reprodb.diagnose import probes
+from reprodb.diagnose.probes import prober
 from reprodb.engine.case_run import CaseRun
 from reprodb.worker import shelf
 
@@ -36,7 +36,7 @@ def training(*layers, size=8, **keys):
 
 def probe(case, *names):
     context, job = api.prepare(config.load(), case, "case", None, None)
-    return list(probes.each(context, [job], names, probes.Options()))
+    return list(prober.each(context, [job], names, prober.Options()))
 
 
 def test_it_trains_as_the_loop_written_out(project):

@@ -5,9 +5,10 @@ from types import SimpleNamespace
 import pytest
 from verdict.by_hand import record
 
-from reprodb.diagnose.probes import backends
+from reprodb.diagnose.probes import backend
 from reprodb.diagnose.probes.prober import Prober, Variant
 from reprodb.schema.settings import has_tf32
+from reprodb.verdict.probes.backend import backend_row
 
 CUDNN_OFF = {"cudnn_enabled": False}
 TF32_OFF = {"cudnn_tf32": False, "matmul_precision": "highest"}
@@ -35,8 +36,10 @@ class Given(Prober):
 
 @pytest.fixture
 def row(monkeypatch):
-    monkeypatch.setattr(backends, "_across_sizes", lambda *arguments: None)
-    return lambda chosen, *sides: backends._row(Given(*sides), Variant({}), "other", chosen)
+    monkeypatch.setattr(backend, "_across_sizes", lambda *arguments: None)
+    return lambda chosen, *sides: backend_row(
+        backend._tried(Given(*sides), Variant({}), "other", chosen)
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,29 @@
-"""What the probes share: running a case another way, and judging the difference."""
+"""Running the probes, and what they share: a case run another way, and put to the rule."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from reprodb.diagnose.probes import PROBES
 from reprodb.diagnose.restoring import Settings
 from reprodb.engine.case_run import CaseRun, settle
 from reprodb.engine.context import Context, Job
 from reprodb.engine.reruns import running
+from reprodb.errors import CaseError
 from reprodb.schema.calls import Arrangement, BatchLayout, Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Script
+from reprodb.schema.records import Record, Script
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.schema.terms import ALL, Terms
-from reprodb.verdict.results import Comparison, Decision
+from reprodb.verdict.probes.finding import Finding, could_not_probe
+from reprodb.verdict.probes.repeat import Series
+from reprodb.verdict.results import Comparison
 from reprodb.verdict.rule import same_bits_with_decisions
-
-SKIPPED = "skipped"
 
 
 @dataclass
@@ -30,31 +33,6 @@ class Options:
     compile: bool = False
     resume: Script | None = field(default=None, kw_only=True)  # the command that resumes a script
     repro: bool = False  # whether `operators` is to write a script
-
-
-@dataclass
-class Finding:
-    """One entry of `probe --json`, where the keys of `facts` stand beside the others."""
-
-    verdict: str
-    message: str
-    advice: str = ""
-    facts: dict[str, Any] = field(default_factory=dict)
-    disagrees: bool = False  # whether too few predictions agree
-    name: str = ""
-    case: str = ""
-    repro: str = ""
-    repro_problem: str = ""
-
-    @property
-    def exit_code(self) -> int:
-        return (
-            2 if self.verdict == ERROR else int(self.disagrees or self.verdict in (CHANGED, STALE))
-        )
-
-    def to_json(self) -> dict[str, Any]:
-        own = {key: getattr(self, key) for key in ("name", "case", "verdict", "message", "advice")}
-        return {**own, "passed": self.exit_code == 0, **self.facts}
 
 
 @dataclass
@@ -81,7 +59,7 @@ class Prober:
         self.context, self.job, self.options = context, job, options
         self.plain = Variant()
         self.record = self.measured(self.plain)
-        self.memo: dict[str, Any] = {}
+        self.series: Series | None = None  # which `repeat` and `train` share
 
     def run(self, variant: Variant, dtype: str | None = None) -> AbstractContextManager[CaseRun]:
         job = dataclasses.replace(self.job, arrangement=variant.arrangement)
@@ -127,28 +105,32 @@ def located(run: CaseRun, places: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return places
 
 
-def row(comparison: Comparison) -> dict[str, Any]:
-    """A comparison in brief. Differences are fractions of a tensor's scale, for the worst one."""
-    moved = (result for result in comparison.tensors if result.verdict != IDENTICAL)
-    first = max(moved, key=lambda r: (r.verdict == CHANGED, r.difference or 0), default=None)
-    flips = next((found for found in comparison.decisions if found.kind == "argmax"), None)
-    return {
-        "verdict": comparison.verdict,
-        "cause": comparison.cause,
-        "tensor": first and first.name,
-        "difference": first.difference if first else 0.0,
-        "agreement": agreement(comparison.decisions),
-        "predictions": flips and flips.total,
-        "flipped": flips and flips.flipped,
-        "margin": flips and flips.margin,
-        "typical_margin": flips and flips.typical,
-    }
+def first_line(error: Exception) -> str:
+    return str(error).splitlines()[0][:200]
 
 
-def agreement(decisions: Sequence[Decision]) -> float | None:
-    flips = next((found for found in decisions if found.kind == "argmax"), None)
-    return 1 - flips.flipped / flips.total if flips and flips.total else None
+def probe(context: Context, job: Job, names: Sequence[str], options: Options) -> Iterator[Finding]:
+    """Raises if the case itself does not run. A failure within one probe is that one's `error`."""
+    prober = Prober(context, job, options)
+    for name in PROBES:
+        if name not in names:
+            continue
+        try:
+            finding: Finding = importlib.import_module(f"{__package__}.{name}").probe(prober)
+        except CaseError as error:
+            finding = could_not_probe(str(error))
+        yield dataclasses.replace(finding, name=name, case=job.label)
 
 
-def lowest_agreement(rows: Iterable[dict[str, Any]]) -> float | None:
-    return min((r["agreement"] for r in rows if r.get("agreement") is not None), default=None)
+def each(
+    context: Context, jobs: Sequence[Job], names: Sequence[str], options: Options
+) -> Iterator[Finding]:
+    """Findings as they are made. Among several cases, one that does not run stops no other."""
+    for job in jobs:
+        try:
+            yield from probe(context, job, names, options)
+        except CaseError as error:
+            if len(jobs) == 1:
+                raise
+            for name in names:
+                yield dataclasses.replace(could_not_probe(str(error)), name=name, case=job.label)

@@ -47,7 +47,9 @@ def _kind(value: Any) -> Any:
     if isinstance(value, (tuple, list)):
         return tuple(map(_kind, value))
     if isinstance(value, torch.Tensor):
-        return value.dtype, value.device, *((value.shape, value.stride()) if rounds(value) else ())
+        if rounds(value):
+            return value.dtype, value.device, value.shape, value.stride()
+        return value.dtype, value.device
     return value if isinstance(value, _PLAIN) and not isinstance(value, float) else type(value)
 
 
@@ -96,7 +98,8 @@ class _Auditor(Watcher):
         if not (computes(call) and any(map(is_narrow, given))):
             return call.run()
         self._tally.update(_precisions(call, given))
-        self._tally[_DECISION] += ties.decides(call)
+        if ties.decides(call):
+            self._tally[_DECISION] += 1
         kind = call.func, _kind(arguments)
         if not self._due(kind):
             return call.run()
@@ -167,29 +170,30 @@ class _Auditor(Watcher):
                 raise Unaudited("it draws random numbers")
             precision = dtypes.coarsest(*precisions - {_DECISION})
             error, allowed = measure(rerun, results, precision)
-            if error > allowed and _DECISION in precisions:
+            is_off = bounds.operator_is_off(error, allowed)
+            if is_off and _DECISION in precisions:
                 raise Unaudited("it rounds or compares, which may fall another way in float64")
-            excused = isinstance(rerun, ModuleRerun) and error <= allowed
-            if excused and allowed >= 1 and error > bounds.tolerance(precision):
+            is_module = isinstance(rerun, ModuleRerun)
+            if is_module and bounds.excuses_every_digit(error, allowed, precision):
                 raise Unaudited(f"the rounding inside it alone puts its result {error:.0%} off")
         except Exception as reason:
             known = isinstance(reason, Unaudited)
             self.unaudited[name] = str(reason) if known else "it cannot be run a second time"
             return
         self.audited += 1
-        self._tally[_FAULT] += error > allowed
+        if is_off:
+            self._tally[_FAULT] += 1
         call, phase = self.tracer.running()
         place = self.tracer.calls[call] if call >= 0 else None
         found: Accuracy = {
             "name": name,
             "module": place.name if place else None,
-            "type": (place and place.kind) or None,
+            "type": place.kind if place and place.kind else None,
             "phase": "optimizer" if self._stepping and not place and phase == "forward" else phase,
             "dtype": precision,
             "shapes": [list(tensor.shape) for tensor in rerun.given[:4] if not tensor.is_nested],
             "epsilons": min(error / dtypes.epsilon(precision), 1e300),
             "allowed": min(allowed / dtypes.epsilon(precision), 1e299),
-            "passed": error <= allowed,
         }
         key = name, precision
         if key not in self.found or _worth(found) > _worth(self.found[key]):
@@ -200,7 +204,8 @@ class _Auditor(Watcher):
 
 def _worth(found: Accuracy) -> tuple[bool, bool, float]:
     """Of a training run, only the first step's calls have a module."""
-    return not found["passed"], found["module"] is not None, _badness(found)
+    is_off = bounds.operator_is_off(found["epsilons"], found["allowed"])
+    return is_off, found["module"] is not None, _badness(found)
 
 
 def _badness(found: Accuracy) -> float:

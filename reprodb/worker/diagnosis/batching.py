@@ -40,7 +40,7 @@ class Batch:
                 dims[name] = dim
         self.size = next((inputs[name].shape[dim] for name, dim in dims.items()), 0)
         self.dims = {n: dim for n, dim in dims.items() if inputs[n].shape[dim] == self.size}
-        if len(self.dims) < sum(dim is not None for dim in named.values()):
+        if len(self.dims) < len([dim for dim in named.values() if dim is not None]):
             raise CaseError('The dimensions in "batch_dim" must exist, and have one length.')
         self._by_id = {id(inputs[name]): dim for name, dim in self.dims.items()}
         self._start: dict[int, torch.Tensor] | None = None

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import torch
 
-from reprodb.schema.calls import CompiledFault
+from reprodb.schema.calls import Compilation
 from reprodb.verdict import bounds
 from reprodb.worker.diagnosis.repeating import differences
 from reprodb.worker.loaded_case import LoadedCase
@@ -53,6 +53,12 @@ class _Window:
                 stack.enter_context(patch.object(backend, "__call__", self._in_part(backend)))
             return loaded.rerun(stack.enter_context(loaded.rebuild()))
 
+    def _part_of(self, operator: int) -> int:
+        """Before the window, in it, or after it."""
+        if operator < self._start:
+            return 0
+        return 1 if operator < self._end else 2
+
     def _in_part(self, backend: Any) -> Callable[..., Any]:
         from torch.fx.passes.split_module import split_module
 
@@ -61,7 +67,7 @@ class _Window:
         def compile_part(own: Any, graph: Any, examples: Any, **options: Any) -> Any:
             parts = {}
             for node in (node for node in graph.graph.nodes if node.op.startswith("call")):
-                parts[node] = sum(len(self.operators) >= at for at in (self._start, self._end))
+                parts[node] = self._part_of(len(self.operators))
                 self.operators.append((_name(node), node.meta.get("stack_trace") or ""))
             if 1 not in parts.values():
                 return graph.forward
@@ -91,8 +97,8 @@ def _boundary(wrong: int, right: int, fails: Callable[[int], bool]) -> int:
     return wrong
 
 
-def locate(loaded: LoadedCase) -> CompiledFault | None:
-    """None if nothing is compiled, or if compiling moves no result by more than rounding."""
+def locate(loaded: LoadedCase) -> Compilation | None:
+    """None if nothing is compiled, or if there is no eager run to compare with."""
     if "torch._dynamo" not in sys.modules:
         return None
     observer = Observer()
@@ -100,22 +106,26 @@ def locate(loaded: LoadedCase) -> CompiledFault | None:
         eager = loaded.rerun(built, observer.watching())
     if observer.draws.digest:  # compiled code draws other numbers
         return None
-    allowed = bounds.tolerance(observer.rounding)
 
-    def wrong(results: Any) -> list[Any]:
-        return [name for name, by in differences(eager, results).items() if by > allowed]
+    def moves(results: Any) -> bool:
+        return bool(bounds.beyond_tolerance(differences(eager, results), observer.rounding))
 
+    found: Compilation = {
+        "differences": {str(name): by for name, by in differences(eager, loaded.results).items()},
+        "precision": observer.rounding,
+        "operators": [],
+        "file": None,
+        "line": None,
+    }
     nothing = _Window(0, 0)
-    if not wrong(loaded.results) or wrong(nothing.run(loaded)) or not nothing.operators:
-        return None
-    end = _boundary(len(nothing.operators), 0, lambda at: bool(wrong(_Window(0, at).run(loaded))))
-    start = _boundary(0, end, lambda at: bool(wrong(_Window(at, end).run(loaded))))
+    if not moves(loaded.results) or moves(nothing.run(loaded)) or not nothing.operators:
+        return found
+    end = _boundary(len(nothing.operators), 0, lambda at: moves(_Window(0, at).run(loaded)))
+    start = _boundary(0, end, lambda at: moves(_Window(at, end).run(loaded)))
+    found["operators"] = [name for name, _ in nothing.operators[start:end]]
     frames = re.findall(r'File "(.*)", line (\d+)', nothing.operators[start][1])
     own = [frame for frame in frames if not frame[0].startswith(torch.__path__[0])]
-    file, line = (own or frames or [(None, 0)])[-1]
-    return {
-        "operators": [name for name, _ in nothing.operators[start:end]],
-        "phase": "backward" if all(n.is_gradient for n in wrong(loaded.results)) else "forward",
-        "file": file,
-        "line": int(line) or None,
-    }
+    if frames:
+        file, line = (own or frames)[-1]
+        found["file"], found["line"] = file, int(line) or None
+    return found

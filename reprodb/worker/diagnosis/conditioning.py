@@ -80,7 +80,7 @@ def measure(rerun: Rerun, results: list[Any], precision: str) -> tuple[float, fl
         raise Unaudited("it returns other tensors in float64")
     hidden, error = rerun.hidden_rounding(results), max(_errors(results, exact, wanted))
     allowed = bounds.operator_allowance(precision, hidden)
-    if error <= allowed:
+    if not bounds.operator_is_off(error, allowed):
         return error, allowed
     with _nan_for_unwritten():  # a result may be written only in part, as the table of ctc_loss is
         first, exact = exact, rerun.wide(device)
@@ -100,23 +100,22 @@ def measure(rerun: Rerun, results: list[Any], precision: str) -> tuple[float, fl
     errors = pieces(results)
     moves = torch.full_like(errors, hidden)
     for trial in range(thresholds.CONDITIONING_RUNS):
-        if _worst(errors, moves, precision)[2]:
+        if not bounds.operator_is_off(*_worst(errors, moves, precision)):
             break
         with contextlib.suppress(Exception), _nan_for_unwritten():  # it may refuse such inputs
             moved = rerun.wide(device, _mover(precision, trial))
             for at in wanted:  # an input may have left the operator's domain
                 moved[at] = moved[at].where(moved[at].isfinite(), exact[at])
             moves = moves.maximum(pieces(moved))
-    return _worst(errors, moves, precision)[:2]
+    return _worst(errors, moves, precision)
 
 
-def _worst(errors: torch.Tensor, moves: torch.Tensor, precision: str) -> tuple[float, float, bool]:
-    """Of the piece that fails by most, or else of the largest error. And whether all pass."""
+def _worst(errors: torch.Tensor, moves: torch.Tensor, precision: str) -> tuple[float, float]:
+    """The error and allowance of the piece that is off by most, or else of the largest error."""
     allowed = [bounds.operator_allowance(precision, move) for move in moves.tolist()]
-    pairs = list(zip(errors.tolist(), allowed))
-    failing = [pair for pair in pairs if pair[0] > pair[1]]
-    error, most = max(failing, key=lambda pair: pair[0] / pair[1]) if failing else max(pairs)
-    return error, most, not failing
+    pairs: list[tuple[float, float]] = list(zip(errors.tolist(), allowed))
+    off = [pair for pair in pairs if bounds.operator_is_off(*pair)]
+    return max(off, key=lambda pair: pair[0] / pair[1]) if off else max(pairs)
 
 
 def _widened(value: Any, device: torch.device | None) -> Any:

@@ -103,9 +103,9 @@ class _Writer(TorchFunctionMode):
             return self._name(value)
         if isinstance(value, (tuple, list)):
             items = ", ".join(self._literal(item, reads) for item in value)
-            return (
-                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-            )
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, slice):
             return f"slice{self._literal((value.start, value.stop, value.step), reads)}"
         if isinstance(value, float):
@@ -148,7 +148,10 @@ class _Writer(TorchFunctionMode):
     def _add(self, source: str, reads: dict[str, Any], result: Any, written: list[str]) -> None:
         parts = result if isinstance(result, (tuple, list)) else [result]
         names = [self._name(p) if isinstance(p, torch.Tensor) else "_" for p in parts]
-        line = f"{', '.join(names)}{',' * (parts is result)} = {source}"
+        targets = ", ".join(names)
+        if parts is result:
+            targets += ","
+        line = f"{targets} = {source}"
         contexts = [] if torch.is_grad_enabled() else ["torch.no_grad()"]
         if torch.is_autocast_enabled():
             contexts.append(f"torch.autocast('cuda', {torch.get_autocast_gpu_dtype()})")

@@ -340,7 +340,8 @@ class Weighing(_Walk):
                 if value.shape != gradient.shape:  # the engine sums it over what was broadcast
                     _require(torch.broadcast_shapes(value.shape, gradient.shape) == gradient.shape)
                 terms = (gradient.conj() * value).real.double().nan_to_num_(0.0, 0.0, 0.0)
-                self.sums[index, int(side != "results")] += terms.sum().item()
+                column = 0 if side == "results" else 1
+                self.sums[index, column] += terms.sum().item()
                 self.sums[index, 2] += terms.norm().item() ** 2
 
     def _link(self, link: Link, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:

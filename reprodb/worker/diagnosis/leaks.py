@@ -9,11 +9,12 @@ from __future__ import annotations
 import copy
 import functools
 from collections import defaultdict
-from typing import Any
+from typing import Any, Iterator
 
 import numpy as np
 import torch
 
+from reprodb.schema.calls import Leak
 from reprodb.verdict import bounds
 from reprodb.worker.diagnosis.arranging import arrange
 from reprodb.worker.diagnosis.batching import Batch
@@ -51,7 +52,7 @@ def _grouped(tracer: Tracer) -> dict[Any, list[Point]]:
     return groups
 
 
-def locate(loaded: LoadedCase, size: int, outputs: dict[str, list[int]]) -> dict[str, Any] | None:
+def locate(loaded: LoadedCase, size: int, outputs: dict[str, list[int]]) -> Leak | None:
     """`loaded` runs the whole batch, and is compared with batches of `size`."""
     with loaded.rebuild() as built:
         total = Batch(built).size
@@ -68,20 +69,29 @@ def locate(loaded: LoadedCase, size: int, outputs: dict[str, list[int]]) -> dict
     }
     for point, parts in whole.points.items():
         alone = [pieces.points[twin] for twin in twins.get(point, ())]
-        if alone and all(len(one) == len(parts) for one in alone) and _leaks(parts, alone):
-            call = whole.calls[point.call]
-            call = whole.calls[call.parent] if point.kind == "in" else call
-            phase = "backward" if point.kind == "grad" else "forward"
-            return {"module": call.name, "phase": phase, "type": call.kind or None}
+        if not alone or any(len(one) != len(parts) for one in alone):
+            continue
+        for gaps, largest in _gaps(parts, alone):
+            if bounds.leaks(gaps, largest):
+                call = whole.calls[point.call]
+                if point.kind == "in":
+                    call = whole.calls[call.parent]
+                return {
+                    "module": call.name,
+                    "phase": "backward" if point.kind == "grad" else "forward",
+                    "type": call.kind or None,
+                    "gaps": gaps,
+                    "largest": largest,
+                }
     return None
 
 
-def _leaks(parts: list[Any], alone: list[list[Any]]) -> bool:
+def _gaps(parts: list[Any], alone: list[list[Any]]) -> Iterator[tuple[list[float], float]]:
+    """For each tensor: the worst sample's gap in each cut, and the largest sample's share."""
     for (numel, cuts), shares in zip(parts, zip(*alone)):
         if numel != sum(share[0] for share in shares) or not cuts:
             continue  # the same for every sample, as a table of positions is
         expected = np.array([share[1][0][0] for share in shares])
-        expected = expected if len(cuts[0]) > 1 else expected.sum(keepdims=True)
-        if bounds.leaks((np.abs(cut - expected).max() for cut in cuts), expected.max()):
-            return True
-    return False
+        if len(cuts[0]) == 1:
+            expected = expected.sum(keepdims=True)
+        yield [float(np.abs(cut - expected).max()) for cut in cuts], float(expected.max())

@@ -101,7 +101,9 @@ class _Repeater(Watcher):
     @staticmethod
     def _attempt(call: Call) -> list[torch.Tensor]:
         found = _values(OperatorRerun(call).native())
-        return found[:1] if "attention" in call.name and "backward" not in call.name else found
+        if "attention" in call.name and "backward" not in call.name:
+            return found[:1]
+        return found
 
 
 def unstable(loaded: LoadedCase, runs: int) -> dict[str, Any] | None:

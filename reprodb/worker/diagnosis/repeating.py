@@ -10,6 +10,7 @@ from typing import Any, Mapping
 import torch
 
 from reprodb.schema import dtypes
+from reprodb.schema.calls import Repeats
 from reprodb.schema.records import Fingerprint, digest
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds
@@ -73,9 +74,7 @@ class _Signs:
         }
 
 
-def repeats(
-    loaded: LoadedCase, runs: int, narrow: Mapping[Any, str] | None = None
-) -> dict[str, Any]:
+def repeats(loaded: LoadedCase, runs: int, narrow: Mapping[Any, str] | None = None) -> Repeats:
     """Results are rounded to the dtypes `narrow` first, to see whether a wider run settles them."""
     bits, seconds, losses, spread, finite = [], [], [], 0.0, False
     for index in range(runs):

@@ -36,14 +36,16 @@ def of_case(loaded: LoadedCase) -> Resumption:
         parts = case.model, loop.optimizer, loop.scheduler
         if trails:
             state = torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
-            case.load(state, *parts) if case.load else _load(state, built, loop)
+            if case.load:
+                case.load(state, *parts)
+            else:
+                _load(state, built, loop)
         else:
             for index in range(stop):
                 loop.step(index)
             torch.save(case.save(*parts) if case.save else _save(built, loop), saved)
-        trails.append(
-            trail := Trail(built, [loop.optimizer], [*filter(None, [loop.scheduler])], [])
-        )
+        trail = Trail(built, [loop.optimizer], _schedulers(loop), [])
+        trails.append(trail)
         trail.begin()
         for index in range(stop, case.steps):
             rates = _rates(loop.optimizer)
@@ -60,8 +62,12 @@ def _rates(optimizer: torch.optim.Optimizer) -> list[float]:
     return [float(group.get("lr") or 0) for group in optimizer.param_groups]
 
 
+def _schedulers(loop: Training) -> list[Any]:
+    return [loop.scheduler] if loop.scheduler else []
+
+
 def _holders(built: BuiltCase, loop: Training) -> list[Any]:
-    return [*built.contents.outermost(), loop.optimizer, *filter(None, [loop.scheduler])]
+    return [*built.contents.outermost(), loop.optimizer, *_schedulers(loop)]
 
 
 def _save(built: BuiltCase, loop: Training) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reprodb.verdict import bounds
+from reprodb.schema.calls import SampleWeights
 from reprodb.worker import statistics
 from reprodb.worker.diagnosis.arranging import arrange
 from reprodb.worker.loaded_case import LoadedCase
@@ -22,8 +22,8 @@ def _gradients(loaded: LoadedCase, **how: Any) -> dict[Any, Any]:
     return {n: statistics.summarise(t).sketch for n, t in results.items() if n.is_gradient}
 
 
-def fit(loaded: LoadedCase, samples: int) -> list[float] | None:
-    """By least squares on float64 sketches, which are linear. None if no weights do it."""
+def fit(loaded: LoadedCase, samples: int) -> SampleWeights | None:
+    """By least squares on float64 sketches, which are linear. None if one is not finite."""
     whole = _gradients(loaded, size=samples)
     parts = (_gradients(loaded, size=1, only=index) for index in range(samples))
     terms = np.stack(
@@ -33,7 +33,11 @@ def fit(loaded: LoadedCase, samples: int) -> list[float] | None:
     if not (np.isfinite(terms).all() and np.isfinite(total).all()):
         return None
     weights, _, rank, _ = np.linalg.lstsq(terms, total, rcond=None)
-    rest = float(np.linalg.norm(terms @ weights - total) / (np.linalg.norm(total) or 1))
+    residual = np.linalg.norm(terms @ weights - total) / (np.linalg.norm(total) or 1)
     # With no more numbers than samples, some weights always fit.
-    decided = rank < np.count_nonzero(total) and rank == terms.any(0).sum()
-    return weights.tolist() if decided and bounds.witnesses_agree(rest) else None
+    determined = rank < np.count_nonzero(total) and rank == np.count_nonzero(terms.any(0))
+    return {
+        "weights": weights.tolist(),
+        "residual": float(residual),
+        "determined": bool(determined),
+    }

@@ -50,8 +50,12 @@ class Rerun:
     def _place(self, values: list[Any]) -> None:
         given = self.given = [value for value in values if isinstance(value, torch.Tensor)]
         away = next((t.device for t in given if t.device.type != "cpu"), None)
-        own: list[torch.device | None] = [None] * (away is None or placing.has_float64(away))
-        self.places = own + [torch.device("cpu")] * (away is not None)
+        if away is None:
+            self.places = [None]
+        elif placing.has_float64(away):
+            self.places = [None, torch.device("cpu")]
+        else:
+            self.places = [torch.device("cpu")]
 
     def results(self, returned: Any) -> list[Any]:
         """Of the call itself."""

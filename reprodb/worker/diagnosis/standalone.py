@@ -61,4 +61,4 @@ def report(found: dict[str, torch.Tensor], recorded: dict[str, Any]) -> int:
         for name, (_, words) in gaps.items():
             print(f"  {name}: {words}")
         differing.append(any(size for size, _ in gaps.values()))
-    return int(differing[0])
+    return 1 if differing[0] else 0

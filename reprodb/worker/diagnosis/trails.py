@@ -9,7 +9,7 @@ from typing import Any, Iterator, Sequence
 import numpy as np
 import torch
 
-from reprodb.schema.calls import Lost, Resumption
+from reprodb.schema.calls import Resumption, Unrestored
 from reprodb.schema.tensor_ids import Kind
 from reprodb.worker import statistics, tensors
 from reprodb.worker.built_case import BuiltCase
@@ -90,12 +90,6 @@ class Trail:
 def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
     pairs = list(zip(unbroken.steps, resumed.steps))
     parted = (step for step, pair in enumerate(pairs, stop + 1) if _apart(*pair))
-    first, lost = next(parted, None), _lost(unbroken, resumed)
-    holds_the_rate = any(each["kind"] == "optimizer" for each in lost)
-    if not holds_the_rate and any(one["rates"] != other["rates"] for one, other in pairs):
-        lost.append({"kind": "scheduler", "name": "the learning rate"})
-    if any(one["batch"] != other["batch"] for one, other in pairs):
-        lost.append({"kind": "data", "name": "its place among the batches"})
     gaps = (
         statistics.distance(old, resumed.weights[name]).norm / (statistics.summarise(old).norm or 1)
         for name, old in unbroken.weights.items()
@@ -106,8 +100,10 @@ def compared(unbroken: Trail, resumed: Trail, stop: int) -> Resumption:
         "rate_moved": len({repr(step["rates"]) for step in unbroken.steps}) > 1,
         "stop": stop,
         "steps": len(pairs),
-        "first_step": first,
-        "lost": lost,
+        "first_step": next(parted, None),
+        "unrestored": _unrestored(unbroken, resumed),
+        "rates_differ": any(one["rates"] != other["rates"] for one, other in pairs),
+        "batches_differ": any(one["batch"] != other["batch"] for one, other in pairs),
         "difference": difference,
     }
 
@@ -118,15 +114,15 @@ def _apart(one: dict[str, Any], other: dict[str, Any]) -> bool:
     return moved or any(one[key] != other[key] for key in ("loss", "rates"))
 
 
-def _lost(unbroken: Trail, resumed: Trail) -> list[Lost]:
-    found: list[Lost] = []
-    for key in unbroken.before:
-        # A generator that the steps leave alone is not missed, nor a cache that they fill again.
-        idle = key[0] == "generator" and unbroken.before.get(key) == unbroken.after.get(key)
-        refilled = key[0] in ("buffer", "attribute") and unbroken.after.get(
-            key
-        ) == resumed.after.get(key)
-        absent = key[0] == "average" and key not in resumed.before
-        if unbroken.before[key] != resumed.before.get(key) and not (idle or refilled or absent):
-            found.append({"kind": key[0], "name": key[1]})
-    return found
+def _unrestored(unbroken: Trail, resumed: Trail) -> list[Unrestored]:
+    return [
+        {
+            "kind": key[0],
+            "name": key[1],
+            "exists": key in resumed.before,
+            "advances": before != unbroken.after.get(key),
+            "rejoins": unbroken.after.get(key) == resumed.after.get(key),
+        }
+        for key, before in unbroken.before.items()
+        if before != resumed.before.get(key)
+    ]
