@@ -13,8 +13,8 @@ from pathlib import Path
 
 import torch
 
-from reprodb.worker.diagnosis.auditing import audit
 from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.probes.operators.audit import audit
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = "examples/distilgpt2.py"

@@ -22,9 +22,9 @@ from benchmarks.outside.sources import SOURCES
 from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.models import MODELS, PRECISIONS
 from reprodb.config import Project
-from reprodb.diagnose.probes import PROBES, prober
 from reprodb.engine.context import Context, Job
 from reprodb.errors import CaseError
+from reprodb.probes import PROBES, prober
 from reprodb.report import findings
 from reprodb.runner import InProcess, Worker
 

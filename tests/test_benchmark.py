@@ -7,8 +7,8 @@ from benchmarks.probes import own_jobs
 from benchmarks.verdicts.bugs import BUGS
 from benchmarks.verdicts.trials import Bench
 from reprodb.config import Project
-from reprodb.diagnose.probes import prober
 from reprodb.engine.context import Context
+from reprodb.probes import prober
 from reprodb.runner import Worker
 
 HARMLESS = ["math attention", "no oneDNN", "split_linear", "spelled_out_norm", "channels_last"]

@@ -36,7 +36,7 @@ RELAYS = {
     "diagnose/explaining.py:search",
     "diagnose/explaining.py:_start_and_bits",
     "report/terminal.py:headline",
-    "worker/diagnosis/standalone.py:gap",
+    "worker/explain/standalone.py:gap",
 }
 
 

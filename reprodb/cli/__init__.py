@@ -14,8 +14,8 @@ from typing import Any
 import click
 
 from reprodb import __version__
-from reprodb.diagnose.probes import PROBES
 from reprodb.errors import ReprodbError, explained, suggest
+from reprodb.probes import PROBES
 
 # Listed here so that --help imports none of them.
 COMMANDS = {

@@ -11,8 +11,8 @@ from reprodb.cli import options
 from reprodb.cli.explain import require_free
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.diagnose.probes import PROBES
 from reprodb.errors import ReprodbError
+from reprodb.probes import PROBES
 
 if TYPE_CHECKING:
     from reprodb.verdict.probes.finding import Finding
@@ -127,8 +127,8 @@ def command(
         require_free(Path(repro))
     with options.started(project, python, device) as context:
         from reprodb.diagnose import choosing
-        from reprodb.diagnose.probes import prober
         from reprodb.engine import script_jobs
+        from reprodb.probes import prober
         from reprodb.report import findings
 
         found: list[Finding] = []

@@ -1,1 +1,1 @@
-"""Why a result differs: `explain` against a golden, and probes that need none."""
+"""Why a result differs: `explain`, `compare` and `bisect`."""

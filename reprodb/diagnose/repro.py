@@ -201,7 +201,7 @@ def _settings_code(golden: Environment, actual: Environment, restores: restoring
 
 def _support(name: str) -> str:
     """The source of one of the worker's modules that import only torch."""
-    source = resources.files("reprodb").joinpath(f"worker/diagnosis/{name}.py").read_text("utf-8")
+    source = resources.files("reprodb").joinpath(f"worker/{name}.py").read_text("utf-8")
     source = source.partition("from __future__ import annotations\n")[2]
     return source.replace("import torch\n\n", "").strip() + "\n"
 
@@ -220,7 +220,7 @@ def script(
         source=program.source,
         settings=_settings_code(golden, actual, restores),
         environments=_literal({"golden": golden, "actual": actual}),
-        support=_support("standalone"),
+        support=_support("explain/standalone"),
         inputs=_literal(program.inputs),
         results=_literal(program.results),
     )
@@ -245,7 +245,7 @@ def of_audit(audit: Audit, environment: Environment) -> tuple[str, str]:
         allowed=worst["allowed"],
         epsilon=dtypes.epsilon(worst["dtype"]),
         environment=_literal(environment),
-        support=f"{_support('standalone')}\n\n{_support('accuracy')}",
+        support=f"{_support('explain/standalone')}\n\n{_support('probes/operators/accuracy')}",
         inputs=_literal(call["reads"]),
         settings=textwrap.indent("\n".join(restoring.python_lines(settings)), "    "),
     ), ""

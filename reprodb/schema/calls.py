@@ -22,7 +22,7 @@ class Permissions(TypedDict):
 
 
 class Arrangement(TypedDict, total=False):
-    """How a probe splits, pads or compiles a case: the arguments of `arranging.arrange`."""
+    """How a probe splits, pads or compiles a case: the arguments of `arrangement.arrange`."""
 
     size: int
     outputs: dict[str, list[int]]

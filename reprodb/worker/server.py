@@ -33,23 +33,17 @@ from reprodb.worker import (
     tracing,
 )
 from reprodb.worker.cuda_caches import CudaCaches
-from reprodb.worker.diagnosis import (
-    arranging,
-    auditing,
-    batching,
-    compiling,
-    excerpt,
-    leaks,
-    operators,
-    repeating,
-    resuming,
-    sample_weights,
-    slopes,
-    source_lines,
-)
+from reprodb.worker.explain import compiled, excerpt, operator_log, source_lines
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
 from reprodb.worker.measuring import Measurer, describe
+from reprodb.worker.probes import repeat, train
+from reprodb.worker.probes.accumulate import sample_weights
+from reprodb.worker.probes.arrangement import arrange
+from reprodb.worker.probes.batch import layout, leaks
+from reprodb.worker.probes.gradient import slopes
+from reprodb.worker.probes.operators import audit
+from reprodb.worker.probes.resume import checkpoint
 from reprodb.worker.ranks import group, joining
 from reprodb.worker.reach import reached_by
 from reprodb.worker.scripts import failures, recognising
@@ -86,19 +80,19 @@ class Server:
     """
 
     # What `explain` and `probe` ask about the case that has run.
-    batch_layout = _question(batching.layout)
+    batch_layout = _question(layout.find)
     leak = _question(leaks.locate)
     sample_weights = _question(sample_weights.fit)
-    repeats = _question(repeating.repeats)
-    witness_spread = _question(repeating.witness_spread)
-    rounding_spread = _question(repeating.rounding_spread)
-    jittered_losses = _question(repeating.jittered_losses)
+    repeats = _question(repeat.repeats)
+    witness_spread = _question(repeat.witness_spread)
+    rounding_spread = _question(repeat.rounding_spread)
+    jittered_losses = _question(train.jittered_losses)
     check_gradient = _question(slopes.check)
-    compiled_fault = _question(compiling.locate)
-    audit = _question(auditing.audit)
-    resumed_script = _question(resuming.of_script)
-    operator_log = _question(operators.log)
-    unstable_operator = _question(operators.unstable)
+    compiled_fault = _question(compiled.locate)
+    audit = _question(audit.audit)
+    resumed_script = _question(checkpoint.of_script)
+    operator_log = _question(operator_log.log)
+    unstable_operator = _question(repeat.unstable_operator)
     take_excerpt = _question(excerpt.take)
     evaluate = _question(excerpt.evaluate)
     # What pairing two models asks.
@@ -207,7 +201,7 @@ class Server:
     def resumed_case(self) -> Resumption:
         """A case's own `save` may write anywhere, so the case is imported anew under guard."""
         if not self.loaded.case.save:
-            return resuming.of_case(self.loaded)
+            return checkpoint.of_case(self.loaded)
         if not self.loader.isolated:
             raise CaseError(
                 'A case with its own "save" needs a process to itself. Use the command.'
@@ -219,7 +213,7 @@ class Server:
         with self._guard.run(str(self.loader.root), meet=lambda: None):
             assert self._run_again is not None
             self._run_again()
-            return resuming.of_case(self.loaded)
+            return checkpoint.of_case(self.loaded)
 
     def discover(self, target: str) -> list[Discovered]:
         self._require_free(None)
@@ -280,7 +274,7 @@ class Server:
         build = (lambda: case) if shared else self.loader.watching_imports()(case)
         self._loaded = LoadedCase(build, device, dtype, settings, shared)
         if arrangement is not None:
-            self._loaded.arrange = functools.partial(arranging.arrange, **arrangement)
+            self._loaded.arrange = functools.partial(arrange, **arrangement)
         self._function = case
         return self._first_run({})
 

@@ -1,4 +1,4 @@
-"""Explaining and probing case functions in this process."""
+"""Explaining case functions in this process."""
 
 import itertools
 
@@ -7,7 +7,6 @@ import torch
 
 from reprodb.config import Project
 from reprodb.diagnose.explaining import Explainer
-from reprodb.diagnose.probes import prober
 from reprodb.engine.context import Context, Job
 from reprodb.goldens.recording import record_case
 from reprodb.runner import InProcess
@@ -39,15 +38,5 @@ def explainer(context):
         made = Explainer(context, Job(name, "", dtype, "python", actual))
         made.locate()
         return made
-
-    return run
-
-
-@pytest.fixture
-def probed(context):
-    def run(case, name, **options):
-        job = Job("case", "", None, "python", case)
-        (finding,) = prober.probe(context, job, [name], prober.Options(**options))
-        return finding.to_json()
 
     return run

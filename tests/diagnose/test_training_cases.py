@@ -1,4 +1,4 @@
-"""A training case's scheduler, batches, accumulation and clipping, and the resume probe."""
+"""A training case's scheduler, batches, accumulation and clipping."""
 
 import pytest
 import torch
@@ -9,7 +9,6 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import reprodb
 from reprodb import api, config
-from reprodb.diagnose.probes import prober
 from reprodb.engine.case_run import CaseRun
 from reprodb.worker import shelf
 
@@ -32,11 +31,6 @@ def training(*layers, size=8, **keys):
         }
 
     return case
-
-
-def probe(case, *names):
-    context, job = api.prepare(config.load(), case, "case", None, None)
-    return list(prober.each(context, [job], names, prober.Options()))
 
 
 def test_it_trains_as_the_loop_written_out(project):
@@ -122,39 +116,6 @@ def test_a_long_run_is_followed_from_disk_to_the_same_witness(project, monkeypat
     monkeypatch.setattr(shelf, "IN_MEMORY", 0)
     monkeypatch.setattr(shelf.Shelf, "_append", lambda *args: spilled.append(1) or append(*args))
     assert witness() == in_memory and len(spilled) >= 12
-
-
-def test_the_other_probes_take_the_first_batch(project):
-    found = probe(training(), "batch", "accumulate", "gradient")
-    assert [finding.exit_code for finding in found] == [0, 0, 0]
-    assert found[1].facts["reduction"] == "mean"
-
-
-class Ramp(nn.Module):
-    def __init__(self, buffer):
-        super().__init__()
-        self.count = 0
-        self.register_buffer("mean", torch.zeros(8), persistent=False) if buffer else None
-
-    def forward(self, x):
-        if hasattr(self, "mean"):
-            return x - self.mean.lerp_(x.detach().mean(0), 0.1).clone()
-        self.count += 1
-        return x * self.count
-
-
-@pytest.mark.parametrize(
-    ("case", "lost"),
-    [
-        (training(nn.Dropout, lambda: nn.BatchNorm1d(8)), set()),
-        (training(lambda: Ramp(buffer=True)), {"buffer"}),
-        (training(lambda: Ramp(buffer=False)), {"attribute"}),
-    ],
-)
-def test_resume_names_what_was_lost(project, case, lost):
-    (found,) = probe(case, "resume")
-    assert {each["kind"] for each in found.facts["lost"]} == lost
-    assert (found.verdict, found.facts["stop"]) == ("changed" if lost else "identical", 3)
 
 
 @pytest.mark.parametrize("rate", [0.002, 0.2])

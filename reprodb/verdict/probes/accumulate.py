@@ -80,7 +80,8 @@ def _weights(found: Accumulation, attempt: Attempt) -> list[float] | None:
     if not has_weights(found.layout):
         return None
     if adds_up(attempt):
-        return [1.0 if attempt.reduction == "sum" else 1 / samples] * samples
+        even = 1.0 if attempt.reduction == "sum" else 1 / samples
+        return [even] * samples
     if fit is not None and fit["determined"] and bounds.witnesses_agree(fit["residual"]):
         return fit["weights"]
     return None

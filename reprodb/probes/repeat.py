@@ -1,0 +1,71 @@
+"""The `repeat` probe: the same case, the same seed, many runs."""
+
+from __future__ import annotations
+
+import contextlib
+
+from reprodb.errors import CaseError, ReprodbError
+from reprodb.probes.prober import Prober, Variant, first_line
+from reprodb.verdict import bounds
+from reprodb.verdict.probes.finding import Finding
+from reprodb.verdict.probes.repeat import Cure, Series, judge
+
+JITTER_RUNS = 4
+_OTHER_PROCESSES = 2
+_WITNESS_RUNS = 3
+
+
+def probe(prober: Prober) -> Finding:
+    series = series_of(prober)
+    elsewhere, differing = [], []
+    # Another hash seed each, since sets of strings then iterate in another order.
+    for seed in range(1, _OTHER_PROCESSES + 1):
+        other = Variant(settings={"PYTHONHASHSEED": str(seed)}, apart=True)
+        with prober.run(other) as run:
+            bits = run.call.repeats(runs=1)["bits"]
+        elsewhere.append(bits)
+        if bits != series.repeats["bits"]:
+            differing.append(other)
+    across = None
+    if differing and series.repeats["distinct"] == 1:
+        across = prober.judge(prober.plain, differing[0])
+    return judge(series, elsewhere, across, prober.record.environment)
+
+
+def series_of(prober: Prober) -> Series:
+    """Measured once, since `train` reads it too."""
+    if prober.series is None:
+        prober.series = _measured(prober)
+    return prober.series
+
+
+def _measured(prober: Prober) -> Series:
+    runs = prober.options.runs
+    with prober.run(prober.plain) as run:
+        series = Series(runs, run.call.repeats(runs=runs))
+        if series.repeats["distinct"] == 1:
+            return series
+        with contextlib.suppress(CaseError):
+            series.operator = run.call.unstable_operator(runs=_WITNESS_RUNS)
+        with contextlib.suppress(CaseError):  # a kernel may lack float64
+            series.float64_difference = run.call.witness_spread(runs=_WITNESS_RUNS)
+        if bounds.witnesses_agree(series.float64_difference):
+            with contextlib.suppress(CaseError):
+                series.by_rounding = run.call.rounding_spread(runs=JITTER_RUNS)
+    deterministic = Variant(settings={"deterministic": True})
+    if prober.record.environment["device"] == "cuda":
+        deterministic.settings["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+    series.cures = [
+        _cure(prober, "deterministic", deterministic),
+        _cure(prober, "float64", prober.plain, dtype="float64"),
+    ]
+    return series
+
+
+def _cure(prober: Prober, name: str, variant: Variant, dtype: str | None = None) -> Cure:
+    narrow = {each: fingerprint.dtype for each, fingerprint in prober.record.tensors.items()}
+    try:
+        with prober.run(variant, dtype) as run:
+            return Cure(name, run.call.repeats(runs=prober.options.runs, narrow=narrow))
+    except ReprodbError as error:
+        return Cure(name, problem=first_line(error))

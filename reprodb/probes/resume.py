@@ -1,0 +1,28 @@
+"""The `resume` probe: a run that is stopped, saved and loaded, against one that is not."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from reprodb.engine import expanding
+from reprodb.probes.prober import Prober
+from reprodb.verdict.probes.finding import Finding
+from reprodb.verdict.probes.resume import inapplicable, judge, may_be_noise, without_checkpoint
+
+
+def probe(prober: Prober) -> Finding:
+    script, command, steps = prober.job.script, prober.options.resume, prober.record.rules.steps
+    if skipped := inapplicable(steps, is_script=bool(script), has_command=bool(command)):
+        return skipped
+    with prober.run(prober.plain) as run, expanding.hiding(command):
+        if script and command:
+            found = run.call.resumed_script(dataclasses.asdict(expanding.expanded(command)))
+        else:
+            found = run.call.resumed_case()
+    if found is None:
+        return without_checkpoint(steps)
+    repeats = None
+    if may_be_noise(found):
+        measurement = prober.measured(prober.plain, "repeat").measurement
+        repeats = bool(measurement and measurement.repeats)
+    return judge(found, repeats)

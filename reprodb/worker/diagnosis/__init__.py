@@ -1,1 +1,0 @@
-"""The runs that `explain` and `probe` ask for, beyond those of a record."""

@@ -1,0 +1,1 @@
+"""The runs that `explain` asks for, beyond those of a record."""

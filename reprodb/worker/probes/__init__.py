@@ -1,0 +1,1 @@
+"""The runs that each probe asks for, under its name. They return numbers, never a pass."""

@@ -1,0 +1,1 @@
+"""For the `batch` probe: where the samples are, padding them, and where they reach each other."""

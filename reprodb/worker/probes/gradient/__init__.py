@@ -1,0 +1,1 @@
+"""For the `gradient` probe: finite differences of each function that a run calls."""
