@@ -15,6 +15,7 @@ import click
 
 from reprodb import __version__
 from reprodb.errors import ReprodbError, explained, suggest
+from reprodb.probes import PROBES
 
 # Listed here so that --help imports none of them.
 COMMANDS = {
@@ -23,7 +24,7 @@ COMMANDS = {
     "compare": "Compare two implementations, or two commits, with no golden.",
     "merge": "Join the reports of a check that ran in shards.",
     "explain": "Find where a result first differs, and what restores its bits.",
-    "probe": "Test a case for batch, back-end and run-to-run effects.",
+    "probe": f"Test a case with no golden: {', '.join(PROBES)}.",
     "breaks": "Say which environment changes broke the bits.",
     "bisect": "Find the first torch release or commit that changes a case.",
     "report": "Write the history as one HTML page.",

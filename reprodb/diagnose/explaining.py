@@ -24,8 +24,11 @@ from reprodb.git import GitError
 from reprodb.schema.records import CHANGED, IDENTICAL, Record, digest
 from reprodb.schema.settings import at_start
 from reprodb.verdict.divergence import Divergence, Location, locate
+from reprodb.verdict.probes.backend import UNCOMPILE
 from reprodb.verdict.results import some
 from reprodb.verdict.rule import identical
+
+_THE_GOLDENS = "the golden's"  # in place of a digest of a run's start and results
 
 
 @dataclass
@@ -176,7 +179,7 @@ class Explainer:
             found.unrestored = "No setting was tried: only the source differs from the golden's."
             return
         here = self._actual.environment
-        search = SettingsSearch(self._attempt, IDENTICAL, _start_and_bits(golden, self._actual))
+        search = SettingsSearch(self._attempt, _THE_GOLDENS, _start_and_bits(golden, self._actual))
         differing = restoring.differing(golden.environment, here)
         known = restoring.known(here)
         if "cpu" not in outcome.environment_changes:  # each of their combinations takes a process
@@ -279,7 +282,7 @@ class Explainer:
         with contextlib.suppress(CaseError), self._aligned() as actual:
             found.operator = lone_side.compiled(actual)
         if found.operator:
-            found.notes = [lone_side.UNCOMPILE]
+            found.notes = [UNCOMPILE]
             found.script_problem = "the fault needs torch.compile"
         return found.operator is not None
 
@@ -325,5 +328,5 @@ class Explainer:
 
 def _start_and_bits(golden: Record, actual: Record) -> str:
     if identical(golden, actual):
-        return IDENTICAL
+        return _THE_GOLDENS
     return digest([actual.bits, {name: state.sha256 for name, state in actual.state.items()}])

@@ -108,6 +108,7 @@ class Run(Runner):
             dtype=job.dtype,
             settings=context.settings,
             permissions=context.project.permissions,
+            is_guarded=self.side.place.guarded,
             case=job.case,
             arrangement=self.side.arrangement,
             script=dataclasses.asdict(expanding.expanded(job.script)) if job.script else None,

@@ -59,6 +59,7 @@ class Place:
     borrows: Sequence[str] = ()
     links_untracked: bool = False
     apart: bool = False  # in a new process, even if the command's own would do
+    guarded: bool = False  # there, from its import on, as a script always is
 
 
 HERE = Place()

@@ -1,4 +1,4 @@
-"""Explaining and probing case functions in this process."""
+"""Explaining case functions in this process."""
 
 import itertools
 
@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from reprodb.config import Project
-from reprodb.diagnose import probes
 from reprodb.diagnose.explaining import Explainer
 from reprodb.engine.context import Context
 from reprodb.engine.side import Job
@@ -40,15 +39,5 @@ def explainer(context):
         made = Explainer(context, Job(name, "", dtype, "python", actual))
         made.locate()
         return made
-
-    return run
-
-
-@pytest.fixture
-def probed(context):
-    def run(case, name, **options):
-        job = Job("case", "", None, "python", case)
-        (finding,) = probes.probe(context, job, [name], probes.Options(**options))
-        return finding.to_json()
 
     return run

@@ -3,13 +3,17 @@
 from .conftest import on_kernel
 
 CASES = """
+import logging
 import torch
 from torch import nn
 from torch.optim.lr_scheduler import StepLR
 
+logging.basicConfig(filename="train.log")
+
 def _case(kept, layer=nn.Identity, period=2):
     def save(*parts):
         torch.save([part and part.state_dict() for part in parts], "last.pt")
+        logging.warning("saved")
         return "last.pt"
 
     def load(path, *parts):
@@ -51,7 +55,7 @@ def test_it_names_what_was_lost_and_leaves_the_users_checkpoint(project):
     }
     assert {probe["stop"] for probe in found.values()} == {3}
     assert found["before_it_matters"]["first_step"] is None
-    assert project.files() == {"cases.py": CASES.encode(), "last.pt": b"mine"}
+    assert project.files() == {"cases.py": CASES.encode(), "last.pt": b"mine", "train.log": b""}
 
 
 def test_without_landlock_it_waits_for_consent(project):
