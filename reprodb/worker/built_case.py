@@ -1,4 +1,4 @@
-"""One build of a case, which can be altered and run, and is then put back as it was."""
+"""One build of a function case, which can be altered and run, and is then put back as it was."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 import copy
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, Callable, Container, Iterable, Iterator, Sequence
+from typing import Any, Callable, Container, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -16,11 +16,12 @@ from reprodb.case import Case
 from reprodb.errors import CaseError
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import batch_sequence, tensors
+from reprodb.worker.build import Build, Change
 from reprodb.worker.containers import is_builtin, is_list, mapped
 from reprodb.worker.flatten import Modules, flatten
 from reprodb.worker.gradient_hooks import Sink
 from reprodb.worker.model_contents import ModelContents, module_tensors
-from reprodb.worker.ranks import sharded, wrappers
+from reprodb.worker.ranks import sharded
 from reprodb.worker.ranks.layout import Layout
 from reprodb.worker.translating import Translation
 
@@ -33,27 +34,22 @@ _ADVICE = {
 }
 
 
-class BuiltCase(contextlib.ExitStack):
+class BuiltCase(Build):
     """A context manager: leaving it undoes every swap and whatever a run did to the modules."""
 
     def __init__(self, case: Case, layout: Layout | None = None, borrowed: bool = False) -> None:
         """`layout` is that of an earlier build. `borrowed` objects are the caller's own."""
-        super().__init__()
         case, later = batch_sequence.unpacked(case)
-        self.case = case
         self._later = [(*arguments(inputs, _as_leaf), target) for inputs, target in later]
         self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
         self.translation = Translation()
-        self._borrowed = borrowed
-        self._last = self.enter_context(contextlib.ExitStack())  # when the parameters are back
-        self.contents = ModelContents(case.model, case.loss)
+        contents = ModelContents(case.model, case.loss)
         self.args, self.kwargs = arguments(case.inputs, _as_leaf)
         self._given_modules: Modules = {}
         self.returned_modules: Modules = {}
         inputs = flatten(TensorId(Kind.INPUT), self.kwargs or self.args, self._given_modules)
-        self.layout = layout or Layout(tensors.dense(inputs), case.batch_dim)
-        # Ids of the tensors that belong to this build alone, and so need no restoring.
-        self.private: set[int] = set()
+        layout = layout or Layout(tensors.dense(inputs), case.batch_dim)
+        super().__init__(case, contents, layout, borrowed)
         given = (part for module in self._given_modules.values() for part in module.modules())
         for module in (*self.contents.modules().values(), *given):
             self.enter_context(_attributes_kept(module))
@@ -68,33 +64,17 @@ class BuiltCase(contextlib.ExitStack):
         return flatten(TensorId(Kind.INPUT), self.kwargs or self.args)
 
     def state(self) -> dict[TensorId, torch.Tensor]:
-        """The live tensors that a run starts from."""
         found = self.inputs()
         for number, (args, kwargs, target) in enumerate(self._later, 2):
             batch = TensorId(Kind.INPUT, f"batch{number}")
             found.update(
                 {**flatten(batch, kwargs or args), **flatten(batch.child("target"), target)}
             )
-        for kind, group in (
-            (Kind.PARAM, self.contents.parameters()),
-            (Kind.BUFFER, self.contents.buffers()),
-            (Kind.CONSTANT, self.contents.constants()),
-        ):
-            found.update((TensorId(kind, path), tensor) for path, tensor in group.items())
+        found.update(super().state())
         return {**found, **module_tensors(self._given_modules, but=found.values())}
 
-    def state_after_run(self) -> dict[TensorId, torch.Tensor]:
-        """With the new tensor wherever a run bound a constant's name to one of the same shape."""
-        found = self.state()
-        if any(name.kind is Kind.CONSTANT for name in found):
-            for key, tensor in self.contents_now().constants().items():
-                name = TensorId(Kind.CONSTANT, key)
-                if name in found and found[name].shape == tensor.shape:
-                    found[name] = tensor
-        return found
-
     def is_average(self, name: TensorId) -> bool:
-        """Whether a tensor is part of a script's copy of its weights."""
+        """A function case has no variables beside its model in which to keep one."""
         return False
 
     def contents_now(self) -> ModelContents:
@@ -126,12 +106,6 @@ class BuiltCase(contextlib.ExitStack):
         finally:
             self.args, self.kwargs, self.case = first
 
-    def started(self) -> None:
-        """A script has no `forward`. It calls this, for a tracer, as its training begins."""
-
-    def differentiating(self, roots: Sequence[torch.Tensor]) -> None:
-        """And it calls this before each backward pass."""
-
     def set_aside_gradients(self, leaves: Iterable[torch.Tensor]) -> None:
         for leaf in leaves:
             if leaf.requires_grad and leaf.is_leaf:
@@ -139,52 +113,18 @@ class BuiltCase(contextlib.ExitStack):
                 leaf.grad = None
 
     def swap(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
-        """Give a tensor other values, dtype or device, keeping its identity and its ties."""
         original = tensor.detach() if sharded.is_compressed(tensor) else tensor.data
         sharded.assign(tensor, values)
         if id(tensor) not in self.private:
             self.callback(_swap_back, tensor, original)
 
-    def convert(
-        self, change: Callable[[torch.Tensor], torch.Tensor], but: Container[int] = ()
-    ) -> None:
-        """Change the whole state, `but` for the tensors with these ids."""
-        modules, recast = self.contents.modules().values(), False
-        wrappers.require_unused(modules, self._borrowed)
-        for tensor in (t for t in self.state().values() if id(t) not in but):
-            before = tensor.detach()
-            after = sharded.changed(before, change)
-            if after is not before:
-                recast |= (after.dtype, after.device) != (before.dtype, before.device)
-                self.swap(tensor, after)
-        for module in modules:
-            if isinstance(module, torch.nn.RNNBase):
-                module.flatten_parameters()
-            if recast and isinstance(module, torch.nn.parallel.DistributedDataParallel):
-                if not self.private.issuperset(map(id, module.parameters())):
-                    self._last.callback(wrappers.rebuild_reducer, module)
-                wrappers.rebuild_reducer(module)
+    def convert(self, change: Change, but: Container[int] = ()) -> None:
+        self._convert_state(change, but)
 
-    def start_from(
-        self,
-        values: Mapping[TensorId, torch.Tensor],
-        state: Mapping[TensorId, torch.Tensor] | None = None,
-    ) -> list[TensorId]:
-        """Take these values where our `state` differs, and return the names of those that did."""
-        differing = []
-        for name, tensor in (state or self.state()).items():
-            if name not in values:
-                continue
-            ours = tensors.dense({name: tensor})[name]
-            if not tensors.equal_bits(ours, values[name]):
-                differing.append(name)
-                if sharded.is_sharded(tensor):
-                    wrappers.require_unused(self.contents.modules().values(), self._borrowed)
-                if ours.shape == values[name].shape == tensor.shape and not tensor.is_quantized:
-                    if name.kind is Kind.INPUT:
-                        self._replace_numbers(ours, values[name])
-                    self.swap(tensor, tensors.with_strides(values[name], tensor))
-        return differing
+    def _take(self, name: TensorId, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        if name.kind is Kind.INPUT:
+            self._replace_numbers(tensors.dense({name: tensor})[name], values)
+        super()._take(name, tensor, values)
 
     def _replace_numbers(self, old: torch.Tensor, new: torch.Tensor) -> None:
         """A float or an array among the inputs is a tensor only in the record."""
@@ -213,8 +153,10 @@ def arguments(
     """A case's inputs as the model's arguments and keywords."""
     if isinstance(inputs, Mapping):
         return (), mapped(change, dict(inputs), is_builtin)
-    spread = inputs if is_list(inputs) else () if inputs is None else (inputs,)
-    return mapped(change, tuple(spread), is_builtin), {}
+    if inputs is None:
+        return (), {}
+    spread = tuple(inputs) if is_list(inputs) else (inputs,)
+    return mapped(change, spread, is_builtin), {}
 
 
 def _as_leaf(value: Any) -> Any:
@@ -249,8 +191,10 @@ def _refill(container: Any, items: list[Any]) -> None:
     if isinstance(container, dict):
         for key, value in zip(items, items[len(items) // 2 :]):
             container[key] = value
+    elif isinstance(container, set):
+        container.update(items)
     else:
-        (container.update if isinstance(container, set) else container.extend)(items)
+        container.extend(items)
 
 
 @contextlib.contextmanager

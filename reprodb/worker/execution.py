@@ -19,6 +19,7 @@ from reprodb.worker.gradient_hooks import LARGE, streaming
 from reprodb.worker.model_contents import module_tensors
 from reprodb.worker.ranks import sharded, wrappers
 from reprodb.worker.training_loop import Training
+from reprodb.worker.watch import hooks
 
 RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weights did
 
@@ -145,7 +146,7 @@ def _with_default_weights(name: str, seed: torch.Tensor) -> torch.Tensor:
 def _step(built: BuiltCase, backward: Backward, share: float = 1) -> dict[TensorId, torch.Tensor]:
     # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
     shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
-    output = built.forward()
+    output = hooks.call_model(built.forward)
     results = built.translation.outputs(flatten(OUTPUT, output, built.returned_modules))
     if built.case.loss is None:
         roots = {name: t for name, t in results.items() if t.requires_grad}
@@ -171,6 +172,7 @@ def _step(built: BuiltCase, backward: Backward, share: float = 1) -> dict[Tensor
         leaves[TensorId(Kind.UNNAMED_GRAD, str(index)).apart_from(own)] = leaf
     if roots:
         with streaming(leaves, built.sink):
+            hooks.announce_backward(list(roots.values()))
             backward(list(roots.values()), seeds)
     for name, leaf in leaves.items():
         if leaf.requires_grad and leaf.is_leaf and leaf.grad is not None:

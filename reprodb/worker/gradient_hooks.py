@@ -28,8 +28,11 @@ def streaming(leaves: Mapping[TensorId, torch.Tensor], sink: Sink | None) -> Ite
                 sink(name, leaf.grad.detach())
                 leaf.grad = None
 
+    if sink is None:
+        yield
+        return
     with contextlib.ExitStack() as hooks:
-        for name, leaf in leaves.items() if sink else ():
+        for name, leaf in leaves.items():
             with tensors.unobserved():
                 if leaf.numel() >= LARGE and leaf.requires_grad and leaf.is_leaf:
                     hook = functools.partial(hand_over, name)

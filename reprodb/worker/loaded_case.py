@@ -1,34 +1,41 @@
-"""A case under test: built and run once unobserved, then rebuilt for each further run."""
+"""A function case under test: built and run once unobserved, then rebuilt for each further run."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-from typing import Any, Callable, ContextManager, Iterator, Mapping, Optional
+from typing import Any, Callable, ContextManager, Iterator, Mapping
 
-import numpy as np
 import torch
 
 from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
 from reprodb.schema.records import EDITION, Fact, Measurement, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import environment, large_outputs, memory, placing, switches, tensors, warming
+from reprodb.worker import (
+    environment,
+    memory,
+    placing,
+    sources,
+    switches,
+    tensors,
+)
+from reprodb.worker.build import Build
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, execute, run_backward
-from reprodb.worker.gradient_hooks import LARGE, Sink
-from reprodb.worker.ranks import group, joining
+from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.ranks import group
 from reprodb.worker.ranks.layout import Layout
-from reprodb.worker.translating import Translation
-
-Run = Callable[[Optional[Sink]], Mapping[TensorId, torch.Tensor]]
+from reprodb.worker.subject import Reimport, Subject, Supports
 
 BUILD_SEED = 0
 _WORTH_COLLECTING = 2 * 10**8  # elements; a collection takes 0.3 s once transformers is imported
 _SMALL_WEIGHTS = 2**26  # bytes; above this, weights are copied only if the run writes to them
 
 
-class LoadedCase:
+class LoadedCase(Subject):
+    supports = Supports(other_dtype=True, other_device=True, arrangements=True, streaming=True)
+
     def __init__(
         self,
         build: Callable[[], Any],
@@ -36,40 +43,29 @@ class LoadedCase:
         dtype: str | None,
         settings: Mapping[str, Fact],
         shared: bool,
+        function: Any = None,
     ) -> None:
         """`shared` says that every build returns the caller's own objects."""
         self._build = build
         self.arrange: Callable[[BuiltCase], None] = lambda built: None  # a probe's last touch
-        self.translation = Translation()  # of the names in `state` and `results`
         self._device = environment.require_device(device) if device else None
         self._dtype = getattr(torch, dtype) if dtype else None
-        self._settings = settings
+        super().__init__(settings, function)
         self._shared = self._guard_weights = shared
         self._layout: Layout | None = None
-        warming.warm_up()  # after the case's imports, which may set MKL's variables
-        self._imported = switches.Snapshot()
         self._on_host: set[TensorId] = set()  # state that is not moved to the device
         self._first: list[torch.Tensor] = []
         # This rank's own, whereas `state` and `results` are logical tensors.
         self._held: dict[TensorId, torch.Tensor] = {}
-        self._produced: set[TensorId] = set()
-        self.state: Mapping[TensorId, torch.Tensor] = {}
-        self.results: dict[TensorId, torch.Tensor] = {}
-        self.unstable: set[TensorId] = set()
-        self.module_names: set[str] = set()
-        self.step_table: np.ndarray | None = None  # of a script, from its last watched run
 
-    def start_afresh(self) -> None:
-        self._imported.restore()
-        switches.apply(self._settings)
+    def definition(self) -> tuple[str, int]:
+        return sources.definition(self.function)
 
-    def own_state(self, function: Callable[[], Any] | None) -> Mapping[TensorId, torch.Tensor]:
-        """Of a new build, which is not given the first one's values."""
-        with self.build(function) as built:
+    def own_state(self, reimport: Reimport) -> Mapping[TensorId, torch.Tensor]:
+        with self.build(reimport()) as built:  # module-level tensors are drawn on import
             return self.logical(built, tensors.dense(built.state()))
 
     def known_facts(self) -> Measurement:
-        """What the first run showed."""
         return Measurement()
 
     @contextlib.contextmanager
@@ -105,12 +101,13 @@ class LoadedCase:
         built.convert(cast, but=built.contents.attributes() - {*map(id, built.inputs().values())})
 
     def run(self, replay: Mapping[TensorId, torch.Tensor] | None = None) -> Record:
-        """The unobserved run, from which the hashes are taken."""
         try:
             return self._run(replay)
         except (RuntimeError, ValueError) as error:
             moved = self._device and self._device.type != "cpu" and not group.joined()
-            for choice in placing.host_choices(self._held, error) if moved else ():
+            if not moved:
+                raise
+            for choice in placing.host_choices(self._held, error):
                 self._on_host = choice
                 with contextlib.suppress(RuntimeError, ValueError):
                     return self._run(replay)
@@ -160,10 +157,6 @@ class LoadedCase:
 
     @contextlib.contextmanager
     def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
-        """A fresh build, with no caches or counters, holding the values of the first.
-
-        Its large outputs and gradients go to `sink`, and are left out of the results.
-        """
         if sum(tensor.numel() for tensor in self._held.values()) > _WORTH_COLLECTING:
             memory.release()  # the build before this one
         with self.build() as built:
@@ -174,47 +167,16 @@ class LoadedCase:
 
     def rerun(
         self,
-        built: BuiltCase,
+        built: Build,
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
-        """Run a rebuilt case, for the same names as the first run gave."""
+        assert isinstance(built, BuiltCase)
         guarded = {name for name in self._held if name.kind is not Kind.PARAM} | self._produced
         results = execute(
             built, guarded=guarded, updated=self._produced, watching=watching, backward=backward
         )
         return self.logical(built, results)
-
-    def logical(
-        self, built: BuiltCase, own: Mapping[TensorId, torch.Tensor]
-    ) -> dict[TensorId, torch.Tensor]:
-        """This rank's tensors as a record names them."""
-        return self.translation.to_old(built.layout.logical(own))
-
-    @property
-    def can_stream(self) -> bool:
-        """An optimizer reads the gradients after the backward pass, and so do DDP and FSDP."""
-        if self.case.steps or group.joined() or joining.has_process_group():
-            return False
-        if not self.translation.is_empty:  # it may need several gradients at once
-            return False
-        return any(
-            tensor.numel() >= LARGE if name.is_gradient else large_outputs.is_large(tensor)
-            for name, tensor in self.results.items()
-        )
-
-    def reproduces(self, run: Run, stream: bool) -> bool:
-        """Whether `run` gives each result once, with the first run's bits."""
-        seen: list[tuple[str, bool]] = []
-
-        def compare(name: TensorId, tensor: torch.Tensor) -> None:
-            seen.append(
-                (name, name in self.results and tensors.equal_bits(tensor, self.results[name]))
-            )
-
-        for name, tensor in run(compare if stream else None).items():
-            compare(name, tensor)
-        return sorted(seen) == [(name, True) for name in sorted(self.results)]
 
 
 def _marks(weights: Mapping[TensorId, torch.Tensor]) -> dict[TensorId, tuple[int, int]]:

@@ -14,12 +14,12 @@ import sys
 import time
 from pathlib import Path
 from types import CodeType, ModuleType
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, ContextManager, Iterator
 from unittest.mock import patch
 
 from reprodb.errors import CaseError, suggest
 from reprodb.schema.case_names import split_target
-from reprodb.worker import reads, switches
+from reprodb.worker import random_state, reads, switches
 
 
 class Loader:
@@ -137,20 +137,32 @@ class Loader:
 
         Notice too an installed package that changes a setting, or draws numbers, as it loads.
         """
+        with contextlib.ExitStack() as stack:
+            if self.isolated:
+                stack.enter_context(self.around_library_imports(self._noticing_changes))
+            stack.enter_context(reads.noted(self.opened))
+            yield
+
+    @contextlib.contextmanager
+    def _noticing_changes(self) -> Iterator[None]:
+        before = switches.read(), random_state.draws_so_far()
+        with reads.noted(None):
+            yield
+        self.tainted |= (switches.read(), random_state.draws_so_far()) != before
+
+    @contextlib.contextmanager
+    def around_library_imports(self, around: Callable[[], ContextManager[Any]]) -> Iterator[None]:
+        """A module that is imported only once loads inside `around()`, with all that it imports."""
         loader_class = importlib.machinery.SourceFileLoader
         execute = loader_class.exec_module
 
         def exec_module(loader: Any, module: ModuleType) -> None:
             if self.imports_again(loader.name, loader.path):
                 return execute(loader, module)
-            before = switches.read(), switches.draws_so_far()
-            # One look covers what it imports.
-            with patch.object(loader_class, "exec_module", execute), reads.noted(None):
+            with around(), patch.object(loader_class, "exec_module", execute):
                 execute(loader, module)
-            self.tainted |= (switches.read(), switches.draws_so_far()) != before
 
-        watcher = exec_module if self.isolated else execute
-        with patch.object(loader_class, "exec_module", watcher), reads.noted(self.opened):
+        with patch.object(loader_class, "exec_module", exec_module):
             yield
 
     def _bypass_bytecode(self) -> None:
@@ -186,7 +198,9 @@ _KEPT = tuple(
 
 def import_root(name: str, file: str) -> str:
     """The entry of sys.path under which a module of this name has this file."""
-    for _ in range(name.count(".") + 1 + (os.path.basename(file) == "__init__.py")):
+    if os.path.basename(file) == "__init__.py":
+        file = os.path.dirname(file)
+    for _ in name.split("."):
         file = os.path.dirname(file)
     return file
 

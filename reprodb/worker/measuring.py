@@ -17,8 +17,8 @@ from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds, thresholds
 from reprodb.worker import memory, placing, predictions, size_budget, statistics, tensors
 from reprodb.worker.gradient_hooks import LARGE, Sink
-from reprodb.worker.loaded_case import LoadedCase, Run
 from reprodb.worker.ranks import group
+from reprodb.worker.subject import Run, Subject
 from reprodb.worker.trace_arrays import Trace
 from reprodb.worker.witness import runs
 from reprodb.worker.witness.call import is_real
@@ -51,7 +51,7 @@ def describe(fingerprint: Fingerprint, tensor: torch.Tensor) -> statistics.Summa
 class Measurer:
     """Completes a case's record step by step, since a check may stop early."""
 
-    def __init__(self, loaded: LoadedCase, record: Record, traced: bool) -> None:
+    def __init__(self, loaded: Subject, record: Record, traced: bool) -> None:
         self.loaded = loaded
         self.record = record
         self.facts = record.measurement = loaded.known_facts()
@@ -120,18 +120,17 @@ class Measurer:
         for device in devices:
             self._detour = ""
             if not (problem := _failure(self._witness_on, observer, device)):
-                self.facts.witness, self.facts.out_of_memory = (
-                    (device.type if device else own),
-                    False,
-                )
+                self.facts.witness = device.type if device else own
+                self.facts.out_of_memory = False
                 return
             self._forget_witness()
             if self._detour:
                 problem = _Failure(self._detour, "", out_of_memory=False)
             failed = f"float64 failed on {device or own} ({problem.reason})"
             # A GPU that lacked only room could have decided, whatever stops the CPU.
-            earlier = f"{self.facts.witness_problem}, and " * self.facts.out_of_memory
-            self.facts.witness_problem = earlier + failed
+            if self.facts.out_of_memory:
+                failed = f"{self.facts.witness_problem}, and {failed}"
+            self.facts.witness_problem = failed
             self.facts.out_of_memory |= problem.out_of_memory
             self.record.witness_error = problem.words
 
@@ -350,9 +349,8 @@ class Measurer:
         arrays = {**self.record.arrays, **self.trace.arrays(budget)}
         # Only their sizes, since a script's batches may not fit in memory together.
         state = {name: _shaped(self.record.state[name]) for name in self._state_sketches}
-        sketches = sum(
-            not size_budget.is_tiny(t) for t in (*state.values(), *self._native.values())
-        )
+        every = *state.values(), *self._native.values()
+        sketches = len([tensor for tensor in every if not size_budget.is_tiny(tensor)])
         room = budget - sum(a.nbytes for a in arrays.values()) - sketches * sketch.SIZE * 8
         whole_state, whole = size_budget.choose(state, self._native, room)
         for name in state:
@@ -425,7 +423,7 @@ def _mask(tensor: torch.Tensor) -> torch.Tensor | None:
     return mask if len(rest) and bounds.holds_masks(largest, rest.max().item()) else None
 
 
-def _require_memory(loaded: LoadedCase, streams: bool) -> None:
+def _require_memory(loaded: Subject, streams: bool) -> None:
     """Refuse at once what would end in swapping or the kernel's out-of-memory killer."""
     sizes = {n: t.numel() for group in (loaded.state, loaded.results) for n, t in group.items()}
     streamed = [size for n, size in sizes.items() if streams and n.is_gradient and size >= LARGE]

@@ -26,7 +26,10 @@ def host_choices(state: Mapping[TensorId, torch.Tensor], error: Exception) -> li
     ]
     if "cpu" not in str(error).lower() or "same device" in str(error):
         return []
-    return [{name} for name in lists[:_MAX_TRIED]] + [set(lists)] * (len(lists) > 1)
+    choices = [{name} for name in lists[:_MAX_TRIED]]
+    if len(lists) > 1:
+        choices.append(set(lists))
+    return choices
 
 
 def allow_backward(modules: Iterable[torch.nn.Module]) -> None:

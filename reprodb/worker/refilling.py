@@ -13,7 +13,7 @@ import torch
 from reprodb import portable
 from reprodb.schema.tensor_ids import parse_id
 from reprodb.worker import tensors
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.subject import Subject
 
 
 @contextlib.contextmanager
@@ -30,12 +30,14 @@ def with_other_values() -> Iterator[set[str]]:
         yield keys
 
 
-def refilled(loaded: LoadedCase, wanted: Mapping[str, Sequence[Any]]) -> dict[str, np.ndarray]:
+def refilled(loaded: Subject, wanted: Mapping[str, Sequence[Any]]) -> dict[str, np.ndarray]:
     """Of parameters given by dtype, shape and hash: those that this case's keys make again."""
     with with_other_values() as keys, loaded.build():
         pass
+    if not keys:
+        return {}
     found = {}
-    for name, (dtype, shape, sha256) in wanted.items() if keys else ():
+    for name, (dtype, shape, sha256) in wanted.items():
         tensor, path = torch.empty(shape, dtype=getattr(torch, dtype)), parse_id(name).keys
         # The module that was filled may lie anywhere above the parameter.
         for start, key in itertools.product(range(len(path)), sorted(keys)):

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import inspect
 import math
 import os
 import sys
 import time
 import traceback
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, TypeVar
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, TypeVar, cast
 
 import numpy as np
 import torch
@@ -55,6 +53,7 @@ from reprodb.worker.reach import reached_by
 from reprodb.worker.scripts import failures, recognising
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.loaded_script import LoadedScript
+from reprodb.worker.subject import Subject, Supports
 from reprodb.worker.translating import Translation
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
@@ -74,7 +73,7 @@ if TYPE_CHECKING:
 
 
 def _question(
-    answer: Callable[Concatenate[LoadedCase, P], T],
+    answer: Callable[Concatenate[Any, P], T],
 ) -> Callable[Concatenate[Server, P], T]:
     return lambda server, /, *args, **kwargs: answer(server.loaded, *args, **kwargs)
 
@@ -119,11 +118,11 @@ class Server:
         self._clean: switches.Snapshot | None = None
         self._after_large_case = False
         self._measurer: Measurer | None = None
-        self._loaded: LoadedCase | None = None
+        self._loaded: Subject | None = None
         self._run_again: Callable[[], Record] | None = None
 
     @property
-    def loaded(self) -> LoadedCase:
+    def loaded(self) -> Subject:
         assert self._loaded is not None
         return self._loaded
 
@@ -206,6 +205,7 @@ class Server:
 
     def resumed_case(self) -> Resumption:
         """A case's own `save` may write anywhere, so the case is imported anew under guard."""
+        assert isinstance(self.loaded, LoadedCase)
         if not self.loaded.case.save:
             return resuming.of_case(self.loaded)
         if not self.loader.isolated:
@@ -230,7 +230,7 @@ class Server:
         ]
 
     def _identity(self, function: Callable[[], Any]) -> str:
-        file, line = _definition(function)
+        file, line = sources.definition(function)
         own = getattr(function, "__qualname__", "").isidentifier()  # not made by a factory
         return f"{os.path.realpath(file)}:{line}" if file and own else self.loader.home
 
@@ -248,12 +248,11 @@ class Server:
     ) -> Record:
         """Hashes from one unobserved run of `target`, a `script` or, in process, `case`."""
         self._require_free(Script(**script) if script else None)
+        kind = LoadedScript if self._script else LoadedCase
+        _require_supported(kind.supports, device, dtype, arrangement)
         if self._script:
-            if dtype or any((arrangement or {}).values()):
-                raise CaseError("A script chooses its own dtype and kernels. Give it arguments.")
             guarded.require_consent(permissions, "The script")
             self._loaded = LoadedScript(self._launcher_for(permissions), self._script, settings)
-            self._function = None
             return self._first_run({})
         self._permissions = permissions
         self._run_again = functools.partial(
@@ -272,16 +271,13 @@ class Server:
     ) -> Record:
         if self._after_large_case:  # not in `close`, which would slow a lone case down
             memory.release()
-        if device and device.startswith("cuda") and (shortage := joining.gpu_shortage()):
-            raise CaseError(shortage)
         if case is None:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
         build = (lambda: case) if shared else self.loader.watching_imports()(case)
-        self._loaded = LoadedCase(build, device, dtype, settings, shared)
+        self._loaded = loaded = LoadedCase(build, device, dtype, settings, shared, function=case)
         if arrangement is not None:
-            self._loaded.arrange = functools.partial(arranging.arrange, **arrangement)
-        self._function = case
+            loaded.arrange = functools.partial(arranging.arrange, **arrangement)
         return self._first_run({})
 
     def _require_free(self, script: Script | None) -> None:
@@ -314,12 +310,12 @@ class Server:
             self._caches.require_own()
         self._after_large_case = sum(f.numel for f in record.state.values()) > _LARGE_CASE
         self._measurer = None
-        file, line = (self._launcher.file, 1) if self._launcher else _definition(self._function)
+        function, (file, line) = self.loaded.function, self.loaded.definition()
         record.sources, packages = sources.used_by(
-            self.loader, file, getattr(self._function, "__name__", ""), self.loaded.module_names
+            self.loader, file, getattr(function, "__name__", ""), self.loaded.module_names
         )
         record.environment.update(packages)
-        record.reached = reached_by(self.loader, self._function, record.sources)
+        record.reached = reached_by(self.loader, function, record.sources)
         if file:
             record.provenance.file, record.provenance.line = self.loader.label(file), line
         return record
@@ -334,14 +330,16 @@ class Server:
 
     def drawn_state(self, target: str) -> list[str]:
         """The state that comes from torch's random numbers, and so may differ between releases."""
+
+        def reimport() -> Callable[[], Any] | None:
+            if not self.loader.isolated:
+                return None
+            self.loader.unload()
+            (function,) = self.loader.cases(target).values()
+            return function
+
         with _Redraw(), refilling.with_other_values():
-            build = None
-            if (
-                self.loader.isolated and not self._script
-            ):  # module-level tensors are drawn on import
-                self.loader.unload()
-                (build,) = self.loader.cases(target).values()
-            state = self.loaded.own_state(build)
+            state = self.loaded.own_state(reimport)
         first = self.loaded.state
         return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
 
@@ -373,11 +371,11 @@ class Server:
         return self._measurer.trace.arrays(math.inf) if self._measurer else {}
 
     def lines_of(self, modules: list[str]) -> dict[str, list[Any]]:
-        return source_lines.find(self.loaded, self.loader, modules)
+        return source_lines.find(cast(Any, self.loaded), self.loader, modules)
 
     def close(self) -> None:
         """Drop the case, and undo what it did to this process."""
-        self._loaded = self._measurer = self._function = self._run_again = None
+        self._loaded = self._measurer = self._run_again = None
         self._record = Record("")
         self.loader.opened.clear()
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
@@ -395,6 +393,18 @@ class Server:
                 sys.modules["torch._dynamo"].reset()
 
 
+def _require_supported(
+    supports: Supports, device: str | None, dtype: str | None, arrangement: Arrangement | None
+) -> None:
+    """A device is asked of all cases at once, so one that cannot be moved runs where it likes."""
+    arranged = any((arrangement or {}).values())
+    if (dtype and not supports.other_dtype) or (arranged and not supports.arrangements):
+        raise CaseError("A script chooses its own dtype and kernels. Give it arguments.")
+    moves_to_a_gpu = supports.other_device and device and device.startswith("cuda")
+    if moves_to_a_gpu and (shortage := joining.gpu_shortage()):
+        raise CaseError(shortage)
+
+
 class _Redraw(OperatorMode):
     """Shifts every random stream, even one that the case seeds itself."""
 
@@ -402,11 +412,3 @@ class _Redraw(OperatorMode):
         if call.name in draws.OPERATORS:
             call.run()
         return call.run()
-
-
-def _definition(function: Callable[..., Any] | Any) -> tuple[str, int]:
-    with contextlib.suppress(AttributeError, ValueError):
-        code = inspect.unwrap(function).__code__
-        if os.path.isfile(code.co_filename):
-            return os.path.abspath(code.co_filename), code.co_firstlineno
-    return "", 0

@@ -9,10 +9,11 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import inspect
 import os
 import sys
 from pathlib import Path
-from typing import Iterable, Iterator
+from typing import Any, Iterable, Iterator
 
 from reprodb.schema.records import Environment, source_hash
 from reprodb.worker import outdated
@@ -148,3 +149,12 @@ def _version(package: str) -> str | None:
     with contextlib.suppress(metadata.PackageNotFoundError):
         return metadata.version(package)
     return None
+
+
+def definition(function: Any) -> tuple[str, int]:
+    """The file and first line of a function. The file is empty if there is none."""
+    with contextlib.suppress(AttributeError, ValueError):
+        code = inspect.unwrap(function).__code__
+        if os.path.isfile(code.co_filename):
+            return os.path.abspath(code.co_filename), code.co_firstlineno
+    return "", 0

@@ -15,7 +15,7 @@ import torch
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema import settings
 from reprodb.schema.records import Environment, Fact
-from reprodb.worker import precisions
+from reprodb.worker import precisions, random_state
 
 
 class _Switch(NamedTuple):
@@ -99,12 +99,6 @@ def seed(value: int) -> None:
     torch.manual_seed(value)
 
 
-def draws_so_far() -> bytes:
-    """Changes whenever torch or numpy draws from its global generator."""
-    numpy_state: Any = np.random.get_state()
-    return bytes(torch.get_rng_state().numpy()) + str(numpy_state[2]).encode()
-
-
 class Snapshot:
     """The process-wide state that a case can change."""
 
@@ -112,8 +106,7 @@ class Snapshot:
         self._values = self._current()
         self._variables = dict(os.environ)
         self._path = list(sys.path)
-        self._random = random.getstate(), np.random.get_state(), torch.get_rng_state()
-        self._cuda_random = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+        self._random = random_state.read()
 
     @staticmethod
     def _current() -> list[Any]:
@@ -132,8 +125,5 @@ class Snapshot:
             del os.environ[name]
         os.environ.update({k: v for k, v in self._variables.items() if os.environ.get(k) != v})
         sys.path[:] = self._path
-        random.setstate(self._random[0])
-        np.random.set_state(self._random[1])
-        torch.set_rng_state(self._random[2])
-        torch.cuda.set_rng_state_all(self._cuda_random)
+        random_state.restore(self._random)
         return self._current() == self._values

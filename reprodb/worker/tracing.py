@@ -13,17 +13,17 @@ import threading
 import weakref
 from collections import Counter, defaultdict
 from typing import Any, Callable, ContextManager, Iterator, NamedTuple, Sequence
-from unittest.mock import patch
 
 import torch
 
 from reprodb.schema.calls import Usage
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.build import Build
 from reprodb.worker.containers import tensors_in
 from reprodb.worker.execution import Backward, run_backward
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.subject import Subject
 from reprodb.worker.tensors import unobserved
+from reprodb.worker.watch import hooks
 from reprodb.worker.witness.modes import eagerly
 
 MAX_CALLS = 4096
@@ -61,7 +61,7 @@ def in_backward() -> bool:
     return bool(torch._C._current_graph_task_id() != -1)
 
 
-class Tracer:
+class Tracer(hooks.Watcher):
     """Applies `measure` at each point of one run. Of a training case, it sees the first step."""
 
     def __init__(self, measure: Callable[[torch.Tensor], Any], limit: int = MAX_CALLS) -> None:
@@ -82,60 +82,53 @@ class Tracer:
 
     def run(
         self,
-        loaded: LoadedCase,
-        built: BuiltCase,
+        loaded: Subject,
+        built: Build,
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
         """`loaded.rerun`, traced."""
-
-        def name_parts() -> None:
-            self._names = {id(module): name for name, module in built.contents.modules().items()}
-            self._parameters = {id(p): name for name, p in built.contents.parameters().items()}
-
-        def started() -> None:
-            name_parts()
-            self._open("", "")
-
-        name_parts()
-        forward, call = built.forward, torch.nn.Module.__call__
-        thread = threading.get_ident()
-
-        def traced_forward() -> Any:
-            if self.calls:
-                self._stack.clear()
-                return forward()
-            output = self._call("", "", forward, (), {})
-            self._open("loss", "")
-            return output
-
-        def differentiating(roots: Sequence[torch.Tensor]) -> None:
-            if self._stack and built.case.loss is not None:
-                self._boundary(self._stack[-1], "out", roots)
-            self._stack.clear()
-
-        def traced_backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> None:
-            differentiating(roots)
-            backward(roots, seeds)
-
-        def traced_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            name = self._names.get(id(module))
-            # Checkpointing calls modules again during the backward pass.
-            if name is None or not self._stack or threading.get_ident() != thread or in_backward():
-                return call(module, *args, **kwargs)
-            function = functools.partial(call, module)
-            return self._call(name, type(module).__name__, function, args, kwargs)
-
+        self._built, self._thread = built, threading.get_ident()
+        self._name_parts()
         try:
-            hooks: dict[str, Any] = {"started": started, "differentiating": differentiating}
-            with patch.object(torch.nn.Module, "__call__", traced_call):  # noqa: SIM117
-                with patch.multiple(built, forward=traced_forward, **hooks):
-                    return loaded.rerun(built, watching, traced_backward)
+            with hooks.installed(self):
+                return loaded.rerun(built, watching, backward)
         finally:
+            del self._built  # the tracer outlives the run, and must not keep its weights
             for handle in self._handles:
                 handle.remove()
             for held in (self._known, self._owners, self._arguments, self._results, self._handles):
                 held.clear()
+
+    def _name_parts(self) -> None:
+        contents = self._built.contents
+        self._names = {id(module): name for name, module in contents.modules().items()}
+        self._parameters = {id(p): name for name, p in contents.parameters().items()}
+
+    def training_began(self) -> None:
+        self._name_parts()
+        self._open("", "")
+
+    def model_call(self, run: Callable[[], Any]) -> Any:
+        if self.calls:
+            self._stack.clear()
+            return run()
+        output = self._call("", "", run, (), {})
+        self._open("loss", "")
+        return output
+
+    def module_call(self, module: Any, run: hooks.Function, args: Any, kwargs: Any) -> Any:
+        name = self._names.get(id(module))
+        on_own_thread = threading.get_ident() == self._thread
+        # Checkpointing calls modules again during the backward pass.
+        if name is None or not self._stack or not on_own_thread or in_backward():
+            return run(*args, **kwargs)
+        return self._call(name, type(module).__name__, run, args, kwargs)
+
+    def before_backward(self, roots: Sequence[torch.Tensor]) -> None:
+        if self._stack and self._built.case.loss is not None:
+            self._boundary(self._stack[-1], "out", roots)
+        self._stack.clear()
 
     def running(self) -> tuple[int, str]:
         """The call that the present operator belongs to, or -1, and the phase."""
@@ -240,7 +233,7 @@ class Tracer:
             self.points[point] = [*self.points.pop(point, []), part]
 
 
-def usage(loaded: LoadedCase) -> Usage:
+def usage(loaded: Subject) -> Usage:
     tracer = Tracer(lambda tensor: None)
     with loaded.rebuild() as built:
         tracer.run(loaded, built, eagerly())

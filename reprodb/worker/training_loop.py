@@ -46,10 +46,12 @@ class Training:
             with built.on_batch(index * count + part):
                 results = self._one_pass(1 / count)
             losses.append(results[LOSS].detach())
-            for name, tensor in results.items() if not self.first else ():
+            if self.first:
+                continue
+            for name, tensor in results.items():
                 if name.kind in (Kind.PARAM_GRAD, Kind.UNNAMED_GRAD):
                     kept[name] = tensor
-                elif not part:
+                elif part == 0:
                     kept[name] = tensor.detach().clone()
         if built.case.clip is not None:
             torch.nn.utils.clip_grad_norm_(self._parameters, built.case.clip)

@@ -26,6 +26,9 @@ class Translation:
             link._replace(old=_of_gradients(link.old), new=_of_gradients(link.new))
             for link in trained
         ]
+        self._links = [*self._state, *self._gradients]
+        # A script has a link for each batch, and is translated one step at a time.
+        self._places = {name: at for at, link in enumerate(self._links) for name in link.new}
         self.is_empty = not given
 
     def outputs(self, own: Tensors) -> dict[TensorId, torch.Tensor]:
@@ -38,7 +41,8 @@ class Translation:
 
     def to_old(self, own: Tensors) -> dict[TensorId, torch.Tensor]:
         """State, or the results other than outputs."""
-        links = [link for link in (*self._state, *self._gradients) if link.new.keys() <= own.keys()]
+        places = sorted({self._places[name] for name in own if name in self._places})
+        links = [self._links[at] for at in places if self._links[at].new.keys() <= own.keys()]
         linked = {name for link in links for name in link.new}
         found = {name: tensor for name, tensor in own.items() if name not in linked}
         for link in links:
@@ -50,8 +54,9 @@ class Translation:
         linked = {name for link in self._state for name in link.old}
         found = {name: tensor for name, tensor in values.items() if name not in linked}
         for link in self._state:
-            if link.old.keys() & values.keys():
-                found.update(_convert(link, {**current, **values}, to_old=False))
+            if any(name in values for name in link.old):
+                parts = {n: values[n] if n in values else current[n] for n in link.old}
+                found.update(_convert(link, parts, to_old=False))
         return found
 
 

@@ -70,8 +70,9 @@ def gpu_shortage() -> str:
     ours = hasattr(dist, "init_process_group") and hasattr(dist.init_process_group, "__self__")
     if not (group.joined() and 0 < gpus < ranks and (ours or "nccl" in dist.get_backend())):
         return ""
+    noun = "GPU" if gpus == 1 else "GPUs"
     return (
-        f"There are {ranks} ranks and only {gpus} GPU{'s' * (gpus > 1)}, but each rank needs its "
+        f"There are {ranks} ranks and only {gpus} {noun}, but each rank needs its "
         f"own. Use --set world_size={gpus}, fewer processes in torchrun, or --device cpu."
     )
 

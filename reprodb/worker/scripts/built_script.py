@@ -15,22 +15,24 @@ from reprodb.schema import script_steps
 from reprodb.schema.records import Environment, Fact, Script
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import environment, reads, switches, tensors
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.build import Build, Change
 from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.model_contents import ModelContents
 from reprodb.worker.ranks import sharded, wrappers
+from reprodb.worker.ranks.layout import Layout
 from reprodb.worker.scripts import failures, variables
 from reprodb.worker.scripts.intercepting import Interceptor, parameters_of
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.step_log import StepLog
 from reprodb.worker.scripts.stopping import Stopper
 from reprodb.worker.shelf import Shelved
+from reprodb.worker.watch import hooks
 
 MAX_DATA = 512  # tensors of one step that are fingerprinted
 MAX_BACKWARDS, MAX_WITHOUT_OPTIMIZER = 2048, 64  # backward passes for one step
 
 
-class BuiltScript(BuiltCase):
+class BuiltScript(Build):
     def __init__(
         self,
         launcher: Launcher,
@@ -39,12 +41,12 @@ class BuiltScript(BuiltCase):
         given: Callable[[TensorId], torch.Tensor | None],
     ) -> None:
         """`given` has the values to put in place of the script's own weights and batches."""
-        super().__init__(
-            Case(lambda: None, loss=lambda loss: loss, steps=script.steps, batch_dim=None)
-        )
+        # Its models are found when its training begins. It computes its own loss.
+        case = Case(lambda: None, loss=lambda loss: loss, steps=script.steps, batch_dim=None)
+        super().__init__(case, ModelContents(None, None), Layout({}, None), borrowed=False)
         self.launcher, self._script = launcher, script
         self._settings, self._given = settings, given
-        self._changes: list[Callable[[torch.Tensor], torch.Tensor]] = []
+        self._changes: list[Change] = []
         self._swapped: Any = WeakIdKeyDictionary()
         self.callback(self._swap_back)
         self._taken: Any = WeakIdKeyDictionary()  # in this step: its marks, and any stand-in
@@ -56,14 +58,12 @@ class BuiltScript(BuiltCase):
         self.results = Shelved()
         self.differing: list[TensorId] = []  # from what was `given`
         self.environment: Environment = {}
-        self.wanted: Container[
-            TensorId
-        ] = ()  # the state among the results, unless it `keeps_start`
+        # The state that is among the results, unless it `keeps_start`.
+        self.wanted: Container[TensorId] = ()
         self.log = StepLog()
 
-    def convert(
-        self, change: Callable[[torch.Tensor], torch.Tensor], but: Container[int] = ()
-    ) -> None:
+    def convert(self, change: Change) -> None:
+        """It is applied to each tensor as that appears."""
         self._changes.append(change)
 
     @property
@@ -100,9 +100,8 @@ class BuiltScript(BuiltCase):
             except SystemExit as error:
                 exit_code = error.code
             except BaseException:
-                if (
-                    not self._stopper.has_stopped
-                ):  # its own clean-up may fail over having been stopped
+                # Its own clean-up may fail over having been stopped.
+                if not self._stopper.has_stopped:
                     raise
             if self._problem or not (self._stopper.has_stopped or self.may_end):
                 counts = self.log.steps, self._script.steps, bool(self.seen.optimizers)
@@ -145,7 +144,7 @@ class BuiltScript(BuiltCase):
             self.stop()
         self._training.enter_context(self._watching or contextlib.nullcontext())
         self._training.enter_context(self.seen.hear_of_steps())
-        self.started()
+        hooks.announce_training()
 
     def _prepare_weights(self) -> None:
         live = self.state()
@@ -153,14 +152,15 @@ class BuiltScript(BuiltCase):
         for name, tensor in live.items():
             self.seen.flow.derive(tensor)
             values = self._given(name)
-            self.differing += self.start_from({name: values}, live) if values is not None else []
+            if values is not None:
+                self.differing += self.start_from({name: values}, live)
         if self.keeps_start:
             self.start.add(tensors.dense(live))
         moments = (v for o in self.seen.optimizers for s in o.state.values() for v in s.values())
         resumed = [v for v in moments if isinstance(v, torch.Tensor) and v.dim()]
         self.resumed = any(map(torch.any, resumed))
         for change in self._changes:
-            super().convert(change)
+            self._convert_state(change)
             for tensor in resumed:
                 sharded.assign(tensor, sharded.changed(tensor, change))
 
@@ -182,8 +182,9 @@ class BuiltScript(BuiltCase):
                     used = tensors.with_strides(values, tensor)
             if self.keeps_start:
                 self.start.add({name: used})
-            for change in self._changes if replaceable else ():
-                used = change(used)
+            if replaceable:
+                for change in self._changes:
+                    used = change(used)
         self._taken[tensor] = marks, None if used is tensor else used
         return used
 
@@ -194,7 +195,7 @@ class BuiltScript(BuiltCase):
             self.stop(failures.never_steps(limit, bool(self.seen.optimizers)))
 
     def backward(self, losses: Sequence[torch.Tensor]) -> None:
-        self.differentiating(losses)
+        hooks.announce_backward(losses)
         with tensors.unobserved():
             self.log.add_losses(losses)
 
@@ -206,7 +207,9 @@ class BuiltScript(BuiltCase):
             if (scale := getattr(optimizer, "grad_scale", None)) is not None:
                 found = {key: gradient / scale.reshape(()) for key, gradient in found.items()}
             self.log.before_step(optimizer, found.values())
-            for path, parameter in self.contents.parameters().items() if not self.log.steps else ():
+            if self.log.steps:  # only the first step's gradients are results
+                return
+            for path, parameter in self.contents.parameters().items():
                 if id(parameter) in found:
                     name = TensorId(Kind.PARAM_GRAD, path)
                     self.results.add(tensors.dense({name: found[id(parameter)]}))

@@ -81,11 +81,16 @@ class DataFlow(TorchFunctionMode):
                 self.derive(result)
                 return result
         if learns:  # if training has just begun, a second time, since the weights may be others now
-            rest, kwargs = self.taken(tuple(args[writes:]), kwargs)
-            args = (*args[:writes], *rest)
+            if writes:
+                rest, kwargs = self.taken(tuple(args[1:]), kwargs)
+                args = (args[0], *rest)
+            else:
+                args, kwargs = self.taken(tuple(args), kwargs)
         result = func(*args, **kwargs)
         with torch._C.DisableTorchFunction():
-            self.derive([result, *([args[0], getattr(args[0], "_base", None)] if writes else [])])
+            self.derive(result)
+            if writes:
+                self.derive([args[0], getattr(args[0], "_base", None)])
         return result
 
     @contextlib.contextmanager

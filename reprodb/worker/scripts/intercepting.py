@@ -6,17 +6,17 @@ import contextlib
 import functools
 import os
 import threading
-from typing import Any, Callable, Iterator, Protocol, Sequence
+from typing import Any, Callable, ContextManager, Iterator, Protocol, Sequence
 from unittest.mock import patch
 
 import torch
 from torch.optim import lr_scheduler as schedulers
-from torch.optim import optimizer as optimizers
 from torch.utils.weak import WeakIdKeyDictionary
 
 from reprodb.worker.execution import Backward
 from reprodb.worker.scripts.data_flow import DataFlow, take_all_modes
 from reprodb.worker.tensors import unobserved
+from reprodb.worker.watch import hooks
 
 Function = Callable[..., Any]
 
@@ -63,7 +63,9 @@ def parameters_of(optimizer: torch.optim.Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-class Interceptor:
+class Interceptor(hooks.Watcher):
+    hidden_from_compile = True
+
     def __init__(self, listener: Listener, backward: Backward) -> None:
         self._listener, self._engine = listener, backward
         self.flow = DataFlow(self._begins, listener.data)
@@ -72,7 +74,6 @@ class Interceptor:
         self.schedulers: list[Any] = []
         self.thread = threading.get_ident()
         self.default_dtype = torch.get_default_dtype()
-        self._call = torch.nn.Module.__call__
         self._unscaled: Any = WeakIdKeyDictionary()
         self._inside = self._differentiating = False
         self._stepping: Any = None  # the outermost, if one wraps another
@@ -83,7 +84,6 @@ class Interceptor:
         scaler = getattr(torch.amp, "GradScaler", torch.cuda.amp.GradScaler)
         with contextlib.ExitStack() as stack:
             for owner, name, own in (
-                (torch.nn.Module, "__call__", self._module_call),
                 (torch.optim.Optimizer, "__init__", _noting(self.optimizers)),
                 (schedulers.LRScheduler, "__init__", _noting(self.schedulers)),
                 (schedulers.ReduceLROnPlateau, "__init__", _noting(self.schedulers)),
@@ -95,8 +95,7 @@ class Interceptor:
                 (torch._utils, "_rebuild_tensor", _as_it_is),
             ):
                 stack.enter_context(patch.object(owner, name, _around(getattr(owner, name), own)))
-            before = torch._dynamo.disable(self._before_step)
-            stack.enter_context(optimizers.register_optimizer_step_pre_hook(before))
+            stack.enter_context(hooks.installed(self))
             stack.enter_context(self.flow.on())
             _current = self
             try:
@@ -104,9 +103,9 @@ class Interceptor:
             finally:
                 _current, self.thread = None, 0
 
-    def hear_of_steps(self) -> Any:
+    def hear_of_steps(self) -> ContextManager[None]:
         """A context to enter after any other hooks, since this one may end the run."""
-        return optimizers.register_optimizer_step_post_hook(torch._dynamo.disable(self._after_step))
+        return hooks.installed(_StepEnd(self._after_step))
 
     @property
     def _in_the_loop(self) -> bool:
@@ -115,13 +114,12 @@ class Interceptor:
     @contextlib.contextmanager
     def _aside(self) -> Iterator[None]:
         """For code that is not the loop's own."""
-        inside, call, self._inside = self._inside, torch.nn.Module.__call__, True
-        torch.nn.Module.__call__ = self._call  # type: ignore[method-assign]
+        inside, self._inside = self._inside, True
         try:
-            with self.flow.off():
+            with hooks.without_module_calls(self), self.flow.off():
                 yield
         finally:
-            self._inside, torch.nn.Module.__call__ = inside, call  # type: ignore[method-assign]
+            self._inside = inside
 
     def _begins(self, operands: list[torch.Tensor]) -> bool:
         trained = {id(p) for optimizer in self.optimizers for p in parameters_of(optimizer)}
@@ -130,13 +128,13 @@ class Interceptor:
         self._listener.entering(None)
         return True
 
-    def _module_call(self, call: Function, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def module_call(self, module: Any, run: Function, args: Any, kwargs: Any) -> Any:
         # One without weights, such as a loss or a transform, is part of the loop.
         if not self._in_the_loop or next(module.parameters(), None) is None:
-            return call(module, *args, **kwargs)
-        return self.model_call(module, functools.partial(call, module), args, kwargs)
+            return run(*args, **kwargs)
+        return self.call_as_model(module, run, args, kwargs)
 
-    def model_call(self, model: Any, function: Function, args: Any, kwargs: Any) -> Any:
+    def call_as_model(self, model: Any, function: Function, args: Any, kwargs: Any) -> Any:
         if not self._in_the_loop:
             return function(*args, **kwargs)
         with self._aside():
@@ -171,7 +169,8 @@ class Interceptor:
             return run()  # type: ignore[no-any-return]
         plain = seeds is None and all(value is None or value is False for value in options.values())
         roots = [roots] if isinstance(roots, torch.Tensor) else list(roots)
-        seeds = [seeds] * len(roots) if not isinstance(seeds, (list, tuple)) else seeds
+        if not isinstance(seeds, (list, tuple)):
+            seeds = [seeds] * len(roots)
         with self._aside(), patch.object(self, "_differentiating", True):
             with unobserved():
                 losses = [self._unscaled.get(root, root) for root in roots]
@@ -182,7 +181,7 @@ class Interceptor:
             else:
                 run()
 
-    def _before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
+    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> Any:
         if self._stepping not in (None, optimizer) or threading.get_ident() != self.thread:
             return None
         with unobserved():
@@ -209,11 +208,21 @@ class Interceptor:
             return args, {**kwargs, "closure": noting}
         return (args[0], noting, *args[2:]), kwargs
 
-    def _after_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+    def _after_step(self, optimizer: Any) -> None:
         if self._stepping is optimizer:
             self._stepping = None
             with self._aside():
                 self._listener.stepped(optimizer)
+
+
+class _StepEnd(hooks.Watcher):
+    hidden_from_compile = True
+
+    def __init__(self, then: Callable[[Any], None]) -> None:
+        self._then = then
+
+    def after_step(self, optimizer: Any) -> None:
+        self._then(optimizer)
 
 
 def _around(original: Function, own: Function) -> Function:
@@ -255,6 +264,6 @@ def _compile(original: Function, model: Any = None, **options: Any) -> Any:
     def called(*args: Any, **kwargs: Any) -> Any:
         if _current is None:
             return compiled(*args, **kwargs)
-        return _current.model_call(None, compiled, args, kwargs)
+        return _current.call_as_model(None, compiled, args, kwargs)
 
     return called

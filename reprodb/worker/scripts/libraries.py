@@ -4,20 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.machinery
-import random
 import sys
-from types import ModuleType
 from typing import Any, Callable, Iterator
-from unittest.mock import patch
-
-import numpy as np
-import torch
 
 from reprodb.errors import CaseError
 from reprodb.guard import importing
 from reprodb.schema.records import Fact
-from reprodb.worker import switches, tensors
+from reprodb.worker import random_state, switches, tensors
 from reprodb.worker.loading import Loader
 
 Function = Callable[..., Any]
@@ -83,26 +76,15 @@ class Libraries:
             stack = mlflow._active_run_stack
             getattr(stack, "get", lambda: stack)().clear()
         switches.apply(self._switched)
-        loader_class = importlib.machinery.SourceFileLoader
-        execute = loader_class.exec_module
-
-        def exec_module(loader: Any, module: ModuleType) -> None:
-            if self._loader.imports_again(loader.name, loader.path):
-                return execute(loader, module)
-            with self._undisturbed(), patch.object(loader_class, "exec_module", execute):
-                execute(loader, module)
-
-        with patch.object(loader_class, "exec_module", exec_module):
+        with self._loader.around_library_imports(self._undisturbed):
             yield
 
     @contextlib.contextmanager
     def _undisturbed(self) -> Iterator[None]:
         with tensors.unobserved():
             before = switches.read()
-            python, numpy, own = random.getstate(), np.random.get_state(), torch.get_rng_state()
+            generators = random_state.read(cuda=False)
         yield
         with tensors.unobserved():
-            random.setstate(python)
-            np.random.set_state(numpy)
-            torch.set_rng_state(own)
+            random_state.restore(generators)
             self._switched.update(switches.read().items() - before.items())

@@ -13,21 +13,26 @@ from reprodb.schema import script_steps
 from reprodb.schema.records import EDITION, Fact, Measurement, Record, Rules, Script
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.worker import environment, tensors
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.build import Build
 from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.gradient_hooks import Sink
-from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.ranks import group, sharded
 from reprodb.worker.scripts.built_script import BuiltScript
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.shelf import Shelved
+from reprodb.worker.subject import Reimport, Subject, Supports
 
 
-class LoadedScript(LoadedCase):
+class LoadedScript(Subject):
+    supports = Supports(other_dtype=False, other_device=False, arrangements=False, streaming=False)
+
     def __init__(self, launcher: Launcher, script: Script, settings: Mapping[str, Fact]) -> None:
-        super().__init__(lambda: None, None, None, settings, shared=False)
+        super().__init__(settings)
         self.launcher, self.script = launcher, script
-        self._own: Mapping[TensorId, torch.Tensor] = {}  # this rank's part of `state`
+        self._own: Mapping[TensorId, torch.Tensor] = {}  # this rank's `state`, by its own names
+
+    def definition(self) -> tuple[str, int]:
+        return self.launcher.file, 1
 
     def new_run(
         self,
@@ -39,23 +44,22 @@ class LoadedScript(LoadedCase):
         return kind(self.launcher, script or self.script, self._settings, given)
 
     @contextlib.contextmanager
-    def build(self, function: Callable[[], Any] | None = None) -> Iterator[BuiltCase]:
+    def build(self) -> Iterator[BuiltScript]:
         """The script as far as the start of its training."""
         with self.new_run(script=dataclasses.replace(self.script, steps=0)) as built:
             built.run()
             yield built
 
     def run(self, replay: Mapping[TensorId, torch.Tensor] | None = None) -> Record:
-        values, known, own = dict(replay or {}), self.state, self._own
+        known, own = self.state, self._own
+        values = self.translation.to_own(replay or {}, known)
 
         def given(name: TensorId) -> torch.Tensor | None:
             mine = name.on_rank(group.rank())
             found = values.get(mine if mine in known else name)
-            return (
-                found
-                if found is None or name.kind is Kind.INPUT
-                else sharded.split_like(found, own[name])
-            )
+            if found is None or name.kind is Kind.INPUT:
+                return found
+            return sharded.split_like(found, own[name])
 
         built = self.launcher.with_enough_copied(lambda: self._whole_run(given))
         self._replayed, self._own = set(built.differing), built.start
@@ -76,13 +80,12 @@ class LoadedScript(LoadedCase):
     def known_facts(self) -> Measurement:
         return Measurement(resumed=self._resumed, checkpoints=self.launcher.checkpoints())
 
-    @staticmethod
-    def _logical_start(built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
-        if not group.joined():
+    def _logical_start(self, built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
+        if self.translation.is_empty and not group.joined():
             return built.start
         found, groups = Shelved(), _by_step(built.start, built.case.steps)
         for names in groups:
-            found.add(built.layout.logical({name: built.start[name] for name in names}))
+            found.add(self.logical(built, {name: built.start[name] for name in names}))
         return found
 
     def _results(self, built: BuiltScript) -> dict[TensorId, torch.Tensor]:
@@ -90,16 +93,16 @@ class LoadedScript(LoadedCase):
         own = dict(built.results)
         if group.size() > 1:
             own[LOSS] = torch.from_numpy(np.mean(group.exchange(own[LOSS].numpy()), axis=0))
-        return built.layout.logical(own)
+        return self.logical(built, own)
 
     @contextlib.contextmanager
-    def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
+    def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltScript]:
         with self.new_run(self._own.get) as built:
             yield built
 
     def rerun(
         self,
-        built: BuiltCase,
+        built: Build,
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
@@ -110,15 +113,14 @@ class LoadedScript(LoadedCase):
         differing = set() if built.is_converted else set(built.differing) - self._replayed
         self.unstable.update(*group.exchange(differing))
         if built.log.table:
-            each, losses = (
-                group.exchange(np.array(built.log.table)),
-                script_steps.COLUMNS["forward"],
-            )
+            each = group.exchange(np.array(built.log.table))
+            losses = script_steps.COLUMNS["forward"]
             self.step_table = each[0].copy()
             self.step_table[:, losses] = np.mean(each, axis=0)[:, losses]
         return self._results(built)
 
-    def own_state(self, function: Callable[[], Any] | None) -> Mapping[TensorId, torch.Tensor]:
+    def own_state(self, reimport: Reimport) -> Mapping[TensorId, torch.Tensor]:
+        """Every run imports its code anew."""
         return self._logical_start(self._whole_run(lambda name: None))
 
     def _whole_run(self, given: Callable[[TensorId], torch.Tensor | None]) -> BuiltScript:

@@ -122,7 +122,7 @@ def _places(is_own: Callable[[str], bool]) -> Iterator[_Place]:
             named = (
                 own and not name.startswith("__") and not (name == "self" and _is(value, nn.Module))
             )
-            level.append(_Place(name * named, scope, name, value))
+            level.append(_Place(name if named else "", scope, name, value))
     seen: set[int] = set()
     for _ in range(_DEPTH):
         yield from level
@@ -130,5 +130,6 @@ def _places(is_own: Callable[[str], bool]) -> Iterator[_Place]:
         for place in above:
             if place.name and id(place.value) not in seen:
                 seen.add(id(place.value))
-                holder, prefix = _inside(place.value), f"{place.name}." * (place.name != "self")
+                holder = _inside(place.value)
+                prefix = "" if place.name == "self" else f"{place.name}."
                 level += [_Place(f"{prefix}{k}", holder, k, v) for k, v in _items(holder)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import random
 from typing import Any, Callable, Iterator
 
 import numpy as np
@@ -12,7 +11,7 @@ import torch
 
 from reprodb.schema import sketch
 from reprodb.schema.records import DROPOUT
-from reprodb.worker import statistics, tensors
+from reprodb.worker import random_state, statistics, tensors
 from reprodb.worker.witness import attention_dropout
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.tape import Tape
@@ -53,9 +52,9 @@ class Draws:
     @contextlib.contextmanager
     def watching_other_generators(self) -> Iterator[None]:
         """Numpy's and Python's do not pass through ATen, so only where they end up is known."""
-        before = _other_generators()
+        before = random_state.positions_outside_torch()
         yield
-        for name, position in _other_generators().items():
+        for name, position in random_state.positions_outside_torch().items():
             if position != before[name]:
                 self.generators[name] = 1, position
 
@@ -149,18 +148,10 @@ def _position(generator: torch.Generator, state: Any) -> int:
         return int(torch.randint(2**24, (), generator=copy, device=generator.device))
 
 
-def _other_generators() -> dict[str, int]:
-    numpy_state: Any = np.random.get_state()
-    python_state = random.getstate()[1]
-    return {
-        "numpy": int(numpy_state[1][0]) + numpy_state[2],
-        "python": python_state[0] + python_state[-1],
-    }
-
-
 def _has_tensor_parameters(call: Call) -> bool:
     first_is_a_shape = call.in_place or call.name.endswith(("_like", "dropout"))
-    return any(isinstance(value, torch.Tensor) for value in call.args[first_is_a_shape:])
+    parameters = call.args[1:] if first_is_a_shape else call.args
+    return any(isinstance(value, torch.Tensor) for value in parameters)
 
 
 def _has_tensor_moments(call: Call) -> bool:

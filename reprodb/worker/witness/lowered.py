@@ -33,14 +33,14 @@ def tf32_in(call: Call) -> str:
     if first.dtype not in (torch.float32, torch.complex64) or not _has_tf32(first.device):
         return ""
     if first.device.type == "xpu":
-        return "matmul" * bool(getattr(torch.backends.mkldnn, "allow_tf32", False))
+        return "matmul" if getattr(torch.backends.mkldnn, "allow_tf32", False) else ""
     # Without cuDNN, a convolution is a matrix product.
     if call.name in _PRODUCTS or not torch.backends.cudnn.enabled:
-        return "matmul" * (switches.value("matmul_precision") in ("high", "medium"))
+        return "matmul" if switches.value("matmul_precision") in ("high", "medium") else ""
     allowed = switches.value("cudnn_tf32")
     if isinstance(allowed, str):  # as "conv tf32, rnn ieee"
         allowed = f"{'rnn' if call.name == '_cudnn_rnn' else 'conv'} tf32" in allowed
-    return "cudnn" * bool(allowed)
+    return "cudnn" if allowed else ""
 
 
 @functools.lru_cache(maxsize=None)

@@ -8,12 +8,12 @@ from typing import Any, Callable, ContextManager, Iterator, Sequence
 from unittest.mock import patch
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from reprodb.schema import dtypes
 from reprodb.worker import tensors
 from reprodb.worker.ranks import sharded
+from reprodb.worker.watch import hooks
 from reprodb.worker.witness import (
     constants,
     draws,
@@ -109,14 +109,11 @@ def _reinterprets(call: Call) -> bool:
     return call.func is torch.ops.aten.view.dtype
 
 
-class _StepCounter(OperatorMode):
+class _StepCounter(OperatorMode, hooks.Watcher):
     steps = 0  # that any optimizer took
 
-    def _counting(self) -> ContextManager[Any]:
-        def count(*arguments: Any) -> None:
-            self.steps += 1
-
-        return register_optimizer_step_post_hook(count)
+    def after_step(self, optimizer: Any) -> None:
+        self.steps += 1
 
 
 class Observer(_StepCounter):
@@ -137,12 +134,14 @@ class Observer(_StepCounter):
     @property
     def rounding(self) -> str:
         """A dtype that rounds as coarsely as the run did. TF32 keeps as many bits as float16."""
-        return dtypes.coarsest(self.precision, *["float16"] * bool(self.tf32))
+        if self.tf32:
+            return dtypes.coarsest(self.precision, "float16")
+        return self.precision
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         others = self.draws.watching_other_generators(), lowered.noting_autocast(self.autocast)
-        with eagerly(self._counting(), *others), constants.recording(self.tape), self:
+        with eagerly(hooks.installed(self), *others), constants.recording(self.tape), self:
             yield
 
     def handle(self, call: Call) -> Any:
@@ -195,7 +194,7 @@ class Follower(_StepCounter):
     def watching(self) -> Iterator[None]:
         self._observer.tape.rewind(self._device)
         self._observer.draws.tape.rewind(self._device)
-        with eagerly(self._counting()), constants.replaying(self._observer.tape), self:
+        with eagerly(hooks.installed(self)), constants.replaying(self._observer.tape), self:
             yield
 
     def detour(self) -> str:

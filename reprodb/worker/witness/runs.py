@@ -13,9 +13,9 @@ import torch
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.build import Build
 from reprodb.worker.gradient_hooks import Sink
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.subject import Subject
 from reprodb.worker.tracing import Tracer
 from reprodb.worker.witness import attention_dropout, promotion
 from reprodb.worker.witness.call import is_real
@@ -25,7 +25,7 @@ _PATTERN_SIZE = 65521  # a prime, so that the pattern does not line up with a te
 
 
 @contextlib.contextmanager
-def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None) -> Iterator[None]:
+def in_float64(built: Build, follower: Follower, device: torch.device | None) -> Iterator[None]:
     """For a build whose state is already widened."""
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
@@ -38,7 +38,7 @@ def in_float64(built: BuiltCase, follower: Follower, device: torch.device | None
         torch.set_default_dtype(default)
 
 
-def observed(loaded: LoadedCase) -> Observer:
+def observed(loaded: Subject) -> Observer:
     """A native run, watched so that others can follow it."""
     observer = Observer()
     with loaded.rebuild() as built:
@@ -47,7 +47,7 @@ def observed(loaded: LoadedCase) -> Observer:
 
 
 def witness(
-    loaded: LoadedCase,
+    loaded: Subject,
     observer: Observer,
     *,
     adopt: bool,
@@ -75,7 +75,7 @@ def _placed(values: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
 
 
 def jittered(
-    loaded: LoadedCase, observer: Observer, trial: int, sink: Sink | None = None
+    loaded: Subject, observer: Observer, trial: int, sink: Sink | None = None
 ) -> dict[TensorId, torch.Tensor]:
     """The native results after flipping the last bit of half the weights and inputs.
 
@@ -106,7 +106,8 @@ def nudger(share: float) -> Callable[[torch.Tensor], torch.Tensor]:
         if not (is_real(tensor) or (tensor.is_complex() and tensor.layout == torch.strided)):
             return tensor
         signs = np.resize(np.roll(_pattern(0), next(starts)), tensor.shape) * 2.0 - 1
-        factors = 1 + share * torch.as_tensor(signs).to(tensor.device) * (tensor.abs().frac() > 0)
+        factors = 1 + share * torch.as_tensor(signs).to(tensor.device)
+        factors = torch.where(tensor.abs().frac() > 0, factors, 1.0)  # whole numbers stay
         return tensors.with_strides(tensor * factors, tensor)
 
     return nudge
@@ -131,7 +132,8 @@ def _jitter(tensor: torch.Tensor, precision: str, trial: int, offset: int) -> to
         block = line[start : start + size]
         # Whole numbers stay: they are masks, counts and infinities. Most blocks have none.
         fractions, own = block.frac().abs_(), flips[: len(block)]
-        own = own if fractions.amin() > 0 else own * (fractions > 0)
+        if not fractions.amin() > 0:
+            own = torch.where(fractions > 0, own, 0)
         torch.bitwise_xor(block.view(integers), own, out=bits[start : start + size])
     shaped = values.view(tensor.shape)
     return (

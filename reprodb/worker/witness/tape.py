@@ -29,8 +29,10 @@ class Tape:
         """The next entry, or None when this run has gone another way."""
         entries, index = self._entries.get(key, []), self._taken[key]
         self._taken[key] += 1
-        self.missed += index >= len(entries)
-        return mapped(self._moved, entries[index]) if index < len(entries) else None
+        if index >= len(entries):
+            self.missed += 1
+            return None
+        return mapped(self._moved, entries[index])
 
     def _moved(self, value: Any) -> Any:
         value = self._shelf.get(value)

@@ -81,7 +81,8 @@ def hides_a_comparison(call: Call) -> bool:
 
 
 def _operand(call: Call) -> Any:
-    return call.args[_KINKS[call.name][0] if call.name in _KINKS else 0]
+    position = _KINKS[call.name][0] if call.name in _KINKS else 0
+    return call.args[position]
 
 
 def _key(call: Call) -> tuple[Any, ...]:
