@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from reprodb.schema.records import ERROR, STALE, Record
+from reprodb.schema.script_steps import step_of
 from reprodb.schema.terms import REFACTOR
 from reprodb.verdict.refactors.structure import TABLES
 from reprodb.verdict.results import SAME, UNKNOWN, Comparison
@@ -13,7 +14,8 @@ from reprodb.verdict.results import SAME, UNKNOWN, Comparison
 
 def worth_trying(golden: Record, actual: Record, by_name: Comparison) -> bool:
     """Whether other names, shapes or starting values may be all that is wrong."""
-    unpaired = actual.script or "world_size" in actual.environment
+    was, now = ({n: f.bits for n, f in r.state.items() if step_of(n)} for r in (golden, actual))
+    unpaired = (actual.script and was != now) or "world_size" in actual.environment
     if by_name.passed or by_name.verdict == ERROR or unpaired:
         return False
     both = {n: (old, actual.state[n]) for n, old in golden.state.items() if n in actual.state}
