@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
+from reprodb.diagnose.restoring import Settings
 from reprodb.engine.side import Place, Side
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.probes.prober import Prober, first_line
@@ -54,11 +55,11 @@ def _measured(prober: Prober) -> Series:
         if bounds.witnesses_agree(series.float64_difference):
             with contextlib.suppress(CaseError):
                 series.by_rounding = run.call.rounding_spread(runs=JITTER_RUNS)
-    deterministic = prober.side(settings={"deterministic": True})
+    deterministic: Settings = {"deterministic": True}
     if prober.record.environment["device"] == "cuda":
-        deterministic.settings["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        deterministic["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
     series.cures = [
-        _cure(prober, "deterministic", deterministic),
+        _cure(prober, "deterministic", prober.side(settings=deterministic)),
         _cure(prober, "float64", Side(dataclasses.replace(prober.job, dtype="float64"))),
     ]
     return series

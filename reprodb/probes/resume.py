@@ -19,9 +19,7 @@ def probe(prober: Prober) -> Finding:
     side = prober.plain
     if prober.has_own_save:  # which may write anywhere
         if prober.job.case is not None:
-            raise CaseError(
-                'A case with its own "save" needs a process to itself. Use the command.'
-            )
+            raise CaseError('A case with its own "save" needs a process of its own.')
         side = Side(prober.job, Place(apart=True, guarded=True))
     with prober.run(side) as run, expanding.hiding(command):
         if script and command:

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import os
 import sys
 import time
 import traceback
-from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence, TypeVar
 
 import numpy as np
 import torch
 
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.guard.guarding import Guard
-from reprodb.schema.calls import Arrangement, Discovered, Permissions, Resumption, Step
+from reprodb.schema.calls import Arrangement, Discovered, Permissions, Step
 from reprodb.schema.case_names import split_target
 from reprodb.schema.links import Link
 from reprodb.schema.records import Environment, Fact, Record, Script
@@ -89,6 +90,7 @@ class Server:
     check_gradient = _question(slopes.check)
     compiled_fault = _question(compiled.locate)
     audit = _question(audit.audit)
+    resumed_case = _question(checkpoint.of_case)
     resumed_script = _question(checkpoint.of_script)
     operator_log = _question(operator_log.log)
     unstable_operator = _question(repeat.unstable_operator)
@@ -113,7 +115,7 @@ class Server:
         self._after_large_case = False
         self._measurer: Measurer | None = None
         self._loaded: Subject | None = None
-        self._run_again: Callable[[], Record] | None = None
+        self._under_guard = contextlib.ExitStack()
 
     @property
     def loaded(self) -> Subject:
@@ -197,23 +199,8 @@ class Server:
     def refused_hosts(self) -> list[str]:
         return self._guard.scratch.notes("hosts") if self._guard else []
 
-    def resumed_case(self) -> Resumption:
-        """A case's own `save` may write anywhere, so the case is imported anew under guard."""
-        assert isinstance(self.loaded, LoadedCase)
-        if not self.loaded.case.save:
-            return checkpoint.of_case(self.loaded)
-        if not self.loader.isolated:
-            raise CaseError(
-                'A case with its own "save" needs a process to itself. Use the command.'
-            )
-        guarded.require_consent(self._permissions, 'The case\'s "save"')
-        self.spoiled = True
-        self._guard = guarded.for_good(self.loader, self._scratch, self._permissions)
-        self.loader.unload()
-        with self._guard.run(str(self.loader.root), meet=lambda: None):
-            assert self._run_again is not None
-            self._run_again()
-            return checkpoint.of_case(self.loaded)
+    def has_own_save(self) -> bool:
+        return self.loaded.case.save is not None
 
     def discover(self, target: str) -> list[Discovered]:
         self._require_free(None)
@@ -236,11 +223,15 @@ class Server:
         dtype: str | None,
         settings: dict[str, Fact],
         permissions: Permissions,
+        is_guarded: bool = False,
         case: Any = None,
         arrangement: Arrangement | None = None,
         script: dict[str, Any] | None = None,
     ) -> Record:
-        """Hashes from one unobserved run of `target`, a `script` or, in process, `case`."""
+        """Hashes from one unobserved run of `target`, a `script` or, in process, `case`.
+
+        A function case `is_guarded` only in a new process, which then runs nothing else.
+        """
         self._require_free(Script(**script) if script else None)
         kind = LoadedScript if self._script else LoadedCase
         _require_supported(kind.supports, device, dtype, arrangement)
@@ -248,21 +239,11 @@ class Server:
             guarded.require_consent(permissions, "The script")
             self._loaded = LoadedScript(self._launcher_for(permissions), self._script, settings)
             return self._first_run({})
-        self._permissions = permissions
-        self._run_again = functools.partial(
-            self._run_case, target, device, dtype, settings, case, arrangement
-        )
-        return self._run_again()
-
-    def _run_case(
-        self,
-        target: str,
-        device: str | None,
-        dtype: str | None,
-        settings: dict[str, Fact],
-        case: Any,
-        arrangement: Arrangement | None,
-    ) -> Record:
+        if is_guarded:
+            guarded.require_consent(permissions, 'The case\'s "save"')
+            self.spoiled = True
+            self._guard = guarded.for_good(self.loader, self._scratch, permissions)
+            self._under_guard.enter_context(self._guard.run(str(self.loader.root), lambda: None))
         if self._after_large_case:  # not in `close`, which would slow a lone case down
             memory.release()
         if case is None:
@@ -365,11 +346,11 @@ class Server:
         return self._measurer.trace.arrays(math.inf) if self._measurer else {}
 
     def lines_of(self, modules: list[str]) -> dict[str, list[Any]]:
-        return source_lines.find(cast(Any, self.loaded), self.loader, modules)
+        return source_lines.find(self.loaded, self.loader, modules)
 
     def close(self) -> None:
         """Drop the case, and undo what it did to this process."""
-        self._loaded = self._measurer = self._run_again = None
+        self._loaded = self._measurer = None
         self._record = Record("")
         self.loader.opened.clear()
         if self.loader.tainted or (self._clean is not None and not self._clean.restore()):

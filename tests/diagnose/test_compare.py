@@ -248,19 +248,3 @@ def test_cached_decoding_against_a_full_pass(dtype):
         "math",
         "changed",
     ), found
-
-
-def test_a_case_on_ranks_is_compared_with_its_base_beside_the_others(project):
-    project.write("cases.py", MODEL + "\ndef spread():\n    return classifier()\n")
-    project.run("check", "cases.py:spread", "--set", "world_size=2", "--save", code=2)
-    (saved,) = project.path.glob("golden/spread/runs/*.json")
-    project.run("accept", saved)
-    project.run("record", "cases.py:classifier")
-    project.commit()
-    project.edit("cases.py", *BUG)
-    found = project.cases("compare", "--base", "HEAD", code=1)
-    assert {name: case["cause"] for name, case in found.items()} == {
-        "classifier": "math",
-        "spread": "math",
-    }
-    assert found["spread"]["environment"]["world_size"] == 2

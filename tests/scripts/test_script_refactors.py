@@ -103,3 +103,12 @@ def test_reordered_layers_do_not_hide_other_data_at_a_later_step(recorded):
     later = "    y = -y if step == 1 else y\n    loss = "
     recorded.write("train.py", REORDERED.replace("    loss = ", later))
     assert check(recorded, *ALLOW, code=1)["refactor"] is None
+
+
+def test_weights_that_the_golden_does_not_keep_come_from_git(project):
+    project.write("pyproject.toml", "[tool.reprodb]\nbudget_mb = 0.001")
+    project.write("train.py", ORIGINAL)
+    record(project)
+    project.commit()
+    project.write("train.py", REORDERED)
+    assert check(project, *ALLOW)["function"] == "same"

@@ -85,4 +85,4 @@ def test_the_first_run_of_a_function_case_has_no_hook(project):
 def test_no_other_module_installs_them(words):
     worker = REPOSITORY / "reprodb" / "worker"
     owners = {p.name for p in worker.rglob("*.py") if re.search(words, p.read_text("utf-8"))}
-    assert owners - {"auditing.py", "recognising.py"} == {"hooks.py"}
+    assert owners == {"hooks.py"}

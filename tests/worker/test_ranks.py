@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import BUG, REPOSITORY, Project
+from conftest import BUG, MODEL, REPOSITORY, Project
 
 import reprodb
 from reprodb import config
@@ -67,6 +67,15 @@ def test_breaks_blames_the_world_size_and_a_bug_is_no_rounding(spread):
     assert "world_size 2 → 4" in spread.run("breaks").stdout.replace("->", "→")
     assert candidates.find_job(config.load(), "cases.py:ddp", None, []).ranks == 2
     assert "several ranks" in spread.run("explain", "ddp", code=2).stderr
+
+
+def test_a_case_on_ranks_is_compared_with_its_base_beside_the_others(spread):
+    spread.write("one.py", MODEL)
+    spread.commit()
+    spread.edit("cases.py", *BUG)
+    found = spread.cases("compare", "ddp", "one.py", "--base", "HEAD", code=1)
+    assert (found["ddp"]["cause"], found["ddp"]["environment"]["world_size"]) == ("math", 2)
+    assert found["classifier"]["verdict"] == "identical"
 
 
 FAULTS = """

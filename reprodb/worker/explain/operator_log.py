@@ -17,7 +17,7 @@ from reprodb.worker.witness.modes import OperatorMode, eagerly
 _MAX_LOGGED = 2000
 
 
-class Watcher(OperatorMode):
+class OperatorObserver(OperatorMode):
     def watch(self, loaded: LoadedCase) -> None:
         self.tracer = Tracer(lambda tensor: None)
         with loaded.rebuild() as built:
@@ -43,7 +43,7 @@ def dense_values(value: Any) -> list[torch.Tensor]:
     return found[:1] + [tensor for tensor in found[1:] if tensor.dtype != torch.uint8]
 
 
-class _Logger(Watcher):
+class _Logger(OperatorObserver):
     def __init__(self, target: tuple[str, int, str]) -> None:
         super().__init__()
         self._target = target

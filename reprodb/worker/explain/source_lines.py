@@ -10,11 +10,11 @@ from unittest.mock import patch
 
 import torch
 
-from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.loading import Loader
+from reprodb.worker.subject import Subject
 
 
-def find(loaded: LoadedCase, loader: Loader, names: list[str]) -> dict[str, list[Any]]:
+def find(loaded: Subject, loader: Loader, names: list[str]) -> dict[str, list[Any]]:
     """Its `forward` if the project wrote that, else where it built it, else the library's."""
     made_at: dict[int, tuple[Any, str, int]] = {}
     initialise = torch.nn.Module.__init__

@@ -17,7 +17,7 @@ from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds
 from reprodb.worker import statistics as measures
 from reprodb.worker import tensors
-from reprodb.worker.explain.operator_log import Watcher, computes, dense_values, is_random
+from reprodb.worker.explain.operator_log import OperatorObserver, computes, dense_values, is_random
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.probes.operators.second_calls import OperatorRerun
 from reprodb.worker.witness import runs as witnessing
@@ -136,7 +136,7 @@ class _Found(Exception):
     """Ends a run that has shown what it was for."""
 
 
-class _Repeater(Watcher):
+class _Repeater(OperatorObserver):
     """Runs each operator several times on the same arguments."""
 
     found: dict[str, Any] | None = None

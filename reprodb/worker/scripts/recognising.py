@@ -7,11 +7,10 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from torch.optim.optimizer import register_optimizer_step_post_hook
-
 from reprodb.schema.records import Script
 from reprodb.worker.scripts.launching import Launcher
 from reprodb.worker.scripts.stopping import Stopper
+from reprodb.worker.watch import hooks
 
 _DEFINITIONS = (
     ast.Import,
@@ -45,15 +44,18 @@ def trains_and_writes(launcher: Launcher, target: str, may_train_on: bool) -> bo
 
     Unless it `may_train_on`, its first step is enough: a script must not run without consent.
     """
-    stepped, stopper = False, Stopper(launcher.loader.owns)
+    stopper = Stopper(launcher.loader.owns)
 
-    def after_step(*arguments: Any) -> None:
-        nonlocal stepped
-        stepped = True
-        if not may_train_on or launcher.guard.has_written():
-            stopper.stop()
+    class Steps(hooks.Watcher):
+        any_taken = False
 
-    with contextlib.suppress(BaseException), register_optimizer_step_post_hook(after_step):  # noqa: SIM117
+        def after_step(self, optimizer: Any) -> None:
+            self.any_taken = True
+            if not may_train_on or launcher.guard.has_written():
+                stopper.stop()
+
+    steps = Steps()
+    with contextlib.suppress(BaseException), hooks.installed(steps):  # noqa: SIM117
         with launcher.prepared(Script([target], 0)), stopper.running():
             launcher.loader.cases(target)
-    return stopper.has_stopped or (stepped and launcher.guard.has_written())
+    return stopper.has_stopped or (steps.any_taken and launcher.guard.has_written())

@@ -24,11 +24,12 @@ from torch.utils import checkpoint
 from reprodb.errors import CaseError
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
+from reprodb.worker.build import Build
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.containers import mapped_call
 from reprodb.worker.execution import Backward, run_backward
-from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.probes.operators.conditioning import is_dense
+from reprodb.worker.subject import Subject
 from reprodb.worker.tensors import unobserved
 from reprodb.worker.tracing import Tracer
 
@@ -96,11 +97,12 @@ class _Walk(Tracer):
 
     def run(
         self,
-        loaded: LoadedCase,
-        built: BuiltCase,
+        loaded: Subject,
+        built: Build,
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
+        assert isinstance(built, BuiltCase)
         state = built.state()
         self.leaves = {
             name: t for name, t in state.items() if t.requires_grad and t.is_leaf and is_dense(t)

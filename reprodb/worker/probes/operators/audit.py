@@ -6,21 +6,17 @@ Triton's are, is no operator, so the forward of each innermost module is audited
 
 from __future__ import annotations
 
-import contextlib
-import functools
 from collections import Counter
-from typing import Any, Callable, Iterator
-from unittest.mock import patch
+from typing import Any, Callable
 
 import torch
-from torch.optim import optimizer as optimizers
 
 from reprodb.schema import dtypes
 from reprodb.schema.calls import Accuracy, Audit
 from reprodb.verdict import bounds, thresholds
 from reprodb.worker import switches, tensors
 from reprodb.worker.explain import excerpt
-from reprodb.worker.explain.operator_log import Watcher, computes, is_random
+from reprodb.worker.explain.operator_log import OperatorObserver, computes, is_random
 from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.probes.operators.conditioning import (
     Unaudited,
@@ -39,6 +35,7 @@ from reprodb.worker.probes.operators.second_calls import (
 )
 from reprodb.worker.ranks import group
 from reprodb.worker.tracing import in_backward
+from reprodb.worker.watch import hooks
 from reprodb.worker.witness import lowered, ties
 from reprodb.worker.witness.call import Call
 
@@ -65,7 +62,7 @@ def _draws() -> list[bytes]:
         return [generator.get_state().numpy().tobytes() for generator in generators]
 
 
-class _Auditor(Watcher):
+class _Auditor(OperatorObserver, hooks.Watcher):
     def __init__(self, keeps_call: bool) -> None:
         super().__init__()
         self.found: dict[tuple[str, str], Accuracy] = {}  # the worst of each name and dtype
@@ -78,20 +75,11 @@ class _Auditor(Watcher):
         # Of the operators so far: the dtypes that they round to, their decisions and their faults.
         self._tally: Counter[str] = Counter()
 
-    @contextlib.contextmanager
-    def hooked(self) -> Iterator[None]:
-        def stepping(by: int, *arguments: Any) -> None:
-            self._stepping += by
+    def before_step(self, optimizer: Any, args: Any, kwargs: Any) -> None:
+        self._stepping += 1
 
-        call = torch.nn.Module.__call__
-
-        def module_call(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-            return self._module(module, functools.partial(call, module), args, kwargs)
-
-        before = optimizers.register_optimizer_step_pre_hook(functools.partial(stepping, 1))
-        after = optimizers.register_optimizer_step_post_hook(functools.partial(stepping, -1))
-        with before, after, patch.object(torch.nn.Module, "__call__", module_call):
-            yield
+    def after_step(self, optimizer: Any) -> None:
+        self._stepping -= 1
 
     def _due(self, kind: Any) -> bool:
         self.calls += 1
@@ -129,7 +117,7 @@ class _Auditor(Watcher):
         self._audit(str(call.func), kind, rerun, results, precisions, draws)
         return returned
 
-    def _module(self, module: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    def module_call(self, module: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Torch's own modules only call operators."""
         home = getattr(module.forward, "__module__", None) or "torch"
         given = items([*args, *kwargs.values()])
@@ -234,7 +222,7 @@ def _precisions(call: Call | None, involved: list[Any]) -> set[str]:
 def audit(loaded: LoadedCase, keep_call: bool = False) -> Audit:
     """With `keep_call`, the answer has the least accurate call, for a script."""
     auditor = _Auditor(keep_call)
-    with auditor.hooked():
+    with hooks.installed(auditor):
         auditor.watch(loaded)
     found = [each for ranks in group.exchange(list(auditor.found.values())) for each in ranks]
     found.sort(key=_badness, reverse=True)

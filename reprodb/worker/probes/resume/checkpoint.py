@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import dataclasses
 import io
-import random
 from typing import Any
 
-import numpy as np
 import torch
 
 from reprodb.errors import CaseError
 from reprodb.schema.calls import Resumption
 from reprodb.schema.records import Script
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.worker import tensors
+from reprodb.worker import random_state, tensors
 from reprodb.worker.built_case import BuiltCase
 from reprodb.worker.execution import Backward, execute, training
 from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.probes.resume.trails import Trail, compared, generators
+from reprodb.worker.probes.resume.trails import Trail, compared
 from reprodb.worker.scripts.built_script import BuiltScript
 from reprodb.worker.scripts.loaded_script import LoadedScript
 from reprodb.worker.training_loop import Training
@@ -73,7 +71,7 @@ def _holders(built: BuiltCase, loop: Training) -> list[Any]:
 def _save(built: BuiltCase, loop: Training) -> Any:
     """All that a careful checkpoint holds."""
     states = [holder.state_dict() for holder in _holders(built, loop)]
-    return states, built.contents.loose_parameters(), generators()
+    return states, built.contents.loose_parameters(), random_state.read()
 
 
 def _load(saved: Any, built: BuiltCase, loop: Training) -> None:
@@ -82,10 +80,7 @@ def _load(saved: Any, built: BuiltCase, loop: Training) -> None:
         holder.load_state_dict(state)
     for parameter, values in zip(built.contents.loose_parameters(), loose):
         parameter.data.copy_(values)
-    torch.set_rng_state(drawn["torch"])
-    torch.cuda.set_rng_state_all(drawn.get("cuda", []))
-    np.random.set_state(drawn["numpy"])
-    random.setstate(drawn["python"])
+    random_state.restore(drawn)
 
 
 class _Resumed(BuiltScript):
@@ -135,9 +130,8 @@ class _Unbroken(_Resumed):
         super().stepped(optimizer)
 
 
-def of_script(loaded: LoadedCase, resume: dict[str, Any]) -> Resumption | None:
+def of_script(loaded: LoadedScript, resume: dict[str, Any]) -> Resumption | None:
     """None if the script saves nothing within its steps."""
-    assert isinstance(loaded, LoadedScript)
     longer = dataclasses.replace(loaded.script, steps=loaded.script.steps + _STEPS_AFTER)
     with loaded.new_run(script=longer, kind=_Unbroken) as unbroken:
         assert isinstance(unbroken, _Unbroken)

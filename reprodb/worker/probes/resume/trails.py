@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import random
 from typing import Any, Iterator, Sequence
 
 import numpy as np
@@ -11,18 +10,12 @@ import torch
 
 from reprodb.schema.calls import Resumption, Unrestored
 from reprodb.schema.tensor_ids import Kind
-from reprodb.worker import statistics, tensors
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker import random_state, statistics, tensors
+from reprodb.worker.build import Build
 from reprodb.worker.scripts.intercepting import parameters_of
 
 _TRAINED = ("weight", "buffer", "average")
 _KINDS = {Kind.PARAM: "weight", Kind.BUFFER: "buffer", Kind.CONSTANT: "attribute"}
-
-
-def generators() -> dict[str, Any]:
-    found = {"torch": torch.get_rng_state(), "numpy": np.random.get_state()}
-    cuda = {"cuda": torch.cuda.get_rng_state_all()} if torch.cuda.is_initialized() else {}
-    return {**found, **cuda, "python": random.getstate()}
 
 
 def _digest(value: Any) -> Any:
@@ -36,7 +29,7 @@ def _digest(value: Any) -> Any:
 class Trail:
     """Call `begin` before the first step after the stop, and `stepped` after each."""
 
-    def __init__(self, built: BuiltCase, optimizers: Any, schedulers: Any, scalers: Any) -> None:
+    def __init__(self, built: Build, optimizers: Any, schedulers: Any, scalers: Any) -> None:
         self._built = built
         self._optimizers, self._schedulers, self._scalers = optimizers, schedulers, scalers
         self.before: dict[tuple[str, str], Any] = {}
@@ -64,7 +57,7 @@ class Trail:
                     yield ("scheduler", f"{type(scheduler).__name__}'s {key}"), value
         for key, value in (item for s in self._scalers for item in s.state_dict().items()):
             yield ("scaler", key.strip("_")), value
-        for name, state in generators().items():
+        for name, state in random_state.read().items():
             yield ("generator", name), _digest(state)
 
     def _snapshot(self) -> dict[tuple[str, str], Any]:
