@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from reprodb.schema import dtypes, sketch
-from reprodb.verdict import bounds
+from reprodb.verdict.readings import clearly_apart
 
 Entry = dict[str, Any]
 
@@ -71,12 +70,5 @@ def _compared(old: Entry, new: Entry) -> tuple[Operator | None, bool]:
         detail = "gives another result for the same inputs"
     else:
         detail = "is the first with another result, though its inputs differ too"
-    clear = bool(options) or any(_clearly_apart(*pair) for pair in pairs)
+    clear = bool(options) or any(clearly_apart(*pair) for pair in pairs)
     return Operator(new["name"], old["name"], detail), clear
-
-
-def _clearly_apart(old: Entry, new: Entry) -> bool:
-    if any(old[key] != new[key] for key in ("dtype", "shape", "nonfinite")):
-        return True
-    allowed = bounds.tolerance(old["dtype"]) if dtypes.is_float(old["dtype"]) else 0.0
-    return bool(sketch.norm(new["sketch"] - old["sketch"]) > allowed * old["norm"])

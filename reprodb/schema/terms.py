@@ -26,6 +26,21 @@ class Terms:
     own_weights: bool = False  # and the second is not given the weights of the first
     any_tf32: bool = False  # the caller chose the kernels, so TF32 on either side is no one's slip
 
+    @property
+    def one_model(self) -> bool:
+        """Before and after a change, so its data, initialisers and dtypes should have stayed."""
+        return not self.implementations
+
+    @property
+    def candidate_may_be_better(self) -> bool:
+        """More accuracy is no fault in a rival. In one model it shows that a cast has gone."""
+        return self.implementations
+
+    @property
+    def candidate_may_lack_float64(self) -> bool:
+        """As a custom kernel does. The reference's witness then serves both."""
+        return self.implementations
+
     def covers(self, name: TensorId) -> bool:
         name = name.with_masks(True) if name.unmasked else name
         wanted = not self.patterns or matches_any(name, self.patterns)

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from reprodb.errors import CaseError
 from reprodb.schema import dtypes, script_steps
 from reprodb.schema.calls import Step
-from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE
+from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
+from reprodb.schema.terms import Terms
 from reprodb.verdict import causes, notes, thresholds
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.noise import FLOAT32
@@ -70,19 +71,9 @@ def same_results(evidence: Evidence) -> Comparison | None:
     return Comparison(IDENTICAL) if same and not evidence.state.retyped else None
 
 
-def needs_jitter(evidence: Evidence) -> Step | None:
-    """Before a verdict rests on a floor, make sure that the floor was not luck."""
-    if "jitter" not in evidence.obtainable or evidence.same_bits:
-        return None
-    answer = retyped_state(evidence) or changed_tensors(evidence) or stray_float16(evidence)
-    far = evidence.sides.old.far_tensors() or evidence.sides.new.far_tensors()
-    unwitnessed = any(each.ruling.rule == "dtype" for each in evidence.changed)
-    return "jitter" if far or unwitnessed or (answer and answer.cause == "precision") else None
-
-
 def other_batches(evidence: Evidence) -> Comparison | None:
     """A script that trained on other data says nothing of its model or its loop."""
-    if not (evidence.state.batches and evidence.changed) or evidence.sides.terms.implementations:
+    if not (evidence.sides.terms.one_model and evidence.state.batches and evidence.changed):
         return None
     step, phase = evidence.parting
     if phase != script_steps.DATA:
@@ -95,6 +86,15 @@ def other_batches(evidence: Evidence) -> Comparison | None:
     if set(names) & set(evidence.sides.old.facts.unstable):
         message += " They differ on every run: seed them."
     return Comparison(STALE, None, message, stale=names, first_step=step, phase=phase)
+
+
+def needs_jitter_for_doubts(evidence: Evidence) -> Step | None:
+    """Only jitter tells an ill-conditioned tensor from a far one, or gives a floor of its own."""
+    if not evidence.jitter_may_help:
+        return None
+    far = evidence.sides.old.far_tensors() or evidence.sides.new.far_tensors()
+    unwitnessed = any(each.ruling.rule == "dtype" for each in evidence.changed)
+    return "jitter" if far or unwitnessed else None
 
 
 def rounded_state_at_a_tie(evidence: Evidence) -> Comparison | None:
@@ -130,6 +130,16 @@ def retyped_state(evidence: Evidence) -> Comparison | None:
     return Comparison(CHANGED, "structure", message, first_step=step, phase=phase)
 
 
+def needs_jitter_for_precision(evidence: Evidence) -> Step | None:
+    """Before a verdict rests on a floor, make sure that the floor was not luck."""
+    if not evidence.jitter_may_help:
+        return None
+    if evidence.changed:
+        cause, _ = causes.cause_of(evidence)
+        return "jitter" if cause == "precision" else None
+    return "jitter" if evidence.new_float16 else None
+
+
 def changed_tensors(evidence: Evidence) -> Comparison | None:
     if not evidence.changed:
         return None
@@ -140,39 +150,30 @@ def changed_tensors(evidence: Evidence) -> Comparison | None:
 
 def stopped_learning(evidence: Evidence) -> Comparison | None:
     """In 16 bits a few steps move a weight no further than rounding, so no floor shows this."""
-    old, new = (
-        [
-            f.sha256 != record.state[name].sha256
-            for name, f in record.tensors.items()
-            if name.kind is Kind.PARAM
-            and name in record.state
-            and evidence.sides.terms.covers(name)
-        ]
-        for record in evidence.sides.records
-    )
+    sides = evidence.sides
+    if not sides.golden.rules.steps:
+        return None
+    old, new = _weights_moved(sides.golden, sides.terms), _weights_moved(sides.actual, sides.terms)
+    learned = old.count(True) > thresholds.LEARNING_SHARE * len(old)
+    if not learned or set(new) != {False}:
+        return None
     message = (
         "The optimizer no longer moves any weight, though it does in float64. Look for a faulty "
         "fused kernel: `reprodb probe --only operators` names one."
     )
-    stopped = evidence.sides.golden.rules.steps and new and not any(new) and 2 * sum(old) > len(old)
-    return Comparison(CHANGED, "precision", message) if stopped else None
+    return Comparison(CHANGED, "precision", message)
 
 
 def stray_float16(evidence: Evidence) -> Comparison | None:
     """Beside bfloat16 or TF32 that costs range, not digits, and so never shows in a floor."""
-    sides, old, new = evidence.sides, evidence.sides.old.facts, evidence.sides.new.facts
-    appeared = new.also_float16 and not old.also_float16 and old.precision == "bfloat16"
-    appeared &= not (sides.across_autocast and new.cudnn_rnn)
-    appeared &= not sides.across_dtypes
-    appeared |= (
-        sides.recast and (old.precision, new.precision) == ("float32", "float16") and bool(old.tf32)
-    )
-    ours = any(r.verdict == ROUNDING and r.rule != "tolerance" for r in evidence.results)
+    if not evidence.new_float16:
+        return None
     message = (
-        f"Values now pass through float16 in a {old.precision} model. These inputs lose little by "
-        "it, but float16 overflows above 65504 and drops digits below 6e-5. Look for a .half()."
+        f"Values now pass through float16 in a {evidence.sides.old.facts.precision} model. These "
+        "inputs lose little by it, but float16 overflows above 65504 and drops digits below 6e-5. "
+        "Look for a .half()."
     )
-    return Comparison(CHANGED, "precision", message) if appeared and ours and old.witness else None
+    return Comparison(CHANGED, "precision", message)
 
 
 def forbidden_flips(evidence: Evidence) -> Comparison | None:
@@ -211,10 +212,13 @@ def edited_without_witness(evidence: Evidence) -> Comparison | None:
     sides = evidence.sides
     if sides.moved or sides.unedited or sides.terms.implementations or not evidence.command:
         return None
-    coarse = dtypes.epsilon(sides.old.facts.precision) > FLOAT32
-    # `check` may do without a witness, but a golden would make that permanent.
-    lost = evidence.command == "record" and sides.old.facts.witness and not sides.new.facts.witness
-    pairs = evidence.unwitnessed if lost else evidence.undecided * coarse
+    old, new = sides.old.facts, sides.new.facts
+    if evidence.command == "record" and old.witness and not new.witness:
+        pairs = evidence.unwitnessed  # `check` may do without, but a golden makes that permanent
+    elif dtypes.epsilon(old.precision) > FLOAT32:
+        pairs = evidence.undecided
+    else:
+        return None
     if not pairs:
         return None
     message = (
@@ -236,9 +240,10 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
     needs_witness,
     same_results,
     other_batches,
-    needs_jitter,
+    needs_jitter_for_doubts,
     rounded_state_at_a_tie,
     retyped_state,
+    needs_jitter_for_precision,
     changed_tensors,
     stopped_learning,
     stray_float16,
@@ -247,6 +252,15 @@ JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
     edited_without_witness,
     rounding,
 ]
+
+
+def _weights_moved(record: Record, terms: Terms) -> list[bool]:
+    """For each weight that is judged, whether training changed its bits."""
+    return [
+        trained.sha256 != record.state[name].sha256
+        for name, trained in record.tensors.items()
+        if name.kind is Kind.PARAM and name in record.state and terms.covers(name)
+    ]
 
 
 def _undecided(evidence: Evidence, names: list[TensorId], why: str) -> Comparison:

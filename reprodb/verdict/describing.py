@@ -59,7 +59,8 @@ def _floats(result: TensorResult, pair: Pair, ruling: Ruling) -> None:
         result.allowance = _fraction(ruling.allowance, scale)
     if ruling.cause == "nonfinite":
         result.detail = f"NaN {old.nan} -> {new.nan}, Inf {old.inf} -> {new.inf}"
-        result.detail += ", in other places" * ((old.nan, old.inf) == (new.nan, new.inf))
+        if (old.nan, old.inf) == (new.nan, new.inf):
+            result.detail += ", in other places"
     elif ruling.cause == "precision" and result.estimated:
         worse = max(old, new, key=lambda fingerprint: fingerprint.peak)
         result.worst_index = difference.index(worse, worse.peak_at) if worse.peak else None

@@ -102,4 +102,6 @@ def index(fingerprint: Fingerprint, flat: int) -> list[int]:
 def ulp(dtype: str, value: float) -> float:
     """The spacing of this dtype's numbers around `value`."""
     smallest = {"float16": 2.0**-24, "float64": 5e-324}.get(dtypes.real(dtype), 2.0**-149)
-    return max(math.ldexp(dtypes.epsilon(dtype), math.frexp(value)[1] - 1) * bool(value), smallest)
+    if not value:
+        return smallest
+    return max(math.ldexp(dtypes.epsilon(dtype), math.frexp(value)[1] - 1), smallest)

@@ -9,14 +9,12 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from reprodb.schema import dtypes
 from reprodb.schema.records import CHANGED, IDENTICAL, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.verdict import bounds, thresholds, trace
-from reprodb.verdict.difference import distance
-from reprodb.verdict.noise import FLOAT32, NoiseModel, to_float32
+from reprodb.verdict import thresholds, trace
+from reprodb.verdict.readings import Readings
 from reprodb.verdict.results import Comparison, TensorResult
-from reprodb.verdict.trace import Point, Reading, Trace
+from reprodb.verdict.trace import Point, Trace
 
 Key = tuple[str, int]
 
@@ -62,7 +60,7 @@ def locate(golden: Record, actual: Record, comparison: Comparison) -> Divergence
     if old is None or new is None:
         steps = _untraced(comparison)
     else:
-        walk = _Walk(golden, old, new, comparison)
+        walk = _Walk(golden, actual, old, new, comparison)
         steps, found.inserted, found.removed = walk.steps(), walk.inserted, walk.removed
         if not (old.complete and new.complete):
             found.notes.append(
@@ -120,9 +118,10 @@ def _untraced(comparison: Comparison) -> list[_Step]:
 
 
 class _Walk:
-    def __init__(self, golden: Record, old: Trace, new: Trace, comparison: Comparison) -> None:
+    def __init__(
+        self, golden: Record, actual: Record, old: Trace, new: Trace, comparison: Comparison
+    ) -> None:
         self._old, self._new, self._comparison = old, new, comparison
-        self._precision = NoiseModel(golden).precision
         self._training = golden.rules.steps > 1
         self._refactored = comparison.refactor is not None
         keys = comparison.refactor.map if comparison.refactor else None
@@ -136,6 +135,8 @@ class _Walk:
         self.removed = _names(old, set(self._pairs)) if whole else []
         self.inserted = _names(new, self._paired) if whole else []
         self._same_calls = whole and len(old.calls) == len(new.calls) == len(self._alike)
+        twins = [(point, twin) for point in old.points if (twin := self._twin(point))]
+        self._readings = Readings(golden, actual, twins)
 
     def steps(self) -> list[_Step]:
         """In the order that the golden ran."""
@@ -157,7 +158,9 @@ class _Walk:
     def _cuts(self) -> list[_Step]:
         """The first tensor that dropped out of the graph, or joined it: a detach or a no_grad."""
         compared = any(name.is_gradient for name in self._results) or not self._refactored
-        for point in self._old.points if compared else ():
+        if not compared:
+            return []
+        for point in self._old.points:
             twin = self._twin(point)
             if twin and point.differentiable != twin.differentiable:
                 location = self._location(point, twin)
@@ -185,7 +188,9 @@ class _Walk:
             location = self._location(point, twin)
             before, after = point.reading, twin.reading
             same = (before.bits, before.dtype) == (after.bits, after.dtype)
-            yield _Step(location, not same, self._excess(before, after, location))
+            found = self._readings.compare(point)
+            location.difference, location.detail = found.difference, found.detail
+            yield _Step(location, not same, found.excess)
 
     def _rerouted(self, point: Point) -> bool:
         """Whether the call sends a gradient somewhere new instead, as after a harmless rewrite."""
@@ -220,39 +225,6 @@ class _Walk:
         named = old[call] if now is None else new[now]
         calls = self._keys[0][call], None if now is None else self._keys[1][now]
         return Location(named.name, phase, named.kind or None, what, calls=calls)
-
-    def _excess(self, old: Reading, new: Reading, location: Location) -> dict[str, float]:
-        if math.prod(old.shape) != math.prod(new.shape):
-            location.detail = f"shape {old.shape} -> {new.shape}"
-            return {"structure": math.inf}
-        if not (dtypes.is_float(old.dtype) and dtypes.is_float(new.dtype)):
-            moved = distance(old.witness, new.witness)
-            if moved is None:
-                moved = distance(old.native, new.native)
-            return {"math": math.inf} if moved else {}
-        excess: dict[str, float] = {}
-        scale = old.norm or new.norm or 1.0
-        moved = distance(old.native, new.native) or 0.0
-        location.difference = min(moved / scale, 1e300)
-        if old.dtype != new.dtype:
-            location.detail = f"dtype {old.dtype} -> {new.dtype}"
-            excess.update(structure=math.inf, precision=math.inf)
-        if old.nonfinite != new.nonfinite:
-            location.detail = f"NaN and Inf {old.nonfinite} -> {new.nonfinite}"
-            excess["nonfinite"] = math.inf
-        precision = dtypes.coarsest(self._precision, old.dtype)
-        floors = [distance(side.native, side.tied) for side in (old, new)]
-        witnessed = [distance(old.witness, new.witness), distance(old.tied, new.tied)]
-        if floors[0] is None or floors[1] is None or None in witnessed:
-            beyond = moved / (bounds.tolerance(precision) * scale)
-            return {"math": beyond, "precision": beyond, **excess}
-        floor = max(floors[0] * to_float32(precision), FLOAT32 * scale)
-        low, high = sorted(max(f or 0.0, dtypes.epsilon(old.dtype) / 2 * scale) for f in floors)
-        return {
-            "math": min(w or 0.0 for w in witnessed) / (thresholds.WITNESS_FLOORS * floor),
-            "precision": high / low / thresholds.FLOOR_RATIO,
-            **excess,
-        }
 
 
 def _shapes(whole: Trace) -> dict[tuple[int, str], list[list[int]]]:

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from reprodb.schema.calls import Step
-from reprodb.schema.records import same_bits
+from reprodb.schema.records import ROUNDING, same_bits
 from reprodb.schema.tensor_ids import parse_id
 from reprodb.schema.terms import ALL
 from reprodb.verdict import phases, tensor_judges
+from reprodb.verdict.allowance import smallest_change
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.describing import describe
 from reprodb.verdict.pairing import Pair, Sides
@@ -35,7 +36,11 @@ class Evidence:
     def same_bits(self) -> bool:
         if self.sides.terms == ALL:
             return same_bits(*self.sides.records)
-        return all(pair.old.bits == pair.new.bits for pair in self.sides.pairs())
+        return all(pair.same_bits for pair in self.sides.pairs())
+
+    @property
+    def jitter_may_help(self) -> bool:
+        return "jitter" in self.obtainable and not self.same_bits
 
     @functools.cached_property
     def state(self) -> StateChanges:
@@ -70,12 +75,25 @@ class Evidence:
     @functools.cached_property
     def undecided(self) -> list[Pair]:
         """Those of them that moved by more than a witness would have been allowed to."""
-        return [p for p in self.unwitnessed if not p.apart or p.apart.norm > p.witness_allowance]
+        return [p for p in self.unwitnessed if not p.apart or p.apart.norm > smallest_change(p)]
 
     @functools.cached_property
     def results(self) -> list[TensorResult]:
         """An output's second pairing, without its mask values, is listed only if it fails."""
         return [j.result for j in self.judged if j.ruling.cause or not j.pair.name.unmasked]
+
+    @functools.cached_property
+    def new_float16(self) -> bool:
+        """Whether it appeared beside bfloat16 or TF32, and moved bits that have no tolerance."""
+        sides, old, new = self.sides, self.sides.old.facts, self.sides.new.facts
+        if sides.recast and (old.precision, new.precision) == ("float32", "float16"):
+            appeared = bool(old.tf32)
+        elif sides.across_dtypes or (sides.across_autocast and new.cudnn_rnn):
+            appeared = False
+        else:
+            appeared = old.precision == "bfloat16" and new.also_float16 and not old.also_float16
+        moved = (r.verdict == ROUNDING and r.rule != "tolerance" for r in self.results)
+        return appeared and bool(old.witness) and any(moved)
 
     @functools.cached_property
     def decisions(self) -> list[Decision]:

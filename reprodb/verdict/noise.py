@@ -6,11 +6,10 @@ import functools
 import math
 from typing import NamedTuple
 
-from reprodb import environments
 from reprodb.schema import dtypes
 from reprodb.schema.records import Fingerprint, Measurement, Record
 from reprodb.schema.tensor_ids import LOSS, TensorId
-from reprodb.verdict import bounds, difference, thresholds
+from reprodb.verdict import bounds, difference, older_records, thresholds
 
 FLOAT32 = dtypes.epsilon("float32")
 
@@ -41,15 +40,11 @@ class NoiseModel:
         self.record = record
         self.facts = record.measurement or Measurement()
         self.precision = self.facts.precision
-        seen = self.facts.tf32
-        self.tf32 = set(environments.allowed_tf32(record.environment) if seen is None else seen)
+        self.tf32 = older_records.tf32_applied(record, self.facts)
         if self.precision == "float32" and self.tf32:
             self.precision = "float16"  # TF32 keeps as many bits
         self._typical_gradient = bounds.typical_gradient(record.tensors)
-        floats = (f.dtype for f in record.state.values() if dtypes.is_float(f.dtype))
-        # The first edition flipped bits that are coarser than any rounding in the run.
-        coarse = dtypes.coarsest(self.facts.precision, *floats) != self.facts.precision
-        self._jitter_counts = record.edition >= 1 or not coarse
+        self._jitter_counts = older_records.jitter_counts(record, self.facts)
         # Nothing moves where there was nothing to flip, as when all inputs are whole numbers.
         self.jittered = self._jitter_counts and any(f.jitter for f in record.tensors.values())
 
@@ -63,13 +58,16 @@ class NoiseModel:
         return max(thresholds.TIE_EFFECT * scale, thresholds.UNSEEN_TIES * (seen or 0.0))
 
     def of(self, name: TensorId, fingerprint: Fingerprint) -> Noise:
-        typical = self._typical_gradient * name.is_gradient
+        typical = self._typical_gradient if name.is_gradient else 0.0
         scale = bounds.scale(name, fingerprint, typical)
         # One rounding, at least. A witness rounds to float8 where the model does, so not that.
         rounding = min(dtypes.epsilon(fingerprint.dtype), dtypes.epsilon("bfloat16")) / 2
-        few = fingerprint.numel <= thresholds.FEW_ELEMENTS
-        share = 1 if few else 1 / thresholds.JITTER_PER_ROUNDING
-        counted = share * self._jitter_counts
+        if not self._jitter_counts:
+            counted = 0.0
+        elif fingerprint.numel <= thresholds.FEW_ELEMENTS:
+            counted = 1.0
+        else:
+            counted = 1 / thresholds.JITTER_PER_ROUNDING
         measured = jitter = counted * (fingerprint.jitter or 0.0)
         peak = counted * fingerprint.jitter_peak
         if not (doubt := self._doubt(name, fingerprint, scale)):
@@ -88,11 +86,15 @@ class NoiseModel:
             return "the witness is not finite where the native run is, or has another shape"
         if thresholds.WOBBLES * fingerprint.grain > thresholds.WITNESS_CAP * scale:
             return GRAINY
+        return FAR if self.is_far(name, fingerprint, scale) else ""
+
+    def is_far(self, name: TensorId, fingerprint: Fingerprint, scale: float) -> bool:
+        """Whether neither healthy rounding nor its conditioning explains a tensor's floor."""
         healthy = bounds.tolerance(dtypes.coarsest(self.precision, fingerprint.dtype)) * scale
         if self.facts.ties_unseen and name.is_gradient:
             healthy = max(healthy, self.tie_effect(name, scale))
-        far = fingerprint.floor > max(healthy, thresholds.FAR_JITTERS * (fingerprint.jitter or 0.0))
-        return FAR if far and not self.on_trajectory(name) else ""
+        explained = max(healthy, thresholds.FAR_JITTERS * (fingerprint.jitter or 0.0))
+        return (fingerprint.floor or 0.0) > explained and not self.on_trajectory(name)
 
     @functools.cached_property
     def unsettled(self) -> list[TensorId]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from reprodb.schema.records import ROUNDING, Record
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
-from reprodb.verdict import thresholds
+from reprodb.verdict import older_records, thresholds
 from reprodb.verdict.describing import state_change
 from reprodb.verdict.evidence import Evidence
 from reprodb.verdict.pairing import Sides
@@ -105,8 +105,11 @@ def _circumstances(evidence: Evidence, verdict: str, cause: str | None) -> Itera
     old, new = sides.old.facts, sides.new.facts
     if old.draws and new.draws and old.draws != new.draws and cause == "math" and not new.redrawn:
         yield "It calls other random operators now, which may be all that moved it."
-    refreshed = sides.golden.role == "baseline" and sides.golden.baseline
-    if cause == "math" and sides.unedited and refreshed and not sides.golden.edition:
+    if (
+        cause == "math"
+        and sides.unedited
+        and older_records.may_hold_an_earlier_witness(sides.golden)
+    ):
         yield (
             "This golden was refreshed after an edit, and may hold the witness of the code before "
             "it. Run `reprodb record` where it was made, which measures it again."
@@ -159,12 +162,14 @@ def homes_in_keys(record: Record) -> list[str]:
 
 def on_ranks(sides: Sides) -> list[str]:
     """For a case that did not pass."""
-    resized = (
-        "The world size differs, and the case may depend on how its batch is split: by dropout, "
-        "batch norm, a loss or scalar that is not a mean, or a sharded output. If that is meant, "
-        "accept it with --here."
-    )
-    return ranks_disagree(sides.actual, sides.golden) + [resized] * sides.differ_in("world_size")
+    found = ranks_disagree(sides.actual, sides.golden)
+    if sides.differ_in("world_size"):
+        found.append(
+            "The world size differs, and the case may depend on how its batch is split: by "
+            "dropout, batch norm, a loss or scalar that is not a mean, or a sharded output. If "
+            "that is meant, accept it with --here."
+        )
+    return found
 
 
 def ranks_disagree(record: Record, known: Record | None = None) -> list[str]:

@@ -7,13 +7,16 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from reprodb import environments
 from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Record, Tolerance, same_sources, unknown_to
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import bounds, difference, thresholds
-from reprodb.verdict.noise import FLOAT32, Noise, NoiseModel, to_float32
+from reprodb.verdict.allowance import Allowance, allowance_of, for_the_witness
+from reprodb.verdict.noise import FLOAT32, Noise, NoiseModel
 from reprodb.verdict.results import Ruling, measured
 
 ABSENT = Fingerprint("", [], "")  # the partner of a tensor that only one side has
@@ -22,12 +25,14 @@ ABSENT = Fingerprint("", [], "")  # the partner of a tensor that only one side h
 class Sides:
     """What holds for every pair of tensors."""
 
+    noise_model = NoiseModel
+
     def __init__(
         self, golden: Record, actual: Record, tolerances: Sequence[Tolerance], terms: Terms = ALL
     ) -> None:
         self.terms = terms
         self.golden, self.actual = self.records = golden, actual
-        self.old, self.new = NoiseModel(golden), NoiseModel(actual)
+        self.old, self.new = self.noise_model(golden), self.noise_model(actual)
         self.tolerances = [*actual.rules.tolerances, *tolerances]
         self.tied = bool(self.old.facts.ties or self.new.facts.ties)
         self.unedited = same_sources(golden, actual)
@@ -43,17 +48,25 @@ class Sides:
         switched_on = self.more_tf32 and not (self.differ_in("device") or self.differ_in("gpu"))
         unwanted = switched_on and not terms.any_tf32
         self.across_tf32 = bool(old.tf32 or new.tf32) and not (unwanted or self.recast)
-        # The narrow dtype that one side alone may have rounded to, by no one's fault.
-        narrow = ["float16"] * self.across_tf32
-        narrow += [side.precision for side in cast if self.across_autocast]
-        narrow += [old.precision, new.precision] * self.across_dtypes
-        self.lowered = dtypes.coarsest(*narrow) if narrow and not self.recast else ""
+        self.lowered = self._lowered(cast)
+        self.with_unseen_ties = [side for side in (old, new) if side.facts.ties_unseen]
         self.moved = environments.changes(golden.environment, actual.environment)
         self.bits_prove_little = bits_prove_little(golden, terms)
         self.unjudged = unknown_to(golden, actual)
         libraries = any(key == "torch" or key.startswith("package.") for key in self.moved)
         # The two ran the same code, but one witness may be of the code before an edit.
         self.borrowed = (golden.borrowed or actual.borrowed) and self.unedited and not libraries
+
+    def _lowered(self, cast: list[NoiseModel]) -> str:
+        """The narrow dtype that one side alone may have rounded to, by no one's fault."""
+        narrow = []
+        if self.across_tf32:
+            narrow.append("float16")
+        if self.across_autocast:
+            narrow += [side.precision for side in cast]
+        if self.across_dtypes:
+            narrow += [self.old.precision, self.new.precision]
+        return dtypes.coarsest(*narrow) if narrow and not self.recast else ""
 
     def _meant_for_other_dtypes(self, cast: list[NoiseModel]) -> bool:
         """Two implementations may be, as their weights or autocast show."""
@@ -111,6 +124,10 @@ class Pair:
         return self.old is ABSENT or self.new is ABSENT
 
     @property
+    def same_bits(self) -> bool:
+        return self.old.bits == self.new.bits
+
+    @property
     def same_layout(self) -> bool:
         return self.old.layout == self.new.layout
 
@@ -122,7 +139,7 @@ class Pair:
         meant = self.sides.across_autocast or self.sides.across_dtypes
         return floats and other and meant and not self.sides.recast
 
-    @property
+    @functools.cached_property
     def excused(self) -> float:
         """The share of its scale by which either side may be off, through TF32 or autocast.
 
@@ -161,16 +178,14 @@ class Pair:
             return doubt
         return "" if self.witness else "one witness is of other code, or of another shape"
 
+    @property
+    def larger_floor(self) -> float:
+        return max(self.old.floor or 0.0, self.new.floor or 0.0)
+
     @functools.cached_property
-    def witness_allowance(self) -> float:
-        """The smallest change of the function that counts."""
-        noise = self.before
-        share = to_float32(self.sides.old.precision, self.old.dtype)
-        floor = max(noise.measured * share, FLOAT32 * (self.old.norm or 0.0))
-        return max(
-            min(thresholds.WITNESS_FLOORS * floor, thresholds.WITNESS_CAP * noise.scale),
-            thresholds.WITNESS_LEAST * (noise.scale or math.sqrt(self.old.numel)),
-        )
+    def witnesses(self) -> list[np.ndarray | None]:
+        """The sketches of the two that adopted no ties."""
+        return [record.array("witness", self.name) for record in self.sides.records]
 
     @functools.cached_property
     def witness(self) -> Ruling | None:
@@ -180,27 +195,35 @@ class Pair:
         """
         if any(noise.doubt and not noise.far for noise in (self.before, self.after)):
             return None
-        free = [record.array("witness", self.name) for record in self.sides.records]
-        if (apart := difference.subtract(*free)) is None:
+        if (apart := difference.subtract(*self.witnesses)) is None:
             return None
         if self.sides.tied:  # an exact tie can fall either way in float64 too
-            both = zip(self.sides.records, free, strict=True)
+            both = zip(self.sides.records, self.witnesses, strict=True)
             tied = (record.arrays.get(f"tied/{self.name}", own) for record, own in both)
             if (other := difference.subtract(*tied)) is not None:
                 apart = min(apart, other, key=sketch.norm)
-        old, allowance = self.old, self.witness_allowance
-        if sketch.is_sparse(apart, old.numel):
-            share = to_float32(self.sides.old.precision, old.dtype)
-            peak = max(self.before.peak * share, FLOAT32 * old.absmax)
-            allowance = min(allowance, thresholds.SPARSE_PEAKS * peak)
-        if self.name in self.sides.old.adrift:
-            allowance = max(allowance, thresholds.WOBBLES * old.wobble)
-        allowance = max(allowance, thresholds.WOBBLES * max(old.grain, self.new.grain))
-        found = measured("witness", "math", sketch.norm(apart), allowance, old.numel > sketch.SIZE)
+        most, estimated = for_the_witness(self, apart), self.old.numel > sketch.SIZE
+        found = measured("witness", "math", sketch.norm(apart), most, estimated)
         return None if found.cause and self.sides.borrowed else found
 
-    def within(self, rule: str, allowance: float) -> Ruling:
-        """The native results against an allowance, with the witness to say what is to blame."""
-        same_function = not self.witness.cause if self.witness else self.sides.recast
-        moved, estimated = self.apart[:2] if self.apart else (math.inf, True)
-        return measured(rule, "precision" if same_function else "math", moved, allowance, estimated)
+    @property
+    def function_moved(self) -> bool:
+        return self.witness is not None and self.witness.cause is not None
+
+    @property
+    def surely_changed(self) -> bool:
+        """By two witnesses that are believed, and that float64's own rounding does not steer."""
+        if self.is_integer or self.doubt or self.name in self.sides.old.unsettled:
+            return False
+        return self.function_moved
+
+    @functools.cached_property
+    def allowance(self) -> Allowance:
+        """For floats of one shape."""
+        return allowance_of(self)
+
+    @functools.cached_property
+    def accuracy(self) -> list[Ruling]:
+        """Each of the allowance's limits, applied."""
+        limits = self.allowance.limits
+        return [measured(limit.rule, "precision", limit.error, limit.most) for limit in limits]

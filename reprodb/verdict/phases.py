@@ -71,8 +71,11 @@ def _in_results(sides: Sides) -> Parting:
     gaps = _gaps(*witnesses)
     if gaps is not None:
         # Other last bits in the weights or a random draw part float64 runs too, from the start.
-        seeded = sides.moved and 0 < gaps[0, 0] < thresholds.STEPS_PART
-        for least in (thresholds.STEPS_PART, thresholds.CURVES_PART)[not seeded :]:
+        if sides.moved and 0 < gaps[0, 0] < thresholds.STEPS_PART:
+            shares = [thresholds.STEPS_PART, thresholds.CURVES_PART]
+        else:
+            shares = [thresholds.CURVES_PART]
+        for least in shares:
             if (found := _first(gaps > least)).phase:
                 return found
     if (gaps := _gaps(*natives)) is None:

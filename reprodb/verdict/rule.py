@@ -65,9 +65,7 @@ def witnesses_disagree(golden: Record, actual: Record) -> list[str]:
     """For records with the same bits: the tensors whose function changed all the same."""
     sides = Sides(golden, actual, ())
     sides.borrowed = False
-    floats = (pair for pair in sides.pairs() if pair.same_layout and not pair.is_integer)
-    steady = (p for p in floats if not p.doubt and p.name not in sides.old.unsettled)
-    return [pair.name for pair in steady if pair.witness and pair.witness.cause]
+    return [pair.name for pair in sides.pairs() if pair.same_layout and pair.surely_changed]
 
 
 def same_bits_with_decisions(one: Record, other: Record) -> Comparison:

@@ -32,14 +32,14 @@ def _of_tensor(judged: Judged) -> str:
         return CHANGED if sides.terms.paired or pair.name.kind is Kind.LOSS else UNKNOWN
     if not dtypes.is_float(pair.old.dtype) or not dtypes.is_float(pair.new.dtype):
         hashes = {pair.old.witness_sha256, pair.new.witness_sha256}
-        return UNKNOWN if "" in hashes else SAME if len(hashes) == 1 else CHANGED
+        if "" in hashes:
+            return UNKNOWN
+        return SAME if len(hashes) == 1 else CHANGED
     if ruling.rule == "reference":  # as sharp as two witnesses, but only in float32
         sharp = dtypes.epsilon(sides.old.precision) <= FLOAT32 and not sides.lowered
         return SAME if sharp and not ruling.cause else UNKNOWN
     if sides.old.precision == sides.new.precision == "float64" and ruling.rule == "dtype":
         return CHANGED if ruling.cause else SAME  # each run is its own witness
-    if pair.doubt or pair.witness is None:
-        return UNKNOWN
-    if pair.witness.cause:
-        return UNKNOWN if pair.name in sides.old.unsettled else CHANGED
-    return SAME
+    if pair.surely_changed:
+        return CHANGED
+    return UNKNOWN if pair.doubt or pair.function_moved else SAME

@@ -41,18 +41,22 @@ def state_changes(golden: Record, actual: Record, but: Container[TensorId] = ())
         old, new = golden.state.get(name), actual.state.get(name)
         if name in but or (old and new and old.bits == new.bits):
             continue
-        is_input, is_constant = name.kind is Kind.INPUT, name.kind is Kind.CONSTANT
-        if not (old and new):
-            if not is_constant:
-                (found.edited if is_input else found.one_sided).append(name)
-        elif old.layout != new.layout:
-            if not is_constant:
-                reshaped = old.dtype == new.dtype and name.kind is not Kind.PARAM
-                (found.edited if reshaped else found.retyped).append(name)
-        elif within_rounding(difference.state(golden, name), difference.state(actual, name)):
-            (found.coarse if dtypes.epsilon(old.dtype) > FLOAT32 else found.rounded).append(name)
+        if old and new and old.layout == new.layout:
+            if not within_rounding(difference.state(golden, name), difference.state(actual, name)):
+                names = found.constants if name.kind is Kind.CONSTANT else found.edited
+            elif dtypes.epsilon(old.dtype) > FLOAT32:
+                names = found.coarse
+            else:
+                names = found.rounded
+        elif name.kind is Kind.CONSTANT:
+            continue
+        elif not (old and new):
+            names = found.edited if name.kind is Kind.INPUT else found.one_sided
+        elif old.dtype == new.dtype and name.kind is not Kind.PARAM:
+            names = found.edited
         else:
-            (found.constants if is_constant else found.edited).append(name)
+            names = found.retyped
+        names.append(name)
     if golden.script and actual.script:  # a tidied loop may pass the same data in another form
         for names in (found.edited, found.retyped):
             found.batches += [name for name in names if name.kind is Kind.INPUT]

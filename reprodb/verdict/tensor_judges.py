@@ -5,23 +5,30 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from reprodb.schema import dtypes, sketch
-from reprodb.schema.tensor_ids import LOSS, Kind
-from reprodb.verdict import bounds, difference, thresholds
+from reprodb.schema import sketch
+from reprodb.schema.tensor_ids import Kind
+from reprodb.verdict import difference
+from reprodb.verdict.allowance import Reason
 from reprodb.verdict.pairing import ABSENT, Pair
-from reprodb.verdict.results import Ruling, decisive, measured
+from reprodb.verdict.results import Cause, Ruling, decisive, measured
+
+# Where the native results are compared with each other: the name of that rule in a report.
+_NATIVE_RULES = {
+    Reason.OWN_TOLERANCE: "tolerance",
+    Reason.NO_WITNESS: "dtype",
+    Reason.NEWLY_FAR: "floor",
+}
 
 
 def hidden_by_16_bits(pair: Pair) -> Ruling | None:
     """A slight slip can leave their bits as they were. A proof asks the witnesses all the same."""
-    if not (pair.sides.bits_prove_little and pair.old.bits == pair.new.bits) or pair.is_integer:
-        return None
-    steady = not pair.doubt and pair.name not in pair.sides.old.unsettled
-    return pair.witness if steady and pair.witness and pair.witness.cause else None
+    if pair.sides.bits_prove_little and pair.same_bits and pair.surely_changed:
+        return pair.witness
+    return None
 
 
 def same_hash(pair: Pair) -> Ruling | None:
-    return Ruling(None) if pair.old.bits == pair.new.bits else None
+    return Ruling(None) if pair.same_bits else None
 
 
 def written_on_one_side(pair: Pair) -> Ruling | None:
@@ -64,128 +71,56 @@ def nan_or_inf_moved(pair: Pair) -> Ruling | None:
     return Ruling("exact", "nonfinite") if pair.old.nonfinite != pair.new.nonfinite else None
 
 
-def own_tolerance(pair: Pair) -> Ruling | None:
-    name = pair.name.with_masks(True)
-    own = next((t for t in pair.sides.tolerances if t.matches(name)), None)
-    return pair.within("tolerance", own.allowance(pair.old)) if own else None
-
-
-def trained_value(pair: Pair) -> Ruling | None:
-    """Rounding compounds over many steps, so only the witness and the loss curve can tell.
-
-    The curve shows a faulty kernel in the optimizer, which the first step does not. Where a cast
-    has come or gone, every value's accuracy counts: a moving average never reaches the loss.
-    """
-    sides = pair.sides
-    if pair.doubt or not sides.old.on_trajectory(pair.name):
+def native_results(pair: Pair) -> Ruling | None:
+    """They decide in place of the witnesses, which can only say what is to blame."""
+    rule = _NATIVE_RULES.get(pair.allowance.reason)
+    if rule is None:
         return None
-    cast = sides.recast or pair.new.fits_16_bits > pair.old.fits_16_bits
-    ratio = thresholds.FLOOR_RATIO if cast else thresholds.CURVE_RATIO
-    least = (pair.excused or thresholds.HARMLESS_ERROR) * pair.before.scale
-    curves = [(pair.new, pair.before), (pair.old, pair.after)][: 2 if sides.recast else 1]
-
-    def allowance(floor: float) -> float:
-        capped = min(ratio * floor, thresholds.CURVE_CAP * pair.before.scale)
-        return max(capped, thresholds.FLOOR_RATIO * floor, least)
-
-    accuracy = [
-        measured("floor", "precision", curve.floor or 0.0, allowance(expected.floor))
-        for curve, expected in curves
-        if pair.name == LOSS or cast
-    ]
-    return decisive(pair.witness, *accuracy)
-
-
-def truly_zero(pair: Pair) -> Ruling | None:
-    """Terms that cancel, as for a bias before a norm, leave only rounding and no digit to lose.
-
-    Other kernels leave other amounts of it. Where nothing says that others ran, more is a fault.
-    """
-    if not (pair.sides.moved or pair.sides.terms.paired or pair.excused):
-        return None
-    witnesses = (record.array("witness", pair.name) for record in pair.sides.records)
-    least = thresholds.ZERO * max(pair.old.floor or 0.0, pair.new.floor or 0.0)
-    zero = all(witness is not None and sketch.norm(witness) < least for witness in witnesses)
-    if not zero or pair.new.floor is None or pair.sides.recast:
-        return None
-    allowance = max(thresholds.HARMLESS_RATIO * pair.before.floor, pair.excused * pair.before.scale)
-    return measured("floor", "precision", pair.new.floor, allowance)
+    same_function = not pair.witness.cause if pair.witness else pair.sides.recast
+    moved, estimated = pair.apart[:2] if pair.apart else (math.inf, True)
+    cause: Cause = "precision" if same_function else "math"
+    return measured(rule, cause, moved, pair.allowance.distance, estimated)
 
 
 def against_one_witness(pair: Pair) -> Ruling | None:
-    """A rival without float64 has to come about as near the witness as its reference does."""
-    sides, truth = pair.sides, pair.sides.golden.array("witness", pair.name)
-    if not sides.terms.implementations or pair.before.doubt or pair.after.far:
+    if pair.allowance.reason is not Reason.ONE_WITNESS:
         return None
-    if not (pair.after.doubt or pair.new.grain):
-        return None
-    own = difference.result(sides.actual, pair.name).sketch()
-    truths = (truth, sides.golden.array("tied", pair.name))
-    errors = [gap for each in truths if (gap := difference.distance(each, own)) is not None]
-    allowance = max(thresholds.RIVAL_FLOORS * pair.before.floor, pair.excused * pair.before.scale)
-    error = min(errors, default=math.inf)
-    return measured("reference", "math", error, allowance, pair.old.numel > sketch.SIZE)
+    own = difference.result(pair.sides.actual, pair.name).sketch()
+    truths = (pair.witnesses[0], pair.sides.golden.array("tied", pair.name))
+    errors = [gap for truth in truths if (gap := difference.distance(truth, own)) is not None]
+    error, estimated = min(errors, default=math.inf), pair.old.numel > sketch.SIZE
+    return measured("reference", "math", error, pair.allowance.distance, estimated)
 
 
-def no_witness(pair: Pair) -> Ruling | None:
-    """The native results decide, against what rounding was measured to do to them."""
-    sides, before, after = pair.sides, pair.before, pair.after
-    if not pair.doubt or (pair.witness and after.far and not before.far):
-        return None
-    narrowest = dtypes.coarsest(sides.old.precision, pair.old.dtype)
-    allowance = max(bounds.tolerance(narrowest), pair.excused) * before.scale
-    known = not before.doubt or (sides.old.jittered and pair.old.jitter is not None)
-    if known and dtypes.real(narrowest) != "float64" and not pair.excused:
-        allowance = min(allowance, thresholds.HARMLESS_RATIO * before.floor)
-        # Other kernels may be less accurate than jitter shows. After an edit, it has to show it.
-        if not (sides.unedited and sides.moved):
-            allowance = min(allowance, thresholds.FLOOR_RATIO * after.floor * (not sides.recast))
-    return pair.within("dtype", max(allowance, thresholds.FLOOR_RATIO * before.floor))
-
-
-def newly_far(pair: Pair) -> Ruling | None:
-    """A faulty kernel, or a witness that lost its way: the native results tell which."""
-    allowance = thresholds.NEWLY_FAR_FLOORS * pair.before.floor
-    return pair.within("floor", allowance) if pair.after.far else None
+def only_rounding_left(pair: Pair) -> Ruling | None:
+    """Two witnesses that are zero have nothing more to say."""
+    return decisive(*pair.accuracy) if pair.allowance.reason is Reason.TRULY_ZERO else None
 
 
 def witness_moved(pair: Pair) -> Ruling | None:
-    return pair.witness if pair.witness and pair.witness.cause else None
+    """Another function is `math`, whatever became of its accuracy."""
+    return pair.witness if pair.function_moved else None
+
+
+def as_accurate(pair: Pair) -> Ruling | None:
+    if any(ruling.cause for ruling in pair.accuracy):
+        return None
+    unusual = any(limit.error > limit.usual for limit in pair.allowance.limits)
+    nearest = decisive(pair.witness, *pair.accuracy)
+    return nearest._replace(remark="other accuracy") if unusual else nearest
 
 
 def unseen_tie(pair: Pair) -> Ruling | None:
-    """A compiled model's ties cannot be watched, so they count against its gradients' accuracy."""
-    unseen = [side for side in (pair.sides.old, pair.sides.new) if side.facts.ties_unseen]
-    if not (unseen and pair.name.is_gradient and accuracy(pair).cause) or pair.sides.recast:
+    most = pair.allowance.at_a_tie
+    if most is None or pair.larger_floor > most:
         return None
-    error = max(pair.old.floor or 0.0, pair.new.floor or 0.0)
-    allowance = max(side.tie_effect(pair.name, pair.before.scale) for side in unseen)
-    if error > allowance:
-        return None
-    ruling = decisive(pair.witness, measured("floor", "precision", error, allowance))
-    return ruling._replace(remark="unseen tie")
+    nearest = decisive(pair.witness, measured("floor", "precision", pair.larger_floor, most))
+    return nearest._replace(remark="unseen tie")
 
 
-def accuracy(pair: Pair) -> Ruling:
-    """Is the same function computed markedly worse, or better? This one always answers."""
-    rulings, remark, scale = [], "", pair.before.scale
-    largest = max(pair.old.absmax, scale / math.sqrt(pair.old.numel))
-    # Adam follows the sign of a gradient near zero, which moves a lone weight by a whole step.
-    stepped = pair.sides.new.facts.optimizer_steps and not pair.name.of_one_pass
-    ways = (pair.new, pair.before), (pair.old, pair.after)
-    for side, expected in ways[: 1 if pair.sides.terms.implementations else 2]:  # it may be better
-        for rule, error, noise, ratio, size in (
-            ("floor", side.floor or 0.0, expected.floor, thresholds.FLOOR_RATIO, scale),
-            ("peak", side.peak, expected.peak, thresholds.PEAK_RATIO, largest),
-        )[: 1 if stepped else 2]:
-            harmless = pair.excused * size
-            if not (pair.excused or pair.sides.recast):
-                harmless = min(thresholds.HARMLESS_RATIO * noise, thresholds.HARMLESS_ERROR * size)
-                if rule == "floor" and ratio * noise < error <= harmless:
-                    remark = "other accuracy"
-                harmless = harmless * ratio / thresholds.FLOOR_RATIO
-            rulings.append(measured(rule, "precision", error, max(ratio * noise, harmless)))
-    return decisive(pair.witness, *rulings)._replace(remark=remark)
+def other_precision(pair: Pair) -> Ruling:
+    """The same function is computed markedly worse, or better. This one always answers."""
+    return decisive(*pair.accuracy)
 
 
 JUDGES: list[Callable[[Pair], Ruling | None]] = [
@@ -197,15 +132,13 @@ JUDGES: list[Callable[[Pair], Ruling | None]] = [
     integer_tolerance,
     integers,
     nan_or_inf_moved,
-    own_tolerance,
-    trained_value,
-    truly_zero,
+    native_results,
     against_one_witness,
-    no_witness,
-    newly_far,
+    only_rounding_left,
     witness_moved,
+    as_accurate,
     unseen_tie,
-    accuracy,
+    other_precision,
 ]
 
 

@@ -49,6 +49,9 @@ ZERO = 1e-7
 # A tensor newly far from its witness has a faulty kernel if it moved by this many floors. If
 # not, it is the witness that lost its way.
 NEWLY_FAR_FLOORS = 3
+# A case learns if training moves the bits of more than this share of its weights. In 16 bits, a
+# few may move or stay by the luck of one rounding.
+LEARNING_SHARE = 0.5
 # How far from the reference's witness a rival without float64 may be, in the reference's floors.
 RIVAL_FLOORS = 4
 # The share of the scale that healthy rounding stays under, by the narrowest dtype in use. A tensor
@@ -123,7 +126,7 @@ CURVES_PART = 1e-9
 # A script's steps have parted at this share, if their first already differs by float32's rounding.
 STEPS_PART = 1e-5
 # A fault can start inside tolerance and cross it a few modules on. `explain` names the first point
-# that moved by this share of an allowance: far above what rounding does to a witness, or about
+# that moved by this share of an allowance: far above what rounding does to a witness, or at least
 # three floors.
 ONSET = {"math": 0.1, "precision": 0.3}
 # Runs of one case may differ by this many witness allowances with no more evidence than that.

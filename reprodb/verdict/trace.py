@@ -6,7 +6,7 @@ import difflib
 import json
 import re
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -139,13 +139,10 @@ def pair_across(
         for name, now in modules.items()
         if name and len(now) == joined[now[0]] == 1 and counts[0][name] == counts[1][now[0]]
     }
-    # The others go by their class, unless they hold weights that went elsewhere.
+    new_names = set(renamed.values())
     pairs = _matched(
-        [renamed.get(c.name) or (c.kind, c.name in modules and c.name) for c in old],
-        [
-            c.name if c.name in renamed.values() else (c.kind, c.name in joined and c.name)
-            for c in new
-        ],
+        [renamed.get(c.name) or _by_class(c, modules) for c in old],
+        [c.name if c.name in new_names else _by_class(c, joined) for c in new],
     )
     pairs[0] = 0
     containers = [{call.parent for call in calls} for calls in (old, new)]
@@ -155,6 +152,11 @@ def pair_across(
         if min(parents) >= 0 and parents[0] not in pairs and parents[1] not in pairs.values():
             pairs[parents[0]] = parents[1]
     return pairs, alike
+
+
+def _by_class(call: Call, holders: Container[str]) -> tuple[str, str | None]:
+    """One that was not renamed goes by its class, unless it holds weights that went elsewhere."""
+    return call.kind, call.name if call.name in holders else None
 
 
 def _matched(old: Sequence[Hashable], new: Sequence[Hashable]) -> dict[int, int]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from reprodb.schema.records import ERROR, STALE, Record
 from reprodb.schema.terms import REFACTOR
 from reprodb.verdict.refactors.structure import TABLES
 from reprodb.verdict.results import SAME, UNKNOWN, Comparison
+
+_NOT_SHOWN = "Not shown to be a refactor."
 
 
 def worth_trying(golden: Record, actual: Record, by_name: Comparison) -> bool:
@@ -19,30 +21,81 @@ def worth_trying(golden: Record, actual: Record, by_name: Comparison) -> bool:
     both = {n: (old, actual.state[n]) for n, old in golden.state.items() if n in actual.state}
     if any(old.dtype != new.dtype and n.kind not in TABLES for n, (old, new) in both.items()):
         return False
-    renamed = golden.tensors.keys() != actual.tensors.keys()
-    renamed |= golden.state.keys() != actual.state.keys()
-    return renamed or any(old.bits != new.bits for old, new in both.values())
+    if golden.tensors.keys() != actual.tensors.keys() or golden.state.keys() != actual.state.keys():
+        return True
+    return any(old.bits != new.bits for old, new in both.values())
+
+
+class Verdicts(NamedTuple):
+    """The two verdicts on one case, which each judge below chooses between."""
+
+    by_name: Comparison
+    proof: Comparison
+    allowed: bool  # whether the user lets a refactor pass
+
+    def by_name_with(self, *notes: str) -> Comparison:
+        """The verdict by name, and beside it what the proof showed."""
+        own, proof = self.by_name, self.proof
+        return Comparison(
+            own.verdict,
+            own.cause,
+            own.message,
+            own.tensors,
+            own.decisions,
+            own.stale,
+            own.first_step,
+            own.phase,
+            notes=[*own.notes, *filter(None, notes)],
+            function=proof.function,
+            refactor=None if proof.function == UNKNOWN else proof.refactor,
+        )
+
+
+def stale_either_way(both: Verdicts) -> Comparison | None:
+    """Its own report has said it already."""
+    return both.by_name_with() if both.by_name.verdict == both.proof.verdict == STALE else None
+
+
+def unproven_pass(both: Verdicts) -> Comparison | None:
+    if not both.proof.passed or both.proof.function == SAME:
+        return None
+    why = "no witness proves it" if both.proof.function == UNKNOWN else "only by your tolerance"
+    return both.by_name_with(f"{_NOT_SHOWN} It passes on the old weights, but {why}.")
+
+
+def undecided_proof(both: Verdicts) -> Comparison | None:
+    if both.proof.function == UNKNOWN and both.proof.verdict != STALE:
+        return both.by_name_with(f"{_NOT_SHOWN} {both.proof.message}")
+    return None
+
+
+def refactors_allowed(both: Verdicts) -> Comparison | None:
+    return both.proof if both.allowed else None
+
+
+def stale_proof(both: Verdicts) -> Comparison | None:
+    return both.by_name_with(both.proof.message) if both.proof.verdict == STALE else None
+
+
+def refactors_not_allowed(both: Verdicts) -> Comparison:
+    if both.proof.message:
+        return both.by_name_with(f"On the old weights: {both.proof.message}")
+    return both.by_name_with()
+
+
+JUDGES: list[Callable[[Verdicts], Comparison | None]] = [
+    stale_either_way,
+    unproven_pass,
+    undecided_proof,
+    refactors_allowed,
+    stale_proof,
+    refactors_not_allowed,
+]
 
 
 def for_check(by_name: Comparison, proof: Comparison | None, allow: Collection[str]) -> Comparison:
     """The verdict stays as it is `by_name`, unless refactors are allowed and the proof decides."""
     if proof is None:
         return by_name
-    if proof.verdict == STALE:
-        decides = by_name.verdict != STALE  # or its own report has said it already
-        note = proof.message if decides else ""
-    elif proof.passed and proof.function != SAME:
-        why = "no witness proves it" if proof.function == UNKNOWN else "only by your tolerance"
-        decides, note = (
-            False,
-            f"Not shown to be a refactor. It passes on the old weights, but {why}.",
-        )
-    elif proof.function == UNKNOWN:
-        decides, note = False, f"Not shown to be a refactor. {proof.message}"
-    else:
-        decides, note = True, proof.message and f"On the old weights: {proof.message}"
-    if decides and REFACTOR in allow:
-        return proof
-    paired = None if proof.function == UNKNOWN else proof.refactor
-    notes = [*by_name.notes, note] if note else by_name.notes
-    return replace(by_name, function=proof.function, refactor=paired, notes=notes)
+    both = Verdicts(by_name, proof, REFACTOR in allow)
+    return next(answer for judge in JUDGES if (answer := judge(both)))

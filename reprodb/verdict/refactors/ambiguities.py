@@ -26,13 +26,14 @@ class Ambiguities:
         self._free = range(fixed, len(links))
         self.complete = True  # whether the variants cover every question
         self._questions = [*self._orders_of_parts(), *self._square_weights(), *self._siblings()]
-        self.complete &= len(self._questions) <= _MAX_CHOICES
+        if len(self._questions) > _MAX_CHOICES:
+            self.complete = False
 
     def variants(self) -> Iterator[list[Link]]:
         """Those with the fewest changes first."""
         questions = self._questions[:_MAX_CHOICES]
         picks = itertools.product(*(range(len(question)) for question in questions))
-        for pick in sorted(picks, key=lambda pick: sum(map(bool, pick))):
+        for pick in sorted(picks, key=lambda pick: len(pick) - pick.count(0)):
             links = list(self._links)
             for question, index in zip(questions, pick, strict=True):
                 for at, change in question[index].items():
@@ -40,8 +41,10 @@ class Ambiguities:
             yield links
 
     def _permutations(self, count: int) -> list[tuple[int, ...]]:
-        self.complete &= count <= _MAX_PERMUTED
-        return list(itertools.permutations(range(count))) if count <= _MAX_PERMUTED else []
+        if count > _MAX_PERMUTED:
+            self.complete = False
+            return []
+        return list(itertools.permutations(range(count)))
 
     def _orders_of_parts(self) -> Iterator[list[Answer]]:
         by_count = defaultdict(list)

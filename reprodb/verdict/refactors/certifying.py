@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from reprodb.schema.records import CHANGED, ERROR, STALE
@@ -14,7 +14,7 @@ from reprodb.verdict.refactors.guessing import Guess
 from reprodb.verdict.refactors.leaving_out import has_gradients
 from reprodb.verdict.refactors.ranking import Trial
 from reprodb.verdict.refactors.structure import TABLES, Structure, last_word
-from reprodb.verdict.results import SAME, UNKNOWN, Comparison, some
+from reprodb.verdict.results import SAME, UNKNOWN, Comparison, Refactor, some
 
 _LISTED = 12
 _BY_HAND = "Pair them by hand: `reprodb compare` takes --map OLD=NEW, with --base REV for old code."
@@ -40,61 +40,142 @@ def without_old_weights(names: Sequence[TensorId]) -> Comparison:
     return Comparison(ERROR, None, message)
 
 
+class Proof:
+    """All that the judges of a proof may ask about. `run` is the trial against the golden."""
+
+    def __init__(
+        self, old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
+    ) -> None:
+        self.old, self.new, self.trial, self.run, self.terms = old, new, trial, run, terms
+        self.pairing = key_map.of(old, new, trial.guess)
+        self.lost = _left_over(old, trial.guess.old_named, terms)
+        self.gained = _left_over(new, trial.guess.new_named, terms)
+        self.all_paired = not (self.lost or self.gained)
+        self.trains_others = any(
+            result.name.kind is Kind.PARAM_GRAD and result.cause == "structure"
+            for result in run.tensors
+        )
+
+    def answer(
+        self, function: str, pairing: Refactor | None, cause: str | None = None, message: str = ""
+    ) -> Comparison:
+        """With the run's verdict and results, and its cause and message unless given others."""
+        run = self.run
+        return Comparison(
+            run.verdict,
+            cause or run.cause,
+            message or run.message,
+            run.tensors,
+            run.decisions,
+            run.stale,
+            run.first_step,
+            run.phase,
+            notes=[*run.notes, *_uncompared(self.new, self.trial, self.terms)],
+            function=function,
+            refactor=pairing,
+        )
+
+
+def edited_initialiser(proof: Proof) -> Comparison | None:
+    """Results that agree on the old values say nothing of how the new ones are built."""
+    edited = proof.trial.edited + _rebuilt(proof.old, proof.new, proof.trial.guess)
+    if not (proof.run.passed and proof.terms.one_model and edited):
+        return None
+    message = (
+        f"On the old values it gives the old results, but it now builds {some(edited)} in "
+        "another way. An edited initialiser, input or table is no refactor."
+    )
+    return Comparison(STALE, None, message, stale=edited, refactor=proof.pairing)
+
+
+def crossed_outputs(proof: Proof) -> Comparison | None:
+    if not (proof.run.passed and proof.trial.guess.crossed):
+        return None
+    pairs = some([f"{before}={after}" for before, after in proof.pairing.outputs.items()], _LISTED)
+    message = f"The outputs agree only in another order, which may be a slip: {pairs}."
+    return Comparison(ERROR, None, f"{message} {_BY_HAND}")
+
+
+def results_agree(proof: Proof) -> Comparison | None:
+    """The judges after this one ask whether the model or the pairing made the results differ."""
+    if not proof.run.passed:
+        return None
+    function, pairing = proof.run.function, proof.pairing
+    old, new = proof.old, proof.new
+    if new.weights and has_gradients(old.record) and not has_gradients(new.record):
+        function = UNKNOWN
+    if proof.terms.own_weights:  # nothing has tested how the weights were paired
+        pairing = Refactor("", {}, [], [], [], pairing.outputs)
+    words = ["the same function"] if function == SAME else []
+    if pairing.summary:
+        words.append(pairing.summary)
+    elif proof.terms.one_model and proof.trial.given:
+        words.append("other random draws")
+    return proof.answer(function, replace(pairing, summary="; ".join(words)))
+
+
+def no_weights_given(proof: Proof) -> Comparison | None:
+    """Then no pairing of them can be to blame."""
+    hidden = proof.terms.implementations and not (proof.old.weights and proof.new.weights)
+    if proof.terms.own_weights or hidden:
+        return proof.answer(proof.run.function, proof.pairing)
+    return None
+
+
+def unpaired_weights(proof: Proof) -> Comparison | None:
+    """Rivals must pair them all. One model may hold the same numbers in shapes that were missed."""
+    if proof.all_paired:
+        return None
+    as_many = _elements(proof.old, proof.lost) == _elements(proof.new, proof.gained)
+    if proof.terms.one_model and not (proof.trains_others and as_many):
+        return None
+    advice = f"If the candidate converts the weights itself, give --own-weights. {_BY_HAND}"
+    return _unpaired(proof.old, proof.lost, proof.new, proof.gained, advice)
+
+
+def other_parameters(proof: Proof) -> Comparison | None:
+    if proof.all_paired or not proof.trains_others:
+        return None
+    both = ("lost", proof.lost), ("gained", proof.gained)
+    words = [f"{verb} {some([name.path for name in names])}" for verb, names in both if names]
+    message = f"The model trains other parameters: it {' and '.join(words)}."
+    return proof.answer(CHANGED, None, "structure", message)
+
+
+def sure_pairing(proof: Proof) -> Comparison | None:
+    """The results came near, or the weights can lie in no other way. So the model changed."""
+    near = proof.trial.worst_gap <= thresholds.PAIRED
+    if near or (proof.trial.guess.plain and proof.all_paired):
+        return proof.answer(proof.run.function, proof.pairing)
+    return None
+
+
+def doubtful_pairing(proof: Proof) -> Comparison:
+    return proof.answer(UNKNOWN, proof.pairing, message=f"{_DOUBTFUL} {_BY_HAND}")
+
+
+JUDGES: list[Callable[[Proof], Comparison | None]] = [
+    edited_initialiser,
+    crossed_outputs,
+    results_agree,
+    no_weights_given,
+    unpaired_weights,
+    other_parameters,
+    sure_pairing,
+    doubtful_pairing,
+]
+
+
 def conclude(
     old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
 ) -> Comparison:
     """`run` is the trial against the golden. A proof is a pass whose `function` is the same."""
-    notes = [*run.notes, *_uncompared(new, trial, terms)]
-    run = replace(run, refactor=key_map.of(old, new, trial.guess), notes=notes)
-    return (_passed if run.passed else _failed)(old, new, trial, run, terms)
+    proof = Proof(old, new, trial, run, terms)
+    return next(answer for judge in JUDGES if (answer := judge(proof)))
 
 
-def _passed(
-    old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
-) -> Comparison:
-    """The results agree. That proves nothing if an initialiser was edited, or two were swapped."""
-    paired = run.refactor
-    assert paired is not None
-    if not terms.implementations and (edited := trial.edited + _rebuilt(old, new, trial.guess)):
-        message = (
-            f"On the old values it gives the old results, but it now builds {some(edited)} in "
-            "another way. An edited initialiser, input or table is no refactor."
-        )
-        return Comparison(STALE, None, message, stale=edited, refactor=paired)
-    if trial.guess.crossed:
-        pairs = some([f"{before}={after}" for before, after in paired.outputs.items()], _LISTED)
-        message = f"The outputs agree only in another order, which may be a slip: {pairs}."
-        return Comparison(ERROR, None, f"{message} {_BY_HAND}")
-    if new.weights and has_gradients(old.record) and not has_gradients(new.record):
-        run = replace(run, function=UNKNOWN)
-    if terms.own_weights:  # nothing has tested how the weights were paired
-        paired = replace(paired, summary="", map={}, regrouped=[], removed=[], added=[])
-    redrawn = "" if terms.implementations or not trial.given else "other random draws"
-    words = ["the same function" if run.function == SAME else "", paired.summary or redrawn]
-    return replace(run, refactor=replace(paired, summary="; ".join(filter(None, words))))
-
-
-def _failed(
-    old: Structure, new: Structure, trial: Trial, run: Comparison, terms: Terms
-) -> Comparison:
-    """The results differ. Is that the model's doing, or the pairing's?"""
-    if terms.own_weights or (terms.implementations and not (old.weights and new.weights)):
-        return run
-    lost = _left_over(old, trial.guess.old_named, terms)
-    gained = _left_over(new, trial.guess.new_named, terms)
-    trains = any(r.name.kind is Kind.PARAM_GRAD and r.cause == "structure" for r in run.tensors)
-    as_many = sum(old.state[n].numel for n in lost) == sum(new.state[n].numel for n in gained)
-    if (lost or gained) and (terms.implementations or (trains and as_many)):
-        advice = f"If the candidate converts the weights itself, give --own-weights. {_BY_HAND}"
-        return _unpaired(old, lost, new, gained, advice)
-    if (lost or gained) and trains:
-        both = ("lost", lost), ("gained", gained)
-        words = [f"{verb} {some([name.path for name in names])}" for verb, names in both if names]
-        message = f"The model trains other parameters: it {' and '.join(words)}."
-        return replace(run, cause="structure", message=message, function=CHANGED, refactor=None)
-    if trial.worst_gap <= thresholds.PAIRED or (trial.guess.plain and not (lost or gained)):
-        return run
-    return replace(run, function=UNKNOWN, message=f"{_DOUBTFUL} {_BY_HAND}")
+def _elements(side: Structure, names: Sequence[TensorId]) -> int:
+    return sum(side.state[name].numel for name in names)
 
 
 def _left_over(side: Structure, named: Collection[TensorId], terms: Terms) -> list[TensorId]:

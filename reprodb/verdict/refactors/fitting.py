@@ -35,7 +35,8 @@ def _share(whole: list[int], axis: int, part: list[int], transposed: bool) -> in
 
 def ways_to_join(whole: list[int], parts: Sequence[Named]) -> Iterator[tuple[Shapes, int, bool]]:
     """The first part, with the earliest others that fill the whole: parts, axis, transposed."""
-    for transposed in (False, True)[: 1 + (len(squeezed(whole)) > 1)]:
+    orientations = [False, True] if len(squeezed(whole)) > 1 else [False]
+    for transposed in orientations:
         for axis in range(len(whole) if math.prod(whole) else 0):
             taken, left = {}, whole[axis]
             for name, shape in parts:
@@ -68,7 +69,7 @@ def exactly(old: Shapes, new: Shapes, transposed: bool = False) -> Link | None:
     whole, parts = sorted((old, new), key=len)
     (shape,) = whole.values()
     for taken, axis, swaps in ways_to_join(shape, list(parts.items())):
-        if len(taken) == len(parts) and swaps >= transposed:
+        if len(taken) == len(parts) and (swaps or not transposed):
             return Link(old, new, axis, swaps)
     return None
 

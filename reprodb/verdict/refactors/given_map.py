@@ -27,8 +27,10 @@ def links_of(entries: Mapping[str, str], old: Structure, new: Structure) -> list
     for left, right in entries.items():
         if not (isinstance(left, str) and isinstance(right, str)):
             raise ReprodbError(f"A map goes from text to text, not from {left!r} to {right!r}.")
-        both = left.strip() and right.strip()
-        links += (_expanded if both else _left_out)(left, right, old, new)
+        if left.strip() and right.strip():
+            links += _expanded(left, right, old, new)
+        else:
+            links += _left_out(left, right, old, new)
     return links
 
 
@@ -71,8 +73,9 @@ def _expanded(left: str, right: str, old: Structure, new: Structure) -> Iterator
             sides, keys, (old, new), ("reference", "candidate"), strict=True
         ):
             wanted = [_filled(word, filled) + rest for word in words]
-            for key in (key for key in wanted if key not in known):
-                raise _unknown(key, role, known)
+            for key in wanted:
+                if key not in known:
+                    raise _unknown(key, role, known)
             shapes.append(side.shapes([known[key] for key in wanted]))
         matrix = all(len(shape) > 1 for each in shapes for shape in each.values())
         link = fitting.exactly(shapes[0], shapes[1], transposed and matrix)

@@ -57,7 +57,7 @@ def guesses(old: Structure, new: Structure, given: Sequence[Link] = ()) -> list[
     ]
     places = sorted(places, key=sum)[:MAX_GUESSES]
     ordered = (old.traced and new.traced) or len(ways) == 1
-    all_tried = sum(way == 0 for way, _, _ in places) == len(ways[0]) * len(outputs)
+    all_tried = [way for way, _, _ in places].count(0) == len(ways[0]) * len(outputs)
     plain = ordered and all_tried and open_[0].complete and all(map(_is_plain, ways[0][0][fixed:]))
     return [
         Guess([*ways[way][variant], *state, *outputs[output][0]], plain, outputs[output][1])

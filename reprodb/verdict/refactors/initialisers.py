@@ -50,7 +50,8 @@ def edited(
         if before.values is None or after.values is None:
             found.append(name)
         elif before.fingerprint.dtype != after.fingerprint.dtype:
-            found += [] if _same_mask(before, after) else [name]
+            if not _same_mask(before, after):
+                found.append(name)
         elif within_rounding(before, after):
             continue
         elif name in drawn and _another_draw(before, after):

@@ -48,7 +48,9 @@ def _regroups(link: Link) -> bool:
 
 
 def _count(number: int, noun: str, verb: str) -> list[str]:
-    return [f"{number:,} {noun}{'s' * (number > 1)} {verb}"] * bool(number)
+    if number == 0:
+        return []
+    return [f"1 {noun} {verb}" if number == 1 else f"{number:,} {noun}s {verb}"]
 
 
 def _modules(names: Iterable[TensorId]) -> str:
@@ -65,9 +67,10 @@ def _joined(link: Link) -> str:
 
 def _phrases(found: Refactor, weights: list[Link], new: Structure) -> list[str]:
     single = [link for link in weights if link.one_to_one]
-    renamed = sum(link.old.keys() != link.new.keys() for link in single)
-    transposed = sum(link.transposed for link in single)
-    reshaped = sum(_regroups(link) for link in single) - transposed
+    renamed = len([link for link in single if link.old.keys() != link.new.keys()])
+    transposed = len([link for link in single if link.transposed])
+    reshaped = len([link for link in single if _regroups(link) and not link.transposed])
+    outputs = len([before for before, after in found.outputs.items() if before != after])
     joins = (_joined(link) for link in weights if not link.one_to_one)
     gained = len(new.outputs) - len(found.outputs)
     return [
@@ -77,6 +80,6 @@ def _phrases(found: Refactor, weights: list[Link], new: Structure) -> list[str]:
         *_count(reshaped, "weight", "reshaped"),
         *([f"{some(found.removed, 2)} removed"] if found.removed else []),
         *([f"{some(found.added, 2)} added"] if found.added else []),
-        *_count(sum(old != new for old, new in found.outputs.items()), "output", "renamed"),
+        *_count(outputs, "output", "renamed"),
         *_count(gained, "output", "added"),
     ]

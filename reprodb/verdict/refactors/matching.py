@@ -73,15 +73,20 @@ class Matching:
 
     def by_shape(self, old: Sequence[TensorId], new: Sequence[TensorId]) -> None:
         """In order, among those of one shape. Those of one dtype come first."""
-        for typed in (True, False):
+
+        def dtype_and_shape(side: Structure, name: TensorId) -> Hashable:
+            return side.state[name].dtype, shape_alone(side, name)
+
+        def shape_alone(side: Structure, name: TensorId) -> Hashable:
+            return tuple(squeezed(side.shape(name)))
+
+        for key in (dtype_and_shape, shape_alone):
             before, after = self._free(old, new)
-            waiting: dict[object, deque[fitting.Named]] = defaultdict(deque)
+            waiting: dict[Hashable, deque[fitting.Named]] = defaultdict(deque)
             for name, shape in after:
-                waiting[typed and self._new.state[name].dtype, str(squeezed(shape))].append(
-                    (name, shape)
-                )
+                waiting[key(self._new, name)].append((name, shape))
             for name, shape in before:
-                if twins := waiting[typed and self._old.state[name].dtype, str(squeezed(shape))]:
+                if twins := waiting[key(self._old, name)]:
                     self._add(fitting.single((name, shape), twins.popleft()))
 
     def by_order(self, old: Sequence[TensorId], new: Sequence[TensorId]) -> None:
