@@ -1,7 +1,7 @@
 """Every tuned number of the rule, with its reason. docs/verdicts.md defines the words.
 
-tests/verdict/test_thresholds.py holds a case on each side of each one. The worker reads this file
-too, so it imports nothing.
+tests/verdict/test_thresholds.py holds a case on each side of each one, or test_worker_thresholds.py
+does. The worker reads this file too, so it imports nothing.
 """
 
 # Did the function change? How far the witness may move.

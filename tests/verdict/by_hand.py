@@ -48,3 +48,9 @@ def built(stored, **environment):
         state={parse_id("param.w"): stored.fingerprint},
         arrays={"state/param.w": stored.values},
     )
+
+
+def with_weight(made, stored):
+    start = built(stored)
+    made.state, made.arrays = start.state, made.arrays | start.arrays
+    return made

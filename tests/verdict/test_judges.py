@@ -3,32 +3,15 @@
 import dataclasses
 
 import pytest
-from by_hand import built, record, values
+from by_hand import record, values, with_weight
 
-from reprodb.errors import CaseError
 from reprodb.schema.records import Tolerance
-from reprodb.verdict.results import WITNESS_DIED
 from reprodb.verdict.rule import compare, judge
-
-
-def test_other_bits_call_for_the_witness():
-    assert judge(record(), record(witness=None), [], ["witness", "jitter"]) == "witness"
-
-
-@pytest.mark.parametrize("actual", [{"floor": 9e-5, "peak": 1.0}, {"floor": 1.0}])
-def test_lost_precision_or_a_far_witness_calls_for_jitter(actual):
-    assert judge(record(), record(**actual), [], ["jitter"]) == "jitter"
 
 
 @pytest.mark.parametrize(("witness", "verdict"), [(0, "rounding"), (1, "changed")])
 def test_a_clear_case_calls_for_nothing_more(witness, verdict):
     assert judge(record(), record(witness=witness), [], ["jitter"]).verdict == verdict
-
-
-def test_a_check_whose_witness_died_does_not_pass():
-    actual = record(witness=None, facts={"witness_problem": WITNESS_DIED})
-    with pytest.raises(CaseError, match="Free some memory"):
-        judge(record(), actual, [], [], "check")
 
 
 def test_tf32_is_allowed_for_between_devices_only():
@@ -43,12 +26,6 @@ def test_tf32_is_allowed_for_between_devices_only():
 def test_a_verdict_cannot_be_amended():
     with pytest.raises(dataclasses.FrozenInstanceError):
         compare(record(), record(witness=1)).verdict = "rounding"
-
-
-def with_weight(made, stored):
-    start = built(stored)
-    made.state, made.arrays = start.state, made.arrays | start.arrays
-    return made
 
 
 @pytest.mark.parametrize(("moved", "verdict"), [(0.04, "stale"), (0.06, "changed")])

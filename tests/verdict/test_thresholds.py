@@ -122,7 +122,17 @@ BFLOAT16 = {"dtype": "bfloat16", "floor": 1e-2, "peak": 1e-2}
 TRAINED = {"name": "param.w", "steps": 5, "wobble": 1e-3}
 
 
-# The threshold, a question, a number for which it holds, and one for which it does not.
+def may_stop_learning(moving):
+    """In the golden, training moved so many of 10 weights. Now it moves none."""
+    golden, actual = record(steps=5), record(steps=5)
+    for at in range(10):
+        name, start = parse_id(f"param.{at}"), Fingerprint("float32", [1], "start")
+        golden.state[name] = actual.state[name] = actual.tensors[name] = start
+        golden.tensors[name] = Fingerprint("float32", [1], "trained") if at < moving else start
+        golden.arrays[f"sketch/{name}"] = actual.arrays[f"sketch/{name}"] = np.zeros(1)
+    return compare(golden, actual).passed
+
+
 def rival_passes(moved):
     actual = record(moved=moved, witness=None)
     return compare(record(), actual, terms=Terms(implementations=True)).passed
@@ -144,6 +154,19 @@ def edited_bound(count, factor, largest=1.0):
     return edited_draw(sample, np.random.default_rng(0).permutation(sample), factor)
 
 
+# Only code that runs torch reads these, so their cases are in test_worker_thresholds.py.
+IN_THE_WORKER = {
+    "NUDGE",
+    "DIFFERENCE_STEP",
+    "COARSE_STEP",
+    "DIRECTIONS",
+    "CONDITIONED_TOGETHER",
+    "CONDITIONING_RUNS",
+    "AUDITED_CALLS",
+    "AUDITED_ELEMENTS",
+}
+
+# The threshold, a question, a number for which it holds, and one for which it does not.
 SIDES = [
     ("WITNESS_FLOORS", lambda x: passes(witness=x), 3.9e-6, 4.1e-6),
     ("WITNESS_CAP", lambda x: passes({"floor": 1e-2, "jitter": 1e-2}, witness=x), 3.9e-4, 4.1e-4),
@@ -151,7 +174,6 @@ SIDES = [
     ("SPARSE_PEAKS", one_element_moved, 3.1e-5, 3.3e-5),
     ("WOBBLES", lambda x: passes(TRAINED, witness=x), 9e-3, 1.1e-2),
     ("NOTICEABLE", lambda x: not compare(record(), record(witness=x)).notes, 3.9e-9, 4.1e-9),
-    ("NUDGE", lambda n: 1 + n * EPSILON <= 1 + thresholds.NUDGE, 2, 3),
     ("SMOOTH", lambda x: not bounds.is_grainy(x, 1), 9e-11, 1.1e-10),
     ("FLOOR_RATIO", lambda x: passes(BFLOAT16, floor=x, jitter=0.02), 0.099, 0.101),
     ("PEAK_RATIO", lambda x: passes(BFLOAT16, peak=x), 0.119, 0.121),
@@ -200,6 +222,7 @@ SIDES = [
     ("DRAW_ERRORS", lambda x: redrawn(10_000, x), 0.08, 0.09),
     ("DRAW_SMALL", lambda x: redrawn(16, x), 4.1, 4.4),
     ("DRAW_LEAST", lambda n: redrawn(n, 100), 7, 8),
+    ("LEARNING_SHARE", may_stop_learning, 5, 6),
     ("RIVAL_FLOORS", rival_passes, 3.9e-6, 4.1e-6),
     ("PAIRED", better_guess_is_taken, 0.24, 0.26),
     (
@@ -220,16 +243,9 @@ SIDES = [
     ("TINY_SPREAD", lambda x: bounds.runs_agree(x, None), 4.7e-5, 4.8e-5),
     ("LEAK", lambda x: not bounds.leaks([x, 1], 1), 9e-10, 1.1e-9),
     ("LEAK_LEAST", lambda x: not bounds.leaks([x], 0), 9e-25, 1.1e-24),
-    ("DIFFERENCE_STEP", lambda x: x < 2.0**-52 / thresholds.DIFFERENCE_STEP, 1.8e-9, 2e-9),
-    ("COARSE_STEP", lambda x: x < EPSILON / 2 / thresholds.COARSE_STEP, 2e-4, 3e-4),
     ("SLOPE_ERROR", lambda x: not bounds.slope_is_off(x, 1), 9e-6, 1.1e-5),
     ("BENDS", lambda x: not bounds.slope_is_off(x, 1, bend=0.01), 0.29, 0.31),
-    ("DIRECTIONS", lambda n: n <= thresholds.DIRECTIONS, 4, 5),
     ("LOST_DIGITS", lambda n: n * 2.0**-7 <= bounds.operator_allowance("bfloat16", 0), 5, 5.1),
-    ("CONDITIONED_TOGETHER", lambda n: n <= thresholds.CONDITIONED_TOGETHER, 256, 257),
-    ("CONDITIONING_RUNS", lambda n: n <= thresholds.CONDITIONING_RUNS, 4, 5),
-    ("AUDITED_CALLS", lambda n: n <= thresholds.AUDITED_CALLS, 8, 9),
-    ("AUDITED_ELEMENTS", lambda n: n <= thresholds.AUDITED_ELEMENTS, 2**18, 2**18 + 1),
 ]
 
 
@@ -246,9 +262,9 @@ def test_each_side_of_a_threshold(monkeypatch, name, holds, inside, outside):
 
 
 def test_every_threshold_is_listed():
-    assert {side[0] for side in SIDES} == set(filter(str.isupper, vars(thresholds)))
+    assert {side[0] for side in SIDES} | IN_THE_WORKER == set(filter(str.isupper, vars(thresholds)))
 
 
 def test_none_of_this_needs_torch():
-    code = "import sys, test_thresholds; assert 'torch' not in sys.modules"
+    code = "import sys, test_each_judge, test_thresholds; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True)
