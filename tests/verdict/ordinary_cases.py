@@ -134,7 +134,8 @@ def numbers_made_by_torch():
     """Each instruction set gives these other last bits, which the subtraction lays bare."""
     drawn = torch.randn(64).sin()
     inputs = drawn.tolist(), drawn.numpy()
-    return (lambda a, b: (torch.tensor(a) - 0.99 * torch.tensor(b)) * (1 + EDITED)), inputs
+    factor = 2 if EDITED else 1
+    return (lambda a, b: (torch.tensor(a) - 0.99 * torch.tensor(b)) * factor), inputs
 
 
 # What a case returns or updates.

@@ -85,7 +85,9 @@ def renamed_and_built_in_another_order(new, eps):
 
 def numbered_anew(new, eps):
     first, second, third = (nn.Linear(16, 16) for _ in range(3))
-    layers = [first, *[nn.Identity()] * (not new), second, third, nn.LayerNorm(16, eps)]
+    layers = [first, second, third, nn.LayerNorm(16, eps)]
+    if not new:
+        layers.insert(1, nn.Identity())
     return nn.Sequential(*layers), tokens()
 
 

@@ -179,7 +179,8 @@ def test_a_proof_that_fails_leaves_the_saved_run_whole(across, project):
             assert not new or m.bias.abs().max() > 1
             return getattr(m, f"layer{new}")(x) + m.bias
 
-        parts = {f"layer{new}": nn.Linear(16, 4), "bias": nn.Parameter(torch.full((4,), 2.0 * new))}
+        bias = nn.Parameter(torch.full((4,), 2.0 if new else 0.0))
+        parts = {f"layer{new}": nn.Linear(16, 4), "bias": bias}
         return Net(run, **parts), tokens()
 
     found = across(lambda: build(0))(lambda: build(1), save=True)
@@ -268,11 +269,14 @@ def test_a_pairing_that_may_be_wrong_is_undecided(across):
 def test_without_a_witness_nothing_is_proven(across):
     def build(new):
         model, x = models.projections_fused(new, 1e-5)
-        return (
-            lambda x: (
-                model(x) * (1 if x.element_size() == 4 else None) * 3 / 3 ** (1 + new) * 3**new
-            )
-        ), x
+
+        def run(x):
+            if x.element_size() != 4:
+                raise TypeError("float32 only")
+            y = model(x) * 3
+            return y / 9 * 3 if new else y / 3
+
+        return run, x
 
     assert answer(across(lambda: build(0))(lambda: build(1))) == ("structure", "unknown")
 

@@ -53,6 +53,10 @@ def _count(number: int, noun: str, verb: str) -> list[str]:
     return [f"1 {noun} {verb}" if number == 1 else f"{number:,} {noun}s {verb}"]
 
 
+def _listed(keys: list[str], verb: str) -> list[str]:
+    return [f"{some(keys, 2)} {verb}"] if keys else []
+
+
 def _modules(names: Iterable[TensorId]) -> str:
     """As "q, k, v": the last word of each one's module, or its own if they share that."""
     paths = [name.path for name in names]
@@ -78,8 +82,8 @@ def _phrases(found: Refactor, weights: list[Link], new: Structure) -> list[str]:
         *list(dict.fromkeys(joins))[:2],
         *_count(transposed, "weight", "transposed"),
         *_count(reshaped, "weight", "reshaped"),
-        *([f"{some(found.removed, 2)} removed"] if found.removed else []),
-        *([f"{some(found.added, 2)} added"] if found.added else []),
+        *_listed(found.removed, "removed"),
+        *_listed(found.added, "added"),
         *_count(outputs, "output", "renamed"),
         *_count(gained, "output", "added"),
     ]
