@@ -43,6 +43,8 @@ def _witnesses(evidence: Evidence) -> Iterator[str]:
     for pair in evidence.unwitnessed:
         doubted.setdefault(pair.doubt, []).append(pair.name)
     for why, names in doubted.items():
+        if why == sides.new.facts.witness_problem and sides.actual.witness_error:
+            why += f", with {sides.actual.witness_error[:200]!r}"  # which no golden keeps
         yield f"Judged without a witness, since {why}: {some(names)}. That misses small bugs."
     if one_sided := [j.pair.name for j in evidence.judged if j.ruling.rule == "reference"]:
         yield f"The candidate has no float64, so the reference's witness judged {some(one_sided)}."

@@ -16,9 +16,10 @@ _NOT_SHOWN = "Not shown to be a refactor."
 
 def worth_trying(golden: Record, actual: Record, by_name: Comparison) -> bool:
     """Whether other names, shapes or starting values may be all that is wrong."""
+    if by_name.passed or by_name.verdict == ERROR or "world_size" in actual.environment:
+        return False
     was, now = ({n: f.bits for n, f in r.state.items() if step_of(n)} for r in (golden, actual))
-    unpaired = (actual.script and was != now) or "world_size" in actual.environment
-    if by_name.passed or by_name.verdict == ERROR or unpaired:
+    if actual.script and was != now:  # a proof would replay the old batches, and so hide the new
         return False
     both = {n: (old, actual.state[n]) for n, old in golden.state.items() if n in actual.state}
     if any(old.dtype != new.dtype and n.kind not in TABLES for n, (old, new) in both.items()):
