@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.probes.operators.audit import audit
 
 ROOT = Path(__file__).parents[1]
@@ -49,7 +49,7 @@ def main() -> None:
     probe = "-m", "reprodb", "probe", EXAMPLE, "--only", "operators"
     report("whole process", lambda: command("-c", BARE), lambda: command(*probe))
     torch.set_num_threads(1)
-    loaded = LoadedCase(runpy.run_path(str(ROOT / EXAMPLE))["distilgpt2"], None, None, {}, False)
+    loaded = FunctionCase(runpy.run_path(str(ROOT / EXAMPLE))["distilgpt2"], None, None, {}, False)
     loaded.run()
 
     def one_pass() -> float:

@@ -50,7 +50,7 @@ def reprodb_check(request: pytest.FixtureRequest) -> Iterator[Checker]:
     Seeds torch, numpy and random, so that a model built in the test is the same every time.
     """
     try:
-        from reprodb.worker import switches
+        from reprodb.worker.process import switches
     except ImportError as error:
         raise _failure(f"reprodb_check needs torch ({error}). Install it.") from None
     before = switches.Snapshot()

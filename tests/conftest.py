@@ -103,7 +103,7 @@ def project(tmp_path, monkeypatch):
 @pytest.fixture
 def own_switches():
     """For a test that sets torch's switches in this process."""
-    from reprodb.worker import switches
+    from reprodb.worker.process import switches
 
     snapshot = switches.Snapshot()
     yield

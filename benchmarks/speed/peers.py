@@ -14,7 +14,7 @@ import torch
 
 
 def results(name: str) -> dict[str, torch.Tensor]:
-    torch.tanh(torch.ones(1))  # or the race in reprodb/worker/warming.py fails a peer at random
+    torch.tanh(torch.ones(1))  # or the race in reprodb/worker/process/mkl.py fails a peer at random
     torch.manual_seed(0)
     case = getattr(cases, name)()
     output = case["model"](**case["inputs"])

@@ -145,4 +145,4 @@ class Bench(contextlib.ExitStack):
 
 
 def _values(run: Run) -> dict[str, Any]:
-    return rivals.tensors(run.call.measure(steps=[], state=[], budget=None))
+    return rivals.tensors(run.call.measure(needs=[], state=[], budget=None))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import get_args
 
 from reprodb.engine.run import Run
-from reprodb.schema.calls import Step
+from reprodb.schema.calls import Need
 from reprodb.schema.records import Record, Tolerance
 from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import rule
@@ -14,15 +14,15 @@ from reprodb.verdict.results import Comparison
 
 
 def settle(
-    measure: Callable[[Sequence[Step]], tuple[Record, Record]],
+    measure: Callable[[Sequence[Need]], tuple[Record, Record]],
     tolerances: Sequence[Tolerance],
     command: str = "",
     terms: Terms = ALL,
 ) -> Comparison:
-    """Take each step that a judge asks for, until one answers. `measure` gets the steps so far."""
-    taken: list[Step] = []
+    """Measure what each judge needs, until one answers. `measure` gets all the needs so far."""
+    taken: list[Need] = []
     while True:
-        obtainable = [step for step in get_args(Step) if step not in taken]
+        obtainable = [need for need in get_args(Need) if need not in taken]
         answer = rule.judge(*measure(taken), tolerances, obtainable, command, terms)
         if isinstance(answer, Comparison):
             return answer
@@ -37,7 +37,7 @@ def by_name(old: Record, new: Run, terms: Terms, command: str = "check") -> Comp
         return rule.compare(old, new.record, terms=terms)
     loaded = context.store.load(old)
 
-    def measure(steps: Sequence[Step]) -> tuple[Record, Record]:
-        return loaded, new.beside(loaded, steps) if steps else new.record
+    def measure(needs: Sequence[Need]) -> tuple[Record, Record]:
+        return loaded, new.beside(loaded, needs) if needs else new.record
 
     return settle(measure, context.project.tolerances(loaded.case), command, terms)

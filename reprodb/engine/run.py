@@ -13,7 +13,7 @@ from reprodb.engine.context import Context
 from reprodb.engine.side import Side, Start
 from reprodb.errors import Aborted, WorkerDied
 from reprodb.runner import Runner
-from reprodb.schema.calls import Step
+from reprodb.schema.calls import Need
 from reprodb.schema.records import Record, now, same_files
 from reprodb.schema.tensor_ids import Kind
 from reprodb.verdict import rule
@@ -45,7 +45,7 @@ class Run(Runner):
         self.context, self.side, self.job = context, side, side.job
         self._traced, self._worker = traced, worker
         self._record: Record | None = None
-        self._done: set[Step] = set()
+        self._done: set[Need] = set()
         self._witness_died = False
 
     @property
@@ -123,14 +123,14 @@ class Run(Runner):
 
     def _measure(
         self,
-        steps: Sequence[Step],
+        needs: Sequence[Need],
         state: Sequence[str],
         budget: float | None,
         whole: Sequence[str] = (),
         whole_state: Sequence[str] = (),
     ) -> Record:
         self._take_the_worker()
-        todo = [step for step in steps if step not in self._done]
+        todo = [need for need in needs if need not in self._done]
         if self._witness_died and "witness" in todo:
             todo.remove("witness")
         try:
@@ -139,7 +139,7 @@ class Run(Runner):
             if "witness" not in todo or "world_size" in self.record.environment:
                 raise
             self._witness_died = True
-            return self._measure(steps, state, budget, whole, whole_state)
+            return self._measure(needs, state, budget, whole, whole_state)
         self._done.update(todo)
         if self._witness_died and self.record.measurement:
             self.record.measurement.witness_problem = WITNESS_DIED
@@ -149,9 +149,9 @@ class Run(Runner):
     def _budget(self) -> float:
         return self.context.project.budget_mb * 1e6
 
-    def measured(self, *steps: Step) -> Record:
-        """After these steps, to compare with another that is not stored either."""
-        return self._measure(steps, list(self.record.state), self._budget)
+    def measured(self, *needs: Need) -> Record:
+        """With this measured, to compare with another that is not stored either."""
+        return self._measure(needs, list(self.record.state), self._budget)
 
     def as_reference(self) -> Record:
         """All that a golden would hold, and all that another side may have to start from."""
@@ -164,14 +164,14 @@ class Run(Runner):
         record = self.measured("witness")
         return dataclasses.replace(record, arrays={**record.arrays, **self.call.trace()})
 
-    def beside(self, golden: Record, steps: Sequence[Step] = ("values",)) -> Record:
-        """After these steps. Whole tensors are sent only where the golden has them too."""
+    def beside(self, golden: Record, needs: Sequence[Need] = ("values",)) -> Record:
+        """With this measured. Whole tensors are sent only where the golden has them too."""
         state, kept = differing(golden, self.record), golden.arrays.keys()
         whole = [n for n in self.record.tensors if kept & {f"values/{n}", f"signs/{n}"}]
         whole_state = [name for name in state if f"state/{name}" in kept]
         if self.job.reads_own_data:  # which is compared whatever its names and shapes
             state += [name for name in self.record.state if name.kind is Kind.INPUT]
-        return self._measure(steps, state, 0, whole, whole_state)
+        return self._measure(needs, state, 0, whole, whole_state)
 
     def complete(self, like: Record | None = None) -> Record:
         """The record to store. With the bits of `like`, it shares that one's measurements."""
@@ -183,7 +183,7 @@ class Run(Runner):
             record.borrowed = like.borrowed or not same_files(like, own)
         else:
             budget = None if self.context.full else self._budget
-            record = dataclasses.replace(self._measure(get_args(Step), list(own.state), budget))
+            record = dataclasses.replace(self._measure(get_args(Need), list(own.state), budget))
         head, made = self.context.head, dataclasses.replace(record.provenance, time=now())
         made.commit, made.dirty, made.edits = head.commit, bool(head.edits), head.edits
         made.reprodb, record.provenance = __version__, made

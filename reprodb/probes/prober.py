@@ -18,7 +18,7 @@ from reprodb.engine.run import Run, running
 from reprodb.engine.side import Job, Place, Side
 from reprodb.errors import CaseError
 from reprodb.probes import PROBES
-from reprodb.schema.calls import Arrangement, BatchLayout, Step
+from reprodb.schema.calls import Arrangement, BatchLayout, Need
 from reprodb.schema.records import Record, Script
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.schema.terms import ALL, Terms
@@ -53,8 +53,8 @@ class Prober:
         with self.run(self.plain) as run:
             self.record = run.measured()
             self.has_own_save = run.call.has_own_save()
-        # Each side's record, and the steps that it has been through.
-        self._measured: WeakKeyDictionary[Side, tuple[Record, Sequence[Step]]] = WeakKeyDictionary()
+        # Each side's record, and what has been measured of it.
+        self._measured: WeakKeyDictionary[Side, tuple[Record, Sequence[Need]]] = WeakKeyDictionary()
         self._measured[self.plain] = self.record, ()
 
     def side(
@@ -71,12 +71,12 @@ class Prober:
         with self.run(self.plain) as run:
             return run.call.batch_layout()
 
-    def measured(self, side: Side, *steps: Step) -> Record:
+    def measured(self, side: Side, *needs: Need) -> Record:
         record, taken = self._measured.get(side, (None, ()))
-        if record is None or not set(steps) <= {"values", *taken}:
+        if record is None or not set(needs) <= {"values", *taken}:
             with self.run(side) as run:
-                record = run.measured(*steps)
-            self._measured[side] = record, steps
+                record = run.measured(*needs)
+            self._measured[side] = record, needs
         return record
 
     def judge(
@@ -88,8 +88,8 @@ class Prober:
     ) -> Comparison:
         """As `check` would judge `other` against a golden of `base`, on the tensors `wanted`."""
 
-        def measure(steps: Sequence[Step]) -> tuple[Record, Record]:
-            old, new = (_only(self.measured(side, *steps), wanted) for side in (base, other))
+        def measure(needs: Sequence[Need]) -> tuple[Record, Record]:
+            old, new = (_only(self.measured(side, *needs), wanted) for side in (base, other))
             return old, new
 
         old, new = measure(())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-# What can be measured after a case's first run. Any step brings the "values" and sketches along.
-Step = Literal["values", "witness", "jitter", "repeat"]
+# What can be measured after a case's first run. Each brings the "values" and sketches along.
+Need = Literal["values", "witness", "jitter", "repeat"]
 
 
 class Discovered(TypedDict):
@@ -79,7 +79,7 @@ class Repeats(TypedDict):
     finite: bool  # whether some run was free of NaN
 
 
-class Place(TypedDict):
+class InModule(TypedDict):
     module: str
     type: str | None
     function: str
@@ -97,7 +97,7 @@ class FiniteDifferences(TypedDict):
 class FunctionCall(TypedDict):
     """Of a torch function, an autograd.Function or a hook."""
 
-    place: Place
+    place: InModule
     custom: bool  # whether its backward is not torch's own
     is_hook: bool
     rounds: bool  # inside a custom forward
@@ -109,7 +109,7 @@ class FunctionCall(TypedDict):
 
 
 class GradientCheck(TypedDict):
-    model: Place
+    model: InModule
     functions: int  # that a gradient passed through
     no_gradient: dict[str, str]  # parameters, each "dropped", "cut off" or "unused"
     reaches_leaves: bool  # whether any weight or input gets a gradient
@@ -120,8 +120,8 @@ class GradientCheck(TypedDict):
     gradient_differences: list[float]
     drops_gradients: bool  # whether only the second has some
     redraws: bool  # whether the backward pass draws other random numbers
-    checkpoint: Place | None  # the one nearest to gradients that differ
-    nonfinite: Place | None  # where the gradient becomes so
+    checkpoint: InModule | None  # the one nearest to gradients that differ
+    nonfinite: InModule | None  # where the gradient becomes so
     whole: FiniteDifferences | None  # of the run, if they were taken
     calls: list[FunctionCall]
     problem: str  # why taking them failed

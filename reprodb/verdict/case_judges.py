@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from reprodb.errors import CaseError
 from reprodb.schema import dtypes, script_steps
-from reprodb.schema.calls import Step
+from reprodb.schema.calls import Need
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.schema.terms import Terms
@@ -24,7 +24,7 @@ def _remedy(evidence: Evidence) -> str:
     return "reprodb.portable_fill makes weights and inputs that are the same everywhere."
 
 
-def needs_values(evidence: Evidence) -> Step | None:
+def needs_values(evidence: Evidence) -> Need | None:
     """Other weights or inputs may settle the case, and spare it the float64 run."""
     at_stake = evidence.same_bits or differing(*evidence.sides.records)
     return "values" if at_stake and "values" in evidence.obtainable else None
@@ -61,7 +61,7 @@ def rounded_state_in_16_bits(evidence: Evidence) -> Comparison | None:
     return _undecided(evidence, evidence.state.coarse, why)
 
 
-def needs_witness(evidence: Evidence) -> Step | None:
+def needs_witness(evidence: Evidence) -> Need | None:
     open_question = evidence.sides.bits_prove_little or not evidence.same_bits
     return "witness" if "witness" in evidence.obtainable and open_question else None
 
@@ -88,7 +88,7 @@ def other_batches(evidence: Evidence) -> Comparison | None:
     return Comparison(STALE, None, message, stale=names, first_step=step, phase=phase)
 
 
-def needs_jitter_for_doubts(evidence: Evidence) -> Step | None:
+def needs_jitter_for_doubts(evidence: Evidence) -> Need | None:
     """Only jitter tells an ill-conditioned tensor from a far one, or gives a floor of its own."""
     if not evidence.jitter_may_help:
         return None
@@ -130,7 +130,7 @@ def retyped_state(evidence: Evidence) -> Comparison | None:
     return Comparison(CHANGED, "structure", message, first_step=step, phase=phase)
 
 
-def needs_jitter_for_precision(evidence: Evidence) -> Step | None:
+def needs_jitter_for_precision(evidence: Evidence) -> Need | None:
     """Before a verdict rests on a floor, make sure that the floor was not luck."""
     if not evidence.jitter_may_help:
         return None
@@ -233,7 +233,7 @@ def rounding(evidence: Evidence) -> Comparison:
     return Comparison(ROUNDING)
 
 
-JUDGES: list[Callable[[Evidence], Comparison | Step | None]] = [
+JUDGES: list[Callable[[Evidence], Comparison | Need | None]] = [
     needs_values,
     edited_state,
     rounded_state_in_16_bits,

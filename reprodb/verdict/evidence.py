@@ -7,7 +7,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from reprodb.schema.calls import Step
+from reprodb.schema.calls import Need
 from reprodb.schema.records import ROUNDING, same_bits
 from reprodb.schema.tensor_ids import parse_id
 from reprodb.schema.terms import ALL
@@ -30,7 +30,7 @@ class Judged(NamedTuple):
 class Evidence:
     sides: Sides
     command: str  # "check" or "record" if the actual side is that command's own run
-    obtainable: Collection[Step]  # what has not been measured yet, and could be
+    obtainable: Collection[Need]  # what has not been measured yet, and could be
 
     @functools.cached_property
     def same_bits(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from reprodb.schema.calls import Step
+from reprodb.schema.calls import Need
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, STALE, Record, Tolerance, same_bits
 from reprodb.schema.terms import ALL, Terms
 from reprodb.verdict import notes
@@ -30,11 +30,11 @@ def judge(
     golden: Record,
     actual: Record,
     tolerances: Sequence[Tolerance],
-    obtainable: Collection[Step],
+    obtainable: Collection[Need],
     command: str = "",
     terms: Terms = ALL,
-) -> Comparison | Step:
-    """The verdict, or the one of the `obtainable` steps that has to be measured first.
+) -> Comparison | Need:
+    """The verdict, or the one of the `obtainable` needs that has to be measured first.
 
     The case's own tolerances come before `tolerances`, which are the project's.
     """

@@ -25,7 +25,7 @@ class _Table:
     points: list[tuple[int, str, str, int, int, bool]]
 
 
-class Call(NamedTuple):
+class ModuleCall(NamedTuple):
     name: str
     kind: str
     parent: int
@@ -53,7 +53,7 @@ class Point(NamedTuple):
 
 @dataclass
 class Trace:
-    calls: list[Call]
+    calls: list[ModuleCall]
     points: list[Point]
     complete: bool
 
@@ -71,7 +71,7 @@ def read(record: Record) -> Trace | None:
             if own is None:
                 raise ValueError("a sketch is missing")
             readings.append(Reading(*fields, own, free if adopted is None else adopted, free))
-        calls = [Call(*fields) for fields in table.calls]
+        calls = [ModuleCall(*fields) for fields in table.calls]
         points = [
             Point(call, kind, slot, other, readings[row] if row >= 0 else None, differentiable)
             for call, kind, slot, other, row, differentiable in table.points
@@ -94,7 +94,7 @@ def _rows(record: Record, kind: str, count: int) -> list[np.ndarray | None]:
     return [None if np.isnan(row).any() else row for row in array.reshape(count, -1)]
 
 
-def pair_calls(old: Sequence[Call], new: Sequence[Call]) -> dict[int, int]:
+def pair_calls(old: Sequence[ModuleCall], new: Sequence[ModuleCall]) -> dict[int, int]:
     """Each old call's place among the new, where it has one.
 
     A module inserted into a Sequential renumbers those after it, so names are also tried without
@@ -119,7 +119,7 @@ def pair_calls(old: Sequence[Call], new: Sequence[Call]) -> dict[int, int]:
 
 
 def pair_across(
-    old: Sequence[Call], new: Sequence[Call], keys: Mapping[str, Sequence[str]] | None
+    old: Sequence[ModuleCall], new: Sequence[ModuleCall], keys: Mapping[str, Sequence[str]] | None
 ) -> tuple[dict[int, int], set[int]]:
     """`pair_calls` across a refactor that maps these `keys`, and the old calls that stayed alike.
 
@@ -154,7 +154,7 @@ def pair_across(
     return pairs, alike
 
 
-def _by_class(call: Call, holders: Container[str]) -> tuple[str, str | None]:
+def _by_class(call: ModuleCall, holders: Container[str]) -> tuple[str, str | None]:
     """One that was not renamed goes by its class, unless it holds weights that went elsewhere."""
     return call.kind, call.name if call.name in holders else None
 

@@ -11,7 +11,7 @@ import torch
 from reprodb.case import Case
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.worker import tensors
-from reprodb.worker.model_contents import ModelContents
+from reprodb.worker.case.contents import ModelContents
 from reprodb.worker.ranks import sharded, wrappers
 from reprodb.worker.ranks.layout import Layout
 

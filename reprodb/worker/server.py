@@ -16,26 +16,17 @@ import torch
 
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.guard.guarding import Guard
-from reprodb.schema.calls import Arrangement, Discovered, Permissions, Step
+from reprodb.schema.calls import Arrangement, Discovered, Need, Permissions
 from reprodb.schema.case_names import split_target
 from reprodb.schema.links import Link
 from reprodb.schema.records import Environment, Fact, Record, Script
 from reprodb.schema.tensor_ids import TensorId, parse_id
-from reprodb.worker import (
-    environment,
-    guarded,
-    memory,
-    refilling,
-    sources,
-    switches,
-    tensors,
-    tracing,
-)
-from reprodb.worker.cuda_caches import CudaCaches
+from reprodb.worker import tensors
+from reprodb.worker.case import portable_fill
+from reprodb.worker.case.function import FunctionCase
+from reprodb.worker.case.old_names import Translation
 from reprodb.worker.explain import compiled, excerpt, operator_log, source_lines
-from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.loading import Loader
-from reprodb.worker.measuring import Measurer, describe
+from reprodb.worker.measure.record import Measurer, describe
 from reprodb.worker.probes import repeat, train
 from reprodb.worker.probes.accumulate import sample_weights
 from reprodb.worker.probes.arrangement import arrange
@@ -43,13 +34,16 @@ from reprodb.worker.probes.batch import layout, leaks
 from reprodb.worker.probes.gradient import slopes
 from reprodb.worker.probes.operators import audit
 from reprodb.worker.probes.resume import checkpoint
+from reprodb.worker.process import environment, guarded, memory, sources, switches
+from reprodb.worker.process.cuda_caches import CudaCaches
+from reprodb.worker.process.imports import Loader
+from reprodb.worker.process.reachable_source import reached_by
 from reprodb.worker.ranks import group, joining
-from reprodb.worker.reach import reached_by
-from reprodb.worker.scripts import failures, recognising
-from reprodb.worker.scripts.launching import Launcher
-from reprodb.worker.scripts.loaded_script import LoadedScript
+from reprodb.worker.script import detection, failures
+from reprodb.worker.script.launch import Launcher
+from reprodb.worker.script.script import ScriptCase
 from reprodb.worker.subject import Subject, Supports
-from reprodb.worker.translating import Translation
+from reprodb.worker.watch import module_calls
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.modes import OperatorMode
@@ -97,8 +91,8 @@ class Server:
     take_excerpt = _question(excerpt.take)
     evaluate = _question(excerpt.evaluate)
     # What pairing two models asks.
-    usage = _question(tracing.usage)
-    refilled = _question(refilling.refilled)
+    usage = _question(module_calls.usage)
+    refilled = _question(portable_fill.refilled)
 
     def __init__(self, root: str, *, isolated: bool, scratch: str = "") -> None:
         """`scratch` is a folder that lasts as long as the process."""
@@ -185,11 +179,11 @@ class Server:
 
     def is_script(self, target: str, permissions: Permissions) -> bool:
         """Whether importing this file of cases would train, and write over the user's files."""
-        if not recognising.may_train(self.loader.root / target):
+        if not detection.may_train(self.loader.root / target):
             return False
         self._require_free(Script([target], 0))
         launcher = self._launcher_for(permissions)
-        return recognising.trains_and_writes(launcher, target, guarded.may_run(permissions))
+        return detection.trains_and_writes(launcher, target, guarded.may_run(permissions))
 
     def _launcher_for(self, permissions: Permissions) -> Launcher:
         self._launcher = self._launcher or Launcher(self.loader, self._scratch, permissions)
@@ -233,11 +227,11 @@ class Server:
         A function case `is_guarded` only in a new process, which then runs nothing else.
         """
         self._require_free(Script(**script) if script else None)
-        kind = LoadedScript if self._script else LoadedCase
+        kind = ScriptCase if self._script else FunctionCase
         _require_supported(kind.supports, device, dtype, arrangement)
         if self._script:
             guarded.require_consent(permissions, "The script")
-            self._loaded = LoadedScript(self._launcher_for(permissions), self._script, settings)
+            self._loaded = ScriptCase(self._launcher_for(permissions), self._script, settings)
             return self._first_run({})
         if is_guarded:
             guarded.require_consent(permissions, 'The case\'s "save"')
@@ -250,7 +244,7 @@ class Server:
             (case,) = self.loader.cases(target).values()
         shared = not callable(case)
         build = (lambda: case) if shared else self.loader.watching_imports()(case)
-        self._loaded = loaded = LoadedCase(build, device, dtype, settings, shared, function=case)
+        self._loaded = loaded = FunctionCase(build, device, dtype, settings, shared, function=case)
         if arrangement is not None:
             loaded.arrange = functools.partial(arrange, **arrangement)
         return self._first_run({})
@@ -313,30 +307,30 @@ class Server:
             (function,) = self.loader.cases(target).values()
             return function
 
-        with _Redraw(), refilling.with_other_values():
+        with _Redraw(), portable_fill.with_other_values():
             state = self.loaded.own_state(reimport)
         first = self.loaded.state
         return [n for n in first if n in state and not tensors.equal_bits(first[n], state[n])]
 
     def measure(
         self,
-        steps: Sequence[Step],
+        needs: Sequence[Need],
         state: Sequence[str],
         budget: float | None,
         whole: Sequence[str] = (),
         whole_state: Sequence[str] = (),
         traced: bool = True,
     ) -> Record:
-        """Take these further `steps`, describe this `state`, and return all so far.
+        """Measure these further `needs`, describe this `state`, and return all so far.
 
         The results in `whole`, and the `whole_state`, are sent whatever the budget.
         """
         measurer = self._measurer = self._measurer or Measurer(self.loaded, self._record, traced)
-        if "witness" in steps:
+        if "witness" in needs:
             measurer.witness()
-        if "jitter" in steps:
+        if "jitter" in needs:
             measurer.jitter()
-        if "repeat" in steps:
+        if "repeat" in needs:
             measurer.repeat(self._slow)
         measurer.describe_state(map(parse_id, state))
         arrays = measurer.keep(math.inf if budget is None else budget, set(whole), set(whole_state))

@@ -21,4 +21,4 @@ def load(module: str) -> Any:
 
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != _HERE]
-    load("reprodb.worker.loop").serve()
+    load("reprodb.worker.pipe").serve()

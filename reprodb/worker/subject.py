@@ -11,14 +11,16 @@ import torch
 from reprodb.case import Case
 from reprodb.schema.records import Fact, Measurement, Record
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.worker import large_outputs, switches, tensors, warming
+from reprodb.worker import tensors
 from reprodb.worker.build import Build
-from reprodb.worker.execution import Backward, run_backward
-from reprodb.worker.gradient_hooks import LARGE, Sink
+from reprodb.worker.case import large_outputs
+from reprodb.worker.case.gradient_hooks import LARGE, Sink
+from reprodb.worker.case.old_names import Translation
+from reprodb.worker.case.passes import Backward, run_backward
+from reprodb.worker.process import mkl, switches
 from reprodb.worker.ranks import group, joining
-from reprodb.worker.translating import Translation
 
-Run = Callable[[Optional[Sink]], Mapping[TensorId, torch.Tensor]]
+OnePass = Callable[[Optional[Sink]], Mapping[TensorId, torch.Tensor]]
 # Imports a case's module anew and gives its function. None in the caller's own process.
 Reimport = Callable[[], Optional[Callable[[], Any]]]
 
@@ -44,7 +46,7 @@ class Subject(abc.ABC):
         """`function` is the user's own, if one defines the subject."""
         self.function = function
         self._settings = settings
-        warming.warm_up()  # after the case's imports, which may set MKL's variables
+        mkl.warm_up()  # after the case's imports, which may set MKL's variables
         self._imported = switches.Snapshot()
         self.translation = Translation()  # of the names in `state` and `results`
         self.state: Mapping[TensorId, torch.Tensor] = {}
@@ -116,7 +118,7 @@ class Subject(abc.ABC):
             for name, tensor in self.results.items()
         )
 
-    def reproduces(self, run: Run, stream: bool) -> bool:
+    def reproduces(self, run: OnePass, stream: bool) -> bool:
         """Whether `run` gives each result once, with the first run's bits."""
         seen: list[tuple[str, bool]] = []
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from reprodb.diagnose import restoring
 from reprodb.diagnose.settings_search import SettingsSearch
 from reprodb.schema.settings import at_start
-from reprodb.worker import environment, switches
+from reprodb.worker.process import environment, switches
 
 NAMES = st.sampled_from("abcdefg")
 

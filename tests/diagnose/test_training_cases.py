@@ -11,7 +11,7 @@ import reprodb
 from reprodb import api, config
 from reprodb.engine.run import running
 from reprodb.engine.side import Side
-from reprodb.worker import shelf
+from reprodb.worker.process import spill
 
 
 def training(*layers, size=8, **keys):
@@ -113,9 +113,9 @@ def test_a_long_run_is_followed_from_disk_to_the_same_witness(project, monkeypat
             return run.measured("witness").array("witness", "loss").tolist()
 
     in_memory, spilled = witness(), []
-    append = shelf.Shelf._append
-    monkeypatch.setattr(shelf, "IN_MEMORY", 0)
-    monkeypatch.setattr(shelf.Shelf, "_append", lambda *args: spilled.append(1) or append(*args))
+    append = spill.Shelf._append
+    monkeypatch.setattr(spill, "IN_MEMORY", 0)
+    monkeypatch.setattr(spill.Shelf, "_append", lambda *args: spilled.append(1) or append(*args))
     assert witness() == in_memory and len(spilled) >= 12
 
 

@@ -7,8 +7,8 @@ import made_up
 import pytest
 
 from reprodb.schema.records import Record, edited_sources, source_hash
-from reprodb.worker.loading import Loader
-from reprodb.worker.reach import reached_by
+from reprodb.worker.process.imports import Loader
+from reprodb.worker.process.reachable_source import reached_by
 
 CASES = '''"""Some cases."""
 import torch

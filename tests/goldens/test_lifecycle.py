@@ -10,7 +10,7 @@ from reprodb import api, config, environments
 from reprodb.engine import lineage
 from reprodb.goldens import finding, forgetting, verifying
 from reprodb.goldens.recording import record_case
-from reprodb.worker import environment
+from reprodb.worker.process import environment
 
 X = torch.linspace(0.1, 2, 400)
 

@@ -4,7 +4,7 @@ import inspect
 import sys
 from unittest.mock import patch
 
-from reprodb.worker.loading import Loader
+from reprodb.worker.process.imports import Loader
 
 
 def test_loading_one_case_looks_at_no_other(project, monkeypatch):

@@ -250,7 +250,7 @@ def test_a_case_that_cannot_be_judged_says_why(probed, case, words):
 
 
 def test_a_case_too_large_for_the_memory_is_refused(probed, monkeypatch):
-    monkeypatch.setattr("reprodb.worker.memory.available", lambda: 1000)
+    monkeypatch.setattr("reprodb.worker.process.memory.available", lambda: 1000)
     found = probed(around(torch.tanh), "gradient")
     assert found["verdict"] == "skipped" and "Freeze most" in found["message"]
 

@@ -13,7 +13,7 @@ from torch import nn
 from reprodb.engine.side import Job
 from reprodb.probes import prober
 from reprodb.report import explanation, findings
-from reprodb.worker import switches
+from reprodb.worker.process import switches
 
 from .models import Apply
 

@@ -26,7 +26,7 @@ from reprodb.schema import sketch
 from reprodb.schema.records import Data
 from reprodb.store import hdf5, manifest
 from reprodb.store.folder import Store, folder_name
-from reprodb.worker import statistics
+from reprodb.worker.measure import statistics
 
 quick = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 

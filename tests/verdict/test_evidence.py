@@ -15,7 +15,7 @@ import reprodb
 from benchmarks.outside.trials import OLD_CPU
 from reprodb.schema.records import source_hash
 from reprodb.store.folder import Store
-from reprodb.worker import memory
+from reprodb.worker.process import memory
 
 PASSES = ("identical", "rounding")
 AFTER_THE_EDIT = {

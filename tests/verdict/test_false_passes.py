@@ -11,7 +11,8 @@ from torch import nn
 
 import reprodb
 from reprodb import config
-from reprodb.worker import loaded_case, tensors
+from reprodb.worker import tensors
+from reprodb.worker.case import function
 
 
 def test_a_tie_elsewhere_does_not_excuse_gradients_that_vanish(versus):
@@ -54,7 +55,7 @@ UPDATES = {
 
 @pytest.mark.parametrize("update", UPDATES.values(), ids=UPDATES)
 def test_a_large_models_quiet_updates_are_results(versus, monkeypatch, update):
-    monkeypatch.setattr(loaded_case, "_SMALL_WEIGHTS", 0)
+    monkeypatch.setattr(function, "_SMALL_WEIGHTS", 0)
 
     def averaged(momentum):
         def build():

@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from reprodb.worker import switches
+from reprodb.worker.process import switches
 
 SEEDS = 60
 FLAGS = ["torch.backends.cudnn.allow_tf32", "torch.backends.cuda.matmul.allow_tf32"]

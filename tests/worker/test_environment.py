@@ -12,7 +12,7 @@ from torch import nn
 import reprodb
 from reprodb import environments
 from reprodb.schema.settings import SWITCHES
-from reprodb.worker import environment, switches, warming
+from reprodb.worker.process import environment, mkl, switches
 
 
 @pytest.fixture
@@ -151,14 +151,14 @@ def test_dropout_is_replayed_on_a_real_gpu(project):
 def test_every_function_that_torch_takes_from_mkl_is_warmed_up():
     header = Path(torch.__file__).parent / "include/ATen/cpu/vml.h"
     routed = re.findall(r"^IMPLEMENT_VML_MKL\((\w+),", header.read_text(), re.MULTILINE)
-    assert "tanh" in routed and set(routed) <= set(warming.FUNCTIONS)
+    assert "tanh" in routed and set(routed) <= set(mkl.FUNCTIONS)
 
 
 def test_the_warm_up_comes_before_a_case_is_built(project):
     project.write(
         "cases.py",
         """
-        from reprodb.worker.warming import warm_up
+        from reprodb.worker.process.mkl import warm_up
 
         def warmed():
             assert warm_up.cache_info().currsize == 1

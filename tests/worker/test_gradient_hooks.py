@@ -12,8 +12,9 @@ from torch.utils.checkpoint import checkpoint
 import reprodb
 from reprodb import config
 from reprodb.goldens.finding import find_record
-from reprodb.worker import execution, large_outputs, statistics
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.case import large_outputs, passes
+from reprodb.worker.case.function import FunctionCase
+from reprodb.worker.measure import statistics
 
 
 def plain():
@@ -67,7 +68,7 @@ def small_outputs_count_as_large(monkeypatch):
 )
 def test_the_record_is_the_same_without_streaming(project, monkeypatch, case):
     assert reprodb.record(case, golden="streamed").to_json()["warnings"] == []
-    monkeypatch.setattr(LoadedCase, "can_stream", False)
+    monkeypatch.setattr(FunctionCase, "can_stream", False)
     assert reprodb.record(case, golden="kept")
     one, other = (find_record(config.load(name), case.__name__) for name in ("streamed", "kept"))
     assert one.measurement.repeats and one.measurement.witness
@@ -110,9 +111,9 @@ def test_a_large_witness_output_is_freed_before_the_backward_pass(project, loss)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
 def test_a_large_output_gets_the_same_default_weights_piece_by_piece(monkeypatch, dtype):
     output = torch.empty(701, 1, 3, 259, dtype=dtype).permute(1, 2, 3, 0)
-    in_pieces = execution.default_weights("output", output)
+    in_pieces = passes.default_weights("output", output)
     monkeypatch.setattr(large_outputs, "_LARGE", output.numel() + 1)
-    at_once = execution.default_weights("output", output)
+    at_once = passes.default_weights("output", output)
     assert torch.equal(in_pieces, at_once) and in_pieces.stride() == at_once.stride()
 
 

@@ -12,7 +12,7 @@ import torch
 from conftest import REPOSITORY, torch_release
 
 import reprodb
-from reprodb.worker import switches
+from reprodb.worker.process import switches
 
 RELEASES = [pytest.param(r, marks=pytest.mark.releases) for r in ("2.1.2", "2.14.1")]
 CUDNN = re.compile(r"cudnn\.(allow_tf32|conv|rnn)")

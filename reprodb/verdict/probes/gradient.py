@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from reprodb.schema.calls import FunctionCall, GradientCheck, Place
+from reprodb.schema.calls import FunctionCall, GradientCheck, InModule
 from reprodb.schema.records import CHANGED, ROUNDING
 from reprodb.verdict import bounds
 from reprodb.verdict.bounds import Slopes
@@ -86,7 +86,7 @@ def _unfit(found: GradientCheck) -> str:
 
 
 def _departure(
-    kind: str, place: Place, difference: float | None = None, ratio: float | None = None
+    kind: str, place: InModule, difference: float | None = None, ratio: float | None = None
 ) -> Departure:
     """`difference` is a fraction of the larger slope. `ratio` is the gradient's to the truth."""
     return {"kind": kind, **place, "difference": difference, "ratio": ratio}

@@ -12,7 +12,7 @@ import torch
 
 from reprodb.schema.calls import Compilation
 from reprodb.verdict import bounds
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.probes.repeat import differences
 from reprodb.worker.witness.modes import Observer
 
@@ -45,7 +45,7 @@ class _Window:
         self._start, self._end = start, end
         self.operators: list[tuple[str, str]] = []  # each with the stack that called it
 
-    def run(self, loaded: LoadedCase) -> Any:
+    def run(self, loaded: FunctionCase) -> Any:
         with contextlib.ExitStack() as stack:
             torch._dynamo.reset()
             stack.callback(torch._dynamo.reset)
@@ -97,7 +97,7 @@ def _boundary(wrong: int, right: int, fails: Callable[[int], bool]) -> int:
     return wrong
 
 
-def locate(loaded: LoadedCase) -> Compilation | None:
+def locate(loaded: FunctionCase) -> Compilation | None:
     """None if nothing is compiled, or if there is no eager run to compare with."""
     if "torch._dynamo" not in sys.modules:
         return None

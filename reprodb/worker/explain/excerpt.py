@@ -15,11 +15,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from reprodb.worker import tensors
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.containers import tensors_in
 from reprodb.worker.explain import standalone
-from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.probes.operators import second_calls
-from reprodb.worker.tracing import Tracer, in_backward, unseen
+from reprodb.worker.watch.module_calls import Tracer, in_backward, unseen
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.modes import eagerly
 
@@ -176,7 +176,7 @@ def _cpu_autocast() -> bool:
         return bool(torch.is_autocast_cpu_enabled())
 
 
-def take(loaded: LoadedCase, module: str, occurrence: int) -> dict[str, Any]:
+def take(loaded: FunctionCase, module: str, occurrence: int) -> dict[str, Any]:
     """Each step has its line, the tensors it read as they then were, and those it made."""
     writer = _Writer((module, occurrence))
 
@@ -200,7 +200,7 @@ def one_operator(call: Call) -> dict[str, Any]:
 
 
 def evaluate(
-    loaded: LoadedCase, source: str, inputs: dict[str, Any], against: dict[str, Any] | None = None
+    loaded: FunctionCase, source: str, inputs: dict[str, Any], against: dict[str, Any] | None = None
 ) -> dict[str, Any]:
     """Run `source`, which defines `run` from `take`'s lines, under the case's own settings."""
     scope: dict[str, Any] = {"torch": torch}

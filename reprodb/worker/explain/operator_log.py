@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from reprodb.worker import tensors, trace_arrays
+from reprodb.worker import tensors
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.containers import tensors_in
-from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.tracing import Tracer
+from reprodb.worker.measure import trace_arrays
+from reprodb.worker.watch.module_calls import Tracer
 from reprodb.worker.witness import draws
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.modes import OperatorMode, eagerly
@@ -18,7 +19,7 @@ _MAX_LOGGED = 2000
 
 
 class OperatorObserver(OperatorMode):
-    def watch(self, loaded: LoadedCase) -> None:
+    def watch(self, loaded: FunctionCase) -> None:
         self.tracer = Tracer(lambda tensor: None)
         with loaded.rebuild() as built:
             self.tracer.run(loaded, built, eagerly(self))
@@ -68,7 +69,7 @@ class _Logger(OperatorObserver):
         return result
 
 
-def log(loaded: LoadedCase, module: str, occurrence: int, phase: str) -> list[dict[str, Any]]:
+def log(loaded: FunctionCase, module: str, occurrence: int, phase: str) -> list[dict[str, Any]]:
     """The operators of one traced call's own code, with what each read and produced."""
     logger = _Logger((module, occurrence, phase))
     logger.watch(loaded)

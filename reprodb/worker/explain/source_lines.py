@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import torch
 
-from reprodb.worker.loading import Loader
+from reprodb.worker.process.imports import Loader
 from reprodb.worker.subject import Subject
 
 

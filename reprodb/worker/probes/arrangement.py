@@ -13,8 +13,8 @@ from typing import Any, Callable
 import torch
 
 from reprodb.schema.tensor_ids import OUTPUT, TensorId, parse_id
-from reprodb.worker.built_case import BuiltCase
-from reprodb.worker.flatten import flatten
+from reprodb.worker.case.build import FunctionBuild
+from reprodb.worker.case.flatten import flatten
 from reprodb.worker.probes.accumulate.loss import accumulated
 from reprodb.worker.probes.batch.layout import Batch
 from reprodb.worker.probes.batch.padding import padded
@@ -37,12 +37,12 @@ def _joined(batch: Batch, size: int, outputs: dict[str, list[int]] | None) -> An
     return _unflattened(joined)
 
 
-def _padded(built: BuiltCase, pad: Callable[..., Any], shapes: dict[str, list[int]]) -> Any:
+def _padded(built: FunctionBuild, pad: Callable[..., Any], shapes: dict[str, list[int]]) -> Any:
     return _unflattened(padded(built, pad, shapes))
 
 
 def arrange(
-    built: BuiltCase,
+    built: FunctionBuild,
     *,
     size: int = 0,
     outputs: dict[str, list[int]] | None = None,

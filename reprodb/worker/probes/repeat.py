@@ -15,10 +15,10 @@ from reprodb.schema.calls import Repeats
 from reprodb.schema.records import Fingerprint, digest
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds
-from reprodb.worker import statistics as measures
 from reprodb.worker import tensors
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.explain.operator_log import OperatorObserver, computes, dense_values, is_random
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.measure import statistics as measures
 from reprodb.worker.probes.operators.second_calls import OperatorRerun
 from reprodb.worker.witness import runs as witnessing
 from reprodb.worker.witness.call import Call, is_real
@@ -79,7 +79,7 @@ class _Signs:
         }
 
 
-def repeats(loaded: LoadedCase, runs: int, narrow: Mapping[Any, str] | None = None) -> Repeats:
+def repeats(loaded: FunctionCase, runs: int, narrow: Mapping[Any, str] | None = None) -> Repeats:
     """Results are rounded to the dtypes `narrow` first, to see whether a wider run settles them."""
     bits, seconds, losses, spread, finite = [], [], [], 0.0, False
     for index in range(runs):
@@ -112,7 +112,7 @@ def repeats(loaded: LoadedCase, runs: int, narrow: Mapping[Any, str] | None = No
     }
 
 
-def witness_spread(loaded: LoadedCase, runs: int) -> float:
+def witness_spread(loaded: FunctionCase, runs: int) -> float:
     """How far float64 runs are from each other, each following its own native run's draws."""
     run = functools.partial(witnessing.witness, loaded, adopt=False, device=None)
     results = (run(witnessing.observed(loaded))[0] for _ in range(runs))
@@ -120,7 +120,7 @@ def witness_spread(loaded: LoadedCase, runs: int) -> float:
     return max((_spread(first, other) for other in results), default=0.0)
 
 
-def rounding_spread(loaded: LoadedCase, runs: int) -> float:
+def rounding_spread(loaded: FunctionCase, runs: int) -> float:
     """How far last-bit changes to the start move the results, with ties left to fall freely.
 
     Taken in float64: in native runs, a fault that strikes at random would excuse itself.
@@ -160,7 +160,7 @@ class _Repeater(OperatorObserver):
         return found
 
 
-def unstable_operator(loaded: LoadedCase, runs: int) -> dict[str, Any] | None:
+def unstable_operator(loaded: FunctionCase, runs: int) -> dict[str, Any] | None:
     """The first operator seen to give two results for the same arguments."""
     for _ in range(runs):
         repeater = _Repeater()

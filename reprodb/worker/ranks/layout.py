@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
-from reprodb.worker import batch_dims, tensors
+from reprodb.worker import tensors
+from reprodb.worker.case import batch_dims
 from reprodb.worker.ranks import group, sharded
 
 Tensors = Mapping[TensorId, torch.Tensor]

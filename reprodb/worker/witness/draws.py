@@ -11,7 +11,9 @@ import torch
 
 from reprodb.schema import sketch
 from reprodb.schema.records import DROPOUT
-from reprodb.worker import random_state, statistics, tensors
+from reprodb.worker import tensors
+from reprodb.worker.measure import statistics
+from reprodb.worker.process import random_state
 from reprodb.worker.witness import attention_dropout
 from reprodb.worker.witness.call import Call
 from reprodb.worker.witness.tape import Tape

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 
 from reprodb.schema.settings import has_tf32
-from reprodb.worker import environment, switches
+from reprodb.worker.process import environment, switches
 from reprodb.worker.witness.call import Call
 
 _CUDNN = frozenset(

@@ -14,9 +14,9 @@ from reprodb.schema import dtypes, sketch
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
 from reprodb.worker.build import Build
-from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.case.gradient_hooks import Sink
 from reprodb.worker.subject import Subject
-from reprodb.worker.tracing import Tracer
+from reprodb.worker.watch.module_calls import Tracer
 from reprodb.worker.witness import attention_dropout, promotion
 from reprodb.worker.witness.call import is_real
 from reprodb.worker.witness.modes import Follower, Observer

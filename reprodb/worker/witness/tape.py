@@ -8,7 +8,7 @@ from typing import Any, Hashable
 import torch
 
 from reprodb.worker.containers import mapped
-from reprodb.worker.shelf import Shelf
+from reprodb.worker.process.spill import Shelf
 
 
 class Tape:

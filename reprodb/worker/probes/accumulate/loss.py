@@ -8,8 +8,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from reprodb.errors import CaseError
-from reprodb.worker import batch_dims
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.case import batch_dims
+from reprodb.worker.case.build import FunctionBuild
 from reprodb.worker.containers import mapped_call
 from reprodb.worker.probes.batch.layout import Batch
 
@@ -55,7 +55,7 @@ class _Targets(TorchFunctionMode):
 
 
 def accumulated(
-    built: BuiltCase, batch: Batch, loss: Any, size: int, mean: bool, only: int | None
+    built: FunctionBuild, batch: Batch, loss: Any, size: int, mean: bool, only: int | None
 ) -> Any:
     inputs = built.inputs()
     dims = {id(inputs[name]): dim for name, dim in batch.dims.items()}

@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from reprodb.schema.calls import SampleWeights
-from reprodb.worker import statistics
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.case.function import FunctionCase
+from reprodb.worker.measure import statistics
 from reprodb.worker.probes.arrangement import arrange
 from reprodb.worker.witness import runs
 
 
-def _gradients(loaded: LoadedCase, **how: Any) -> dict[Any, Any]:
+def _gradients(loaded: FunctionCase, **how: Any) -> dict[Any, Any]:
     part = copy.copy(loaded)
     part.arrange = functools.partial(arrange, reduction="sum", **how)
     results, _ = runs.witness(part, runs.observed(part), adopt=False, device=None)
     return {n: statistics.summarise(t).sketch for n, t in results.items() if n.is_gradient}
 
 
-def fit(loaded: LoadedCase, samples: int) -> SampleWeights | None:
+def fit(loaded: FunctionCase, samples: int) -> SampleWeights | None:
     """By least squares on float64 sketches, which are linear. None if one is not finite."""
     whole = _gradients(loaded, size=samples)
     parts = (_gradients(loaded, size=1, only=index) for index in range(samples))

@@ -12,11 +12,11 @@ import torch
 from reprodb.errors import CaseError, suggest
 from reprodb.schema.calls import BatchLayout
 from reprodb.schema.tensor_ids import Kind, parse_id
-from reprodb.worker import batch_dims
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.case import batch_dims
+from reprodb.worker.case.build import FunctionBuild
+from reprodb.worker.case.function import FunctionCase
+from reprodb.worker.case.passes import execute
 from reprodb.worker.containers import is_container, mapped
-from reprodb.worker.execution import execute
-from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.tensors import equal_bits, unobserved
 from reprodb.worker.witness.modes import Observer
 
@@ -24,7 +24,7 @@ from reprodb.worker.witness.modes import Observer
 class Batch:
     """Which of a case's inputs hold samples, and along which dimension."""
 
-    def __init__(self, built: BuiltCase) -> None:
+    def __init__(self, built: FunctionBuild) -> None:
         self._built = built
         given, inputs = built.case.batch_dim, built.inputs()
         named = given if isinstance(given, Mapping) else {}
@@ -87,7 +87,7 @@ def _updated(now: Any, before: torch.Tensor) -> bool:
     return alike and not equal_bits(now.detach(), before)
 
 
-def find(loaded: LoadedCase) -> BatchLayout:
+def find(loaded: FunctionCase) -> BatchLayout:
     """Where the samples are. An output's batch dimension is the one that follows the input's."""
     with loaded.rebuild() as built:
         batch, case = Batch(built), built.case

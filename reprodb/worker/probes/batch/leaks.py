@@ -16,10 +16,10 @@ import torch
 
 from reprodb.schema.calls import Leak
 from reprodb.verdict import bounds
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.probes.arrangement import arrange
 from reprodb.worker.probes.batch.layout import Batch
-from reprodb.worker.tracing import Point, Tracer
+from reprodb.worker.watch.module_calls import Point, Tracer
 from reprodb.worker.witness import runs
 
 _MAX_CALLS = 2**17
@@ -36,7 +36,7 @@ def _shares(tensor: torch.Tensor, count: int) -> tuple[int, list[np.ndarray]]:
     return tensor.numel(), [cut.cpu().numpy() for cut in cuts]
 
 
-def _traced(loaded: LoadedCase, count: int) -> Tracer:
+def _traced(loaded: FunctionCase, count: int) -> Tracer:
     tracer = Tracer(functools.partial(_shares, count=count), _MAX_CALLS)
     runs.witness(loaded, runs.observed(loaded), adopt=False, device=None, tracer=tracer)
     return tracer
@@ -52,7 +52,7 @@ def _grouped(tracer: Tracer) -> dict[Any, list[Point]]:
     return groups
 
 
-def locate(loaded: LoadedCase, size: int, outputs: dict[str, list[int]]) -> Leak | None:
+def locate(loaded: FunctionCase, size: int, outputs: dict[str, list[int]]) -> Leak | None:
     """`loaded` runs the whole batch, and is compared with batches of `size`."""
     with loaded.rebuild() as built:
         total = Batch(built).size

@@ -8,8 +8,8 @@ from typing import Any, Callable, Iterator, NamedTuple
 import torch
 
 from reprodb.schema.tensor_ids import OUTPUT, Kind, TensorId, parse_id
-from reprodb.worker.built_case import BuiltCase, arguments
-from reprodb.worker.flatten import flatten
+from reprodb.worker.case.build import FunctionBuild, arguments
+from reprodb.worker.case.flatten import flatten
 from reprodb.worker.tensors import unobserved
 
 
@@ -44,7 +44,7 @@ def _window(length: int, added: int, paddings: list[_Padding]) -> slice:
 
 
 def padded(
-    built: BuiltCase, pad: Callable[..., Any], shapes: dict[str, list[int]]
+    built: FunctionBuild, pad: Callable[..., Any], shapes: dict[str, list[int]]
 ) -> dict[TensorId, torch.Tensor]:
     args, kwargs = arguments(pad(*built.args, **built.kwargs))
     with unobserved():

@@ -25,13 +25,13 @@ from reprodb.errors import CaseError
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
 from reprodb.worker.build import Build
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.case.build import FunctionBuild
+from reprodb.worker.case.passes import Backward, run_backward
 from reprodb.worker.containers import mapped_call
-from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.probes.operators.conditioning import is_dense
 from reprodb.worker.subject import Subject
 from reprodb.worker.tensors import unobserved
-from reprodb.worker.tracing import Tracer
+from reprodb.worker.watch.module_calls import Tracer
 
 HOOK = "register_hook"
 _IN_PLACE = re.compile("[a-z].*_|__setitem__|__i(add|sub|mul|truediv|pow)__")
@@ -39,7 +39,7 @@ _STAIRS = frozenset("round floor ceil trunc sign sgn floor_divide bucketize".spl
 
 
 @dataclass
-class Link:
+class Node:
     """One call, or the run as a whole."""
 
     name: str
@@ -102,7 +102,7 @@ class _Walk(Tracer):
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
-        assert isinstance(built, BuiltCase)
+        assert isinstance(built, FunctionBuild)
         state = built.state()
         self.leaves = {
             name: t for name, t in state.items() if t.requires_grad and t.is_leaf and is_dense(t)
@@ -155,7 +155,7 @@ class _Walk(Tracer):
         try:
             # The innermost hooks win, so a checkpoint around this has nothing to compute again.
             with torch.autograd.graph.saved_tensors_hooks(pack, lambda box: box[0]):
-                return self._link(Link(name, self.running()[0], custom), func, args, kwargs, given)
+                return self._link(Node(name, self.running()[0], custom), func, args, kwargs, given)
         finally:
             self._inner = None
             with unobserved():  # only now, since rrelu fills its noise after saving it
@@ -171,10 +171,10 @@ class _Walk(Tracer):
         with unobserved():
             return mapped_call(visit, args, kwargs)
 
-    def _start(self, built: BuiltCase) -> None:
+    def _start(self, built: FunctionBuild) -> None:
         raise NotImplementedError
 
-    def _link(self, link: Link, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    def _link(self, link: Node, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
         raise NotImplementedError
 
     def _end(self, roots: Sequence[Any], seeds: Sequence[Any], backward: Backward) -> None:
@@ -193,13 +193,13 @@ class Ledger(_Walk):
 
     def __init__(self) -> None:
         super().__init__()
-        self.links = [Link("", 0)]
+        self.links = [Node("", 0)]
         self.checkpointed: set[int] = set()  # module calls
         self.on_return = self._returned
         self._claimed: set[Any] = set()
         self._sums: dict[Any, int] = {}
         self._flowing = False
-        self._nesting: Link | None = None
+        self._nesting: Node | None = None
 
     def _returned(self, call: int, result: Any) -> None:
         frame: Any = sys._getframe()
@@ -208,10 +208,10 @@ class Ledger(_Walk):
         if frame:
             self.checkpointed.add(call)
 
-    def _start(self, built: BuiltCase) -> None:
+    def _start(self, built: FunctionBuild) -> None:
         self._sums = {id(leaf): tensors.checksum(leaf.detach()) for leaf in self.leaves.values()}
 
-    def _link(self, link: Link, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    def _link(self, link: Node, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
         self.links.append(link)
         keep = link.constants.append
         self._constants(
@@ -238,7 +238,7 @@ class Ledger(_Walk):
                 self._hook(link, {edge: slot for edge, (slot, _) in made.items()}, edges)
         return result
 
-    def _hook(self, link: Link, made: dict[Any, int], edges: list[Any]) -> None:
+    def _hook(self, link: Node, made: dict[Any, int], edges: list[Any]) -> None:
         """Watch the nodes between a call's results and its arguments, if they lead nowhere else."""
         pending, exits, inside = [node for node, _ in made], {}, set()
         while pending:
@@ -264,20 +264,20 @@ class Ledger(_Walk):
                 node.register_hook(functools.partial(self._leaving, link, slots)),
             ]
 
-    def _entering(self, link: Link, entries: dict[int, int], gradients: Sequence[Any]) -> None:
+    def _entering(self, link: Node, entries: dict[int, int], gradients: Sequence[Any]) -> None:
         if self._flowing:
             self._nesting = self._nesting or link
             for number, slot in entries.items():
                 link.add("results", slot, gradients[number])
 
-    def _leaving(self, link: Link, slots: list[Any], gradients: Sequence[Any], _: Any) -> None:
+    def _leaving(self, link: Node, slots: list[Any], gradients: Sequence[Any], _: Any) -> None:
         if self._flowing:
             self._nesting = None if self._nesting is link else self._nesting
             for slot, gradient in zip(slots, gradients):
                 if slot is not None:
                     link.add("arguments", slot, gradient)
 
-    def _hooked(self, link: Link, hook: Any, gradient: torch.Tensor) -> Any:
+    def _hooked(self, link: Node, hook: Any, gradient: torch.Tensor) -> Any:
         if not self._flowing:
             return hook(gradient)
         link.add("results", 0, gradient)
@@ -311,14 +311,14 @@ class Weighing(_Walk):
     What autograd takes for a constant is held at the Ledger's value, as its gradient assumes.
     """
 
-    def __init__(self, links: list[Link], step: float, direction: int) -> None:
+    def __init__(self, links: list[Node], step: float, direction: int) -> None:
         super().__init__()
         self._links, self._step, self._direction = links, step, direction
         self._count = itertools.count(1)
         # For each link: the sum over its results, that over the rest, and their terms' squares.
         self.sums = np.zeros((len(links), 3))
 
-    def _start(self, built: BuiltCase) -> None:
+    def _start(self, built: FunctionBuild) -> None:
         generator = torch.Generator().manual_seed(self._direction)
 
         def moved(leaf: torch.Tensor) -> torch.Tensor:
@@ -346,7 +346,7 @@ class Weighing(_Walk):
                 self.sums[index, column] += terms.sum().item()
                 self.sums[index, 2] += terms.norm().item() ** 2
 
-    def _link(self, link: Link, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    def _link(self, link: Node, func: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
         index = next(self._count)
         _require(index < len(self._links) and self._links[index].name == link.name)
         link, before = self._links[index], iter(self._links[index].constants)

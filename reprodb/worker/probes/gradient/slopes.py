@@ -10,20 +10,21 @@ import numpy as np
 import torch
 
 from reprodb.errors import CaseError
-from reprodb.schema.calls import FiniteDifferences, FunctionCall, GradientCheck, Place
+from reprodb.schema.calls import FiniteDifferences, FunctionCall, GradientCheck, InModule
 from reprodb.schema.tensor_ids import Kind, TensorId
 from reprodb.verdict import bounds, thresholds
-from reprodb.worker import memory, placing
-from reprodb.worker.loaded_case import LoadedCase
-from reprodb.worker.probes.gradient.flows import HOOK, Ledger, Link, Weighing
+from reprodb.worker.case import device_moves
+from reprodb.worker.case.function import FunctionCase
+from reprodb.worker.probes.gradient.flows import HOOK, Ledger, Node, Weighing
 from reprodb.worker.probes.repeat import differences
+from reprodb.worker.process import memory
 from reprodb.worker.witness import runs
 
 _BYTES_PER_WEIGHT = 80  # as measured on distilgpt2
 
 
 def _finite_differences(
-    run: Callable[..., Any], links: list[Link], step: float
+    run: Callable[..., Any], links: list[Node], step: float
 ) -> list[FiniteDifferences]:
     def sums(step: float, direction: int) -> Any:
         run(tracer=(weighing := Weighing(links, step, direction)))
@@ -43,7 +44,7 @@ def _finite_differences(
     ]
 
 
-def _place(ledger: Ledger, call: int, function: str = "") -> Place:
+def _place(ledger: Ledger, call: int, function: str = "") -> InModule:
     module = ledger.calls[max(call, 0)]
     return {"module": module.name, "type": module.kind or None, "function": function}
 
@@ -81,7 +82,7 @@ def _measured(
     return whole, calls
 
 
-def _checkpoint(ledger: Ledger, gradients: Mapping[TensorId, float]) -> Place | None:
+def _checkpoint(ledger: Ledger, gradients: Mapping[TensorId, float]) -> InModule | None:
     """The one at or after the last parameter whose gradient differs."""
     apart = [name for name, by in gradients.items() if bounds.float64_runs_differ(by)]
     if not apart:
@@ -95,12 +96,12 @@ def _checkpoint(ledger: Ledger, gradients: Mapping[TensorId, float]) -> Place | 
     return _place(ledger, call)
 
 
-def _finite(link: Link, *sides: str) -> bool:
+def _finite(link: Node, *sides: str) -> bool:
     return all(g.isfinite().all() for side in sides for _, g in link.flows.get(side, ()))
 
 
-def check(loaded: LoadedCase) -> GradientCheck:
-    device = None if placing.has_float64(loaded.device) else torch.device("cpu")
+def check(loaded: FunctionCase) -> GradientCheck:
+    device = None if device_moves.has_float64(loaded.device) else torch.device("cpu")
     needed = _BYTES_PER_WEIGHT * sum(t.numel() for n, t in loaded.results.items() if n.is_gradient)
     if (device or loaded.device).type == "cpu" and needed > memory.available():
         raise CaseError(f"It needs about {needed / 1e9:.0f} GB. Freeze most of its parameters.")

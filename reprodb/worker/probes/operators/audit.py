@@ -14,10 +14,10 @@ import torch
 from reprodb.schema import dtypes
 from reprodb.schema.calls import Accuracy, Audit
 from reprodb.verdict import bounds, thresholds
-from reprodb.worker import switches, tensors
+from reprodb.worker import tensors
+from reprodb.worker.case.function import FunctionCase
 from reprodb.worker.explain import excerpt
 from reprodb.worker.explain.operator_log import OperatorObserver, computes, is_random
-from reprodb.worker.loaded_case import LoadedCase
 from reprodb.worker.probes.operators.conditioning import (
     Unaudited,
     is_dense,
@@ -33,9 +33,10 @@ from reprodb.worker.probes.operators.second_calls import (
     items,
     written,
 )
+from reprodb.worker.process import switches
 from reprodb.worker.ranks import group
-from reprodb.worker.tracing import in_backward
 from reprodb.worker.watch import hooks
+from reprodb.worker.watch.module_calls import in_backward
 from reprodb.worker.witness import lowered, ties
 from reprodb.worker.witness.call import Call
 
@@ -219,7 +220,7 @@ def _precisions(call: Call | None, involved: list[Any]) -> set[str]:
     return found
 
 
-def audit(loaded: LoadedCase, keep_call: bool = False) -> Audit:
+def audit(loaded: FunctionCase, keep_call: bool = False) -> Audit:
     """With `keep_call`, the answer has the least accurate call, for a script."""
     auditor = _Auditor(keep_call)
     with hooks.installed(auditor):

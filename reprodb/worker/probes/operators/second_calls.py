@@ -11,7 +11,8 @@ from typing import Any, Callable, ContextManager, Iterator
 import torch
 
 from reprodb.schema import dtypes
-from reprodb.worker import placing, tensors
+from reprodb.worker import tensors
+from reprodb.worker.case import device_moves
 from reprodb.worker.containers import is_builtin, mapped, mapped_call, tensors_in
 from reprodb.worker.witness import constants, promotion, standins
 from reprodb.worker.witness.call import Call, is_real
@@ -52,7 +53,7 @@ class Rerun:
         away = next((t.device for t in given if t.device.type != "cpu"), None)
         if away is None:
             self.places = [None]
-        elif placing.has_float64(away):
+        elif device_moves.has_float64(away):
             self.places = [None, torch.device("cpu")]
         else:
             self.places = [torch.device("cpu")]

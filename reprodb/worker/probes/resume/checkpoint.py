@@ -12,24 +12,25 @@ from reprodb.errors import CaseError
 from reprodb.schema.calls import Resumption
 from reprodb.schema.records import Script
 from reprodb.schema.tensor_ids import TensorId
-from reprodb.worker import random_state, tensors
-from reprodb.worker.built_case import BuiltCase
-from reprodb.worker.execution import Backward, execute, training
-from reprodb.worker.loaded_case import LoadedCase
+from reprodb.worker import tensors
+from reprodb.worker.case.build import FunctionBuild
+from reprodb.worker.case.function import FunctionCase
+from reprodb.worker.case.passes import Backward, execute, training
+from reprodb.worker.case.training import Training
 from reprodb.worker.probes.resume.trails import Trail, compared
-from reprodb.worker.scripts.built_script import BuiltScript
-from reprodb.worker.scripts.loaded_script import LoadedScript
-from reprodb.worker.training_loop import Training
+from reprodb.worker.process import random_state
+from reprodb.worker.script.build import ScriptBuild
+from reprodb.worker.script.script import ScriptCase
 
 _STEPS_AFTER = 4  # of a script
 
 
-def of_case(loaded: LoadedCase) -> Resumption:
+def of_case(loaded: FunctionCase) -> Resumption:
     """It is stopped half-way."""
     stop, saved = loaded.case.steps // 2, io.BytesIO()
     trails: list[Trail] = []
 
-    def run(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
+    def run(built: FunctionBuild, backward: Backward) -> dict[TensorId, torch.Tensor]:
         loop, case = training(built, backward), built.case
         parts = case.model, loop.optimizer, loop.scheduler
         if trails:
@@ -64,17 +65,17 @@ def _schedulers(loop: Training) -> list[Any]:
     return [loop.scheduler] if loop.scheduler else []
 
 
-def _holders(built: BuiltCase, loop: Training) -> list[Any]:
+def _holders(built: FunctionBuild, loop: Training) -> list[Any]:
     return [*built.contents.outermost(), loop.optimizer, *_schedulers(loop)]
 
 
-def _save(built: BuiltCase, loop: Training) -> Any:
+def _save(built: FunctionBuild, loop: Training) -> Any:
     """All that a careful checkpoint holds."""
     states = [holder.state_dict() for holder in _holders(built, loop)]
     return states, built.contents.loose_parameters(), random_state.read()
 
 
-def _load(saved: Any, built: BuiltCase, loop: Training) -> None:
+def _load(saved: Any, built: FunctionBuild, loop: Training) -> None:
     states, loose, drawn = saved
     for holder, state in zip(_holders(built, loop), states):
         holder.load_state_dict(state)
@@ -83,7 +84,7 @@ def _load(saved: Any, built: BuiltCase, loop: Training) -> None:
     random_state.restore(drawn)
 
 
-class _Resumed(BuiltScript):
+class _Resumed(ScriptBuild):
     """Leaves a trail from its first step on."""
 
     trail: Trail | None = None
@@ -130,7 +131,7 @@ class _Unbroken(_Resumed):
         super().stepped(optimizer)
 
 
-def of_script(loaded: LoadedScript, resume: dict[str, Any]) -> Resumption | None:
+def of_script(loaded: ScriptCase, resume: dict[str, Any]) -> Resumption | None:
     """None if the script saves nothing within its steps."""
     longer = dataclasses.replace(loaded.script, steps=loaded.script.steps + _STEPS_AFTER)
     with loaded.new_run(script=longer, kind=_Unbroken) as unbroken:

@@ -10,9 +10,11 @@ import torch
 
 from reprodb.schema.calls import Resumption, Unrestored
 from reprodb.schema.tensor_ids import Kind
-from reprodb.worker import random_state, statistics, tensors
+from reprodb.worker import tensors
 from reprodb.worker.build import Build
-from reprodb.worker.scripts.intercepting import parameters_of
+from reprodb.worker.measure import statistics
+from reprodb.worker.process import random_state
+from reprodb.worker.script.loop import parameters_of
 
 _TRAINED = ("weight", "buffer", "average")
 _KINDS = {Kind.PARAM: "weight", Kind.BUFFER: "buffer", Kind.CONSTANT: "attribute"}

@@ -16,11 +16,11 @@ from reprodb.errors import CaseError
 from reprodb.guard import importing
 from reprodb.schema.calls import Permissions
 from reprodb.schema.records import Script
-from reprodb.worker import guarded, memory, reads, switches
-from reprodb.worker.loaded_case import BUILD_SEED
-from reprodb.worker.loading import Loader
+from reprodb.worker.case.function import BUILD_SEED
+from reprodb.worker.process import guarded, memory, opened_files, switches
+from reprodb.worker.process.imports import Loader
 from reprodb.worker.ranks import group
-from reprodb.worker.scripts.libraries import Libraries
+from reprodb.worker.script.libraries import Libraries
 
 Function = Callable[..., Any]
 T = TypeVar("T")
@@ -99,7 +99,7 @@ class Launcher:
         try:
             with self.guard.run(str(folder), lambda: group.exchange(None), goes_on):
                 switches.seed(BUILD_SEED)
-                noting = reads.noted(self.loader.opened)
+                noting = opened_files.noted(self.loader.opened)
                 with patch.multiple(sys, **kept), noting, self._libraries.afresh():
                     yield
                 group.exchange(None)

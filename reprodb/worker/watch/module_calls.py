@@ -19,8 +19,8 @@ import torch
 from reprodb.schema.calls import Usage
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker.build import Build
+from reprodb.worker.case.passes import Backward, run_backward
 from reprodb.worker.containers import tensors_in
-from reprodb.worker.execution import Backward, run_backward
 from reprodb.worker.subject import Subject
 from reprodb.worker.tensors import unobserved
 from reprodb.worker.watch import hooks

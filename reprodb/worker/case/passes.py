@@ -12,13 +12,15 @@ import torch
 from reprodb.errors import CaseError
 from reprodb.schema import sketch
 from reprodb.schema.tensor_ids import LOSS, OUTPUT, Kind, TensorId
-from reprodb.worker import large_outputs, switches, tensors
-from reprodb.worker.built_case import BuiltCase
-from reprodb.worker.flatten import flatten
-from reprodb.worker.gradient_hooks import LARGE, streaming
-from reprodb.worker.model_contents import module_tensors
+from reprodb.worker import tensors
+from reprodb.worker.case import large_outputs
+from reprodb.worker.case.build import FunctionBuild
+from reprodb.worker.case.contents import module_tensors
+from reprodb.worker.case.flatten import flatten
+from reprodb.worker.case.gradient_hooks import LARGE, streaming
+from reprodb.worker.case.training import Training
+from reprodb.worker.process import switches
 from reprodb.worker.ranks import sharded, wrappers
-from reprodb.worker.training_loop import Training
 from reprodb.worker.watch import hooks
 
 RUN_SEED = 1  # not the build's, or dropout would draw the numbers that the weights did
@@ -37,13 +39,13 @@ def run_backward(roots: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -
 
 
 def execute(
-    built: BuiltCase,
+    built: FunctionBuild,
     *,
     guarded: Collection[TensorId],
     updated: Collection[TensorId] | None = None,
     watching: ContextManager[Any] | None = None,
     backward: Backward = run_backward,
-    run: Callable[[BuiltCase, Backward], dict[TensorId, torch.Tensor]] | None = None,
+    run: Callable[[FunctionBuild, Backward], dict[TensorId, torch.Tensor]] | None = None,
 ) -> dict[TensorId, torch.Tensor]:
     """Run once, inside `watching`, and return this rank's results by name.
 
@@ -143,7 +145,9 @@ def _with_default_weights(name: str, seed: torch.Tensor) -> torch.Tensor:
     return seed
 
 
-def _step(built: BuiltCase, backward: Backward, share: float = 1) -> dict[TensorId, torch.Tensor]:
+def _step(
+    built: FunctionBuild, backward: Backward, share: float = 1
+) -> dict[TensorId, torch.Tensor]:
     # FSDP puts whole parameters in place as it runs, but the gradients go to its shards.
     shards = {n: p for n, p in built.contents.parameters().items() if sharded.is_sharded(p)}
     output = hooks.call_model(built.forward)
@@ -180,7 +184,7 @@ def _step(built: BuiltCase, backward: Backward, share: float = 1) -> dict[Tensor
     return results
 
 
-def _train(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]:
+def _train(built: FunctionBuild, backward: Backward) -> dict[TensorId, torch.Tensor]:
     """The first step's outputs and gradients, and every step's loss."""
     loop = training(built, backward)
     curve = loop.step(0).reshape(-1)
@@ -190,7 +194,7 @@ def _train(built: BuiltCase, backward: Backward) -> dict[TensorId, torch.Tensor]
     return {**loop.first, LOSS: curve}
 
 
-def training(built: BuiltCase, backward: Backward) -> Training:
+def training(built: FunctionBuild, backward: Backward) -> Training:
     return Training(built, functools.partial(_step, built, backward))
 
 

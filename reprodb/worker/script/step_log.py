@@ -9,9 +9,10 @@ import torch
 
 from reprodb.schema import script_steps
 from reprodb.schema.tensor_ids import LOSS, LR, TensorId
-from reprodb.worker import tensors, trace_arrays
+from reprodb.worker import tensors
+from reprodb.worker.measure import trace_arrays
 from reprodb.worker.ranks import sharded
-from reprodb.worker.scripts.intercepting import parameters_of
+from reprodb.worker.script.loop import parameters_of
 
 
 class StepLog:

@@ -8,7 +8,7 @@ import torch
 
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.worker import tensors
-from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.case.gradient_hooks import Sink
 from reprodb.worker.witness.call import is_real
 
 Fill = Callable[[str, torch.Tensor], torch.Tensor]

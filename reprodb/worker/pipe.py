@@ -15,7 +15,7 @@ from typing import IO, Any
 from reprodb.errors import ReprodbError
 from reprodb.schema import wire
 from reprodb.schema.records import Record
-from reprodb.worker import memory
+from reprodb.worker.process import memory
 
 _working = threading.Lock()  # held while a request is answered
 

@@ -17,7 +17,7 @@ import torch
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import Environment, Fact
 from reprodb.schema.settings import VARIABLES, cpu_capability
-from reprodb.worker import switches
+from reprodb.worker.process import switches
 from reprodb.worker.ranks import joining
 
 _ACCELERATOR = ("gpu", "gpu_capability", "gpu_multiprocessors", "driver", "cudnn", "cublas")

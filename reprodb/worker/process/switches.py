@@ -15,7 +15,7 @@ import torch
 from reprodb.errors import ReprodbError, suggest
 from reprodb.schema import settings
 from reprodb.schema.records import Environment, Fact
-from reprodb.worker import precisions, random_state
+from reprodb.worker.process import precisions, random_state
 
 
 class _Switch(NamedTuple):

@@ -10,8 +10,9 @@ from typing import Any, Callable, Iterator
 from reprodb.errors import CaseError
 from reprodb.guard import importing
 from reprodb.schema.records import Fact
-from reprodb.worker import random_state, switches, tensors
-from reprodb.worker.loading import Loader
+from reprodb.worker import tensors
+from reprodb.worker.process import random_state, switches
+from reprodb.worker.process.imports import Loader
 
 Function = Callable[..., Any]
 

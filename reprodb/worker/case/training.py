@@ -7,13 +7,13 @@ from typing import Any, Callable, Mapping
 import torch
 
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
-from reprodb.worker.built_case import BuiltCase
+from reprodb.worker.case.build import FunctionBuild
 
 Results = Mapping[TensorId, torch.Tensor]
 
 
 class Training:
-    def __init__(self, built: BuiltCase, one_pass: Callable[[float], Results]) -> None:
+    def __init__(self, built: FunctionBuild, one_pass: Callable[[float], Results]) -> None:
         """`one_pass` runs forward, and then backward from this share of the loss."""
         self._built, self._one_pass, case = built, one_pass, built.case
         self._parameters = [p for p in built.contents.parameters().values() if p.requires_grad]

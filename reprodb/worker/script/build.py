@@ -14,25 +14,26 @@ from reprodb.errors import CaseError
 from reprodb.schema import script_steps
 from reprodb.schema.records import Environment, Fact, Script
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import environment, reads, switches, tensors
+from reprodb.worker import tensors
 from reprodb.worker.build import Build, Change
-from reprodb.worker.execution import Backward, run_backward
-from reprodb.worker.model_contents import ModelContents
+from reprodb.worker.case.contents import ModelContents
+from reprodb.worker.case.passes import Backward, run_backward
+from reprodb.worker.process import environment, opened_files, switches
+from reprodb.worker.process.spill import Shelved
 from reprodb.worker.ranks import sharded, wrappers
 from reprodb.worker.ranks.layout import Layout
-from reprodb.worker.scripts import failures, variables
-from reprodb.worker.scripts.intercepting import Interceptor, parameters_of
-from reprodb.worker.scripts.launching import Launcher
-from reprodb.worker.scripts.step_log import StepLog
-from reprodb.worker.scripts.stopping import Stopper
-from reprodb.worker.shelf import Shelved
+from reprodb.worker.script import failures, variables
+from reprodb.worker.script.launch import Launcher
+from reprodb.worker.script.loop import Interceptor, parameters_of
+from reprodb.worker.script.step_log import StepLog
+from reprodb.worker.script.stop import Stopper
 from reprodb.worker.watch import hooks
 
 MAX_DATA = 512  # tensors of one step that are fingerprinted
 MAX_BACKWARDS, MAX_WITHOUT_OPTIMIZER = 2048, 64  # backward passes for one step
 
 
-class BuiltScript(Build):
+class ScriptBuild(Build):
     def __init__(
         self,
         launcher: Launcher,
@@ -130,7 +131,7 @@ class BuiltScript(Build):
 
     def _begin(self, model: Any) -> None:
         self.seen.flow.training = True
-        self._training.enter_context(reads.noted(None))  # what it reads from now on is data
+        self._training.enter_context(opened_files.noted(None))  # what it reads from now on is data
         self.seen.default_dtype = torch.get_default_dtype()
         switches.apply(self._settings)  # the caller's word is the last
         self.environment = environment.settings()

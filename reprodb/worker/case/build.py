@@ -15,15 +15,16 @@ import torch
 from reprodb.case import Case
 from reprodb.errors import CaseError
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import batch_sequence, tensors
+from reprodb.worker import tensors
 from reprodb.worker.build import Build, Change
+from reprodb.worker.case import batches
+from reprodb.worker.case.contents import ModelContents, module_tensors
+from reprodb.worker.case.flatten import Modules, flatten
+from reprodb.worker.case.gradient_hooks import Sink
+from reprodb.worker.case.old_names import Translation
 from reprodb.worker.containers import is_builtin, is_list, mapped
-from reprodb.worker.flatten import Modules, flatten
-from reprodb.worker.gradient_hooks import Sink
-from reprodb.worker.model_contents import ModelContents, module_tensors
 from reprodb.worker.ranks import sharded
 from reprodb.worker.ranks.layout import Layout
-from reprodb.worker.translating import Translation
 
 _MUTABLE = (dict, list, set, collections.deque)
 _ADVICE = {
@@ -34,12 +35,12 @@ _ADVICE = {
 }
 
 
-class BuiltCase(Build):
+class FunctionBuild(Build):
     """A context manager: leaving it undoes every swap and whatever a run did to the modules."""
 
     def __init__(self, case: Case, layout: Layout | None = None, borrowed: bool = False) -> None:
         """`layout` is that of an earlier build. `borrowed` objects are the caller's own."""
-        case, later = batch_sequence.unpacked(case)
+        case, later = batches.unpacked(case)
         self._later = [(*arguments(inputs, _as_leaf), target) for inputs, target in later]
         self.sink: Sink | None = None  # takes large gradients as they come, in place of a result
         self.translation = Translation()
@@ -97,8 +98,8 @@ class BuiltCase(Build):
             return
         args, kwargs, target = self._later[index - 1]
         loss = self.case.loss
-        if isinstance(loss, batch_sequence.WithTarget):
-            loss = batch_sequence.WithTarget(loss.function, target)
+        if isinstance(loss, batches.WithTarget):
+            loss = batches.WithTarget(loss.function, target)
         first = self.args, self.kwargs, self.case
         self.args, self.kwargs, self.case = args, kwargs, dataclasses.replace(self.case, loss=loss)
         try:

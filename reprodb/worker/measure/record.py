@@ -15,11 +15,14 @@ from reprodb.schema import dtypes, sketch
 from reprodb.schema.records import Fingerprint, Record, digest
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds, thresholds
-from reprodb.worker import memory, placing, predictions, size_budget, statistics, tensors
-from reprodb.worker.gradient_hooks import LARGE, Sink
+from reprodb.worker import tensors
+from reprodb.worker.case import device_moves
+from reprodb.worker.case.gradient_hooks import LARGE, Sink
+from reprodb.worker.measure import predictions, size_budget, statistics
+from reprodb.worker.measure.trace_arrays import Trace
+from reprodb.worker.process import memory
 from reprodb.worker.ranks import group
-from reprodb.worker.subject import Run, Subject
-from reprodb.worker.trace_arrays import Trace
+from reprodb.worker.subject import OnePass, Subject
 from reprodb.worker.witness import runs
 from reprodb.worker.witness.call import is_real
 from reprodb.worker.witness.modes import Observer
@@ -92,7 +95,7 @@ class Measurer:
                 found[name.with_masks(False)] = tensor.masked_fill(mask.to(tensor.device), 0)
         return found
 
-    def _reduce(self, run: Run, take: Sink) -> None:
+    def _reduce(self, run: OnePass, take: Sink) -> None:
         """Give `take` each result of a run, and large ones as soon as they are complete."""
 
         def early(name: TensorId, tensor: torch.Tensor) -> None:
@@ -115,7 +118,7 @@ class Measurer:
         if observer is None or observer.precision == "float64":
             return
         devices = [None] if own == "cpu" or group.joined() else [None, torch.device("cpu")]
-        if not placing.has_float64(self.loaded.device):
+        if not device_moves.has_float64(self.loaded.device):
             devices, self.facts.witness_problem = devices[1:], f"{own} has no float64"
         for device in devices:
             self._detour = ""

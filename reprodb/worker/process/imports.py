@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from reprodb.errors import CaseError, suggest
 from reprodb.schema.case_names import split_target
-from reprodb.worker import random_state, reads, switches
+from reprodb.worker.process import opened_files, random_state, switches
 
 
 class Loader:
@@ -140,13 +140,13 @@ class Loader:
         with contextlib.ExitStack() as stack:
             if self.isolated:
                 stack.enter_context(self.around_library_imports(self._noticing_changes))
-            stack.enter_context(reads.noted(self.opened))
+            stack.enter_context(opened_files.noted(self.opened))
             yield
 
     @contextlib.contextmanager
     def _noticing_changes(self) -> Iterator[None]:
         before = switches.read(), random_state.draws_so_far()
-        with reads.noted(None):
+        with opened_files.noted(None):
             yield
         self.tainted |= (switches.read(), random_state.draws_so_far()) != before
 

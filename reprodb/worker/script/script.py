@@ -12,18 +12,19 @@ import torch
 from reprodb.schema import script_steps
 from reprodb.schema.records import EDITION, Fact, Measurement, Record, Rules, Script
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
-from reprodb.worker import environment, tensors
+from reprodb.worker import tensors
 from reprodb.worker.build import Build
-from reprodb.worker.execution import Backward, run_backward
-from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.case.gradient_hooks import Sink
+from reprodb.worker.case.passes import Backward, run_backward
+from reprodb.worker.process import environment
+from reprodb.worker.process.spill import Shelved
 from reprodb.worker.ranks import group, sharded
-from reprodb.worker.scripts.built_script import BuiltScript
-from reprodb.worker.scripts.launching import Launcher
-from reprodb.worker.shelf import Shelved
+from reprodb.worker.script.build import ScriptBuild
+from reprodb.worker.script.launch import Launcher
 from reprodb.worker.subject import Reimport, Subject, Supports
 
 
-class LoadedScript(Subject):
+class ScriptCase(Subject):
     supports = Supports(other_dtype=False, other_device=False, arrangements=False, streaming=False)
 
     def __init__(self, launcher: Launcher, script: Script, settings: Mapping[str, Fact]) -> None:
@@ -38,13 +39,13 @@ class LoadedScript(Subject):
         self,
         given: Callable[[TensorId], torch.Tensor | None] = lambda name: None,
         script: Script | None = None,
-        kind: Callable[..., BuiltScript] = BuiltScript,
-    ) -> BuiltScript:
+        kind: Callable[..., ScriptBuild] = ScriptBuild,
+    ) -> ScriptBuild:
         self.start_afresh()
         return kind(self.launcher, script or self.script, self._settings, given)
 
     @contextlib.contextmanager
-    def build(self) -> Iterator[BuiltScript]:
+    def build(self) -> Iterator[ScriptBuild]:
         """The script as far as the start of its training."""
         with self.new_run(script=dataclasses.replace(self.script, steps=0)) as built:
             built.run()
@@ -80,7 +81,7 @@ class LoadedScript(Subject):
     def known_facts(self) -> Measurement:
         return Measurement(resumed=self._resumed, checkpoints=self.launcher.checkpoints())
 
-    def _logical_start(self, built: BuiltScript) -> Mapping[TensorId, torch.Tensor]:
+    def _logical_start(self, built: ScriptBuild) -> Mapping[TensorId, torch.Tensor]:
         if self.translation.is_empty and not group.joined():
             return built.start
         found, groups = Shelved(), _by_step(built.start, built.case.steps)
@@ -88,7 +89,7 @@ class LoadedScript(Subject):
             found.add(self.logical(built, {name: built.start[name] for name in names}))
         return found
 
-    def _results(self, built: BuiltScript) -> dict[TensorId, torch.Tensor]:
+    def _results(self, built: ScriptBuild) -> dict[TensorId, torch.Tensor]:
         """On several ranks the loss is their mean, as their gradients are."""
         own = dict(built.results)
         if group.size() > 1:
@@ -96,7 +97,7 @@ class LoadedScript(Subject):
         return self.logical(built, own)
 
     @contextlib.contextmanager
-    def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltScript]:
+    def rebuild(self, sink: Sink | None = None) -> Iterator[ScriptBuild]:
         with self.new_run(self._own.get) as built:
             yield built
 
@@ -106,7 +107,7 @@ class LoadedScript(Subject):
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
-        assert isinstance(built, BuiltScript)
+        assert isinstance(built, ScriptBuild)
         built.wanted = self._produced
         built.run(watching, backward)
         # In float64, or after jitter, the script may well make other batches.
@@ -123,7 +124,7 @@ class LoadedScript(Subject):
         """Every run imports its code anew."""
         return self._logical_start(self._whole_run(lambda name: None))
 
-    def _whole_run(self, given: Callable[[TensorId], torch.Tensor | None]) -> BuiltScript:
+    def _whole_run(self, given: Callable[[TensorId], torch.Tensor | None]) -> ScriptBuild:
         with self.new_run(given) as built:
             built.keeps_start = True
             built.run()

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from reprodb.schema.records import Script
-from reprodb.worker.scripts.launching import Launcher
-from reprodb.worker.scripts.stopping import Stopper
+from reprodb.worker.script.launch import Launcher
+from reprodb.worker.script.stop import Stopper
 from reprodb.worker.watch import hooks
 
 _DEFINITIONS = (

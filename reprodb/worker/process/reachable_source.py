@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Iterable, Iterator, Mapping, NamedTuple
 
 from reprodb.schema.records import digest, source_hash
-from reprodb.worker.loading import Loader
-from reprodb.worker.sources import MAX_DATA_BYTES
+from reprodb.worker.process.imports import Loader
+from reprodb.worker.process.sources import MAX_DATA_BYTES
 
 # By these, code finds the functions of its own module.
 _OWN_MODULE = frozenset("globals locals vars eval exec __name__ __spec__".split())

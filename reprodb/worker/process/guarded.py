@@ -6,8 +6,8 @@ from reprodb.errors import CaseError
 from reprodb.guard import landlock
 from reprodb.guard.guarding import Guard
 from reprodb.schema.calls import Permissions
-from reprodb.worker import reads
-from reprodb.worker.loading import Loader
+from reprodb.worker.process import opened_files
+from reprodb.worker.process.imports import Loader
 from reprodb.worker.ranks import group
 
 
@@ -29,5 +29,5 @@ def require_consent(permissions: Permissions, what: str) -> None:
 def for_good(loader: Loader, scratch: str, permissions: Permissions) -> Guard:
     guard = Guard(scratch, str(loader.root), permissions["hosts"], is_first_rank=not group.rank())
     loader.real_name = guard.copy.outside
-    reads.find_files_with(guard.real_file_read)
+    opened_files.find_files_with(guard.real_file_read)
     return guard

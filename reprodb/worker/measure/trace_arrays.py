@@ -12,9 +12,10 @@ import torch
 
 from reprodb.schema import sketch
 from reprodb.schema.records import digest
-from reprodb.worker import statistics, tensors
+from reprodb.worker import tensors
+from reprodb.worker.measure import statistics
 from reprodb.worker.ranks import group
-from reprodb.worker.tracing import Point, Tracer
+from reprodb.worker.watch.module_calls import Point, Tracer
 
 WIDTH = 32
 _BUDGET_SHARE = 0.25

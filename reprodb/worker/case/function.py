@@ -12,18 +12,13 @@ from reprodb.case import as_case, rules_of
 from reprodb.errors import CaseError
 from reprodb.schema.records import EDITION, Fact, Measurement, Record
 from reprodb.schema.tensor_ids import Kind, TensorId
-from reprodb.worker import (
-    environment,
-    memory,
-    placing,
-    sources,
-    switches,
-    tensors,
-)
+from reprodb.worker import tensors
 from reprodb.worker.build import Build
-from reprodb.worker.built_case import BuiltCase
-from reprodb.worker.execution import Backward, execute, run_backward
-from reprodb.worker.gradient_hooks import Sink
+from reprodb.worker.case import device_moves
+from reprodb.worker.case.build import FunctionBuild
+from reprodb.worker.case.gradient_hooks import Sink
+from reprodb.worker.case.passes import Backward, execute, run_backward
+from reprodb.worker.process import environment, memory, sources, switches
 from reprodb.worker.ranks import group
 from reprodb.worker.ranks.layout import Layout
 from reprodb.worker.subject import Reimport, Subject, Supports
@@ -33,7 +28,7 @@ _WORTH_COLLECTING = 2 * 10**8  # elements; a collection takes 0.3 s once transfo
 _SMALL_WEIGHTS = 2**26  # bytes; above this, weights are copied only if the run writes to them
 
 
-class LoadedCase(Subject):
+class FunctionCase(Subject):
     supports = Supports(other_dtype=True, other_device=True, arrangements=True, streaming=True)
 
     def __init__(
@@ -47,7 +42,7 @@ class LoadedCase(Subject):
     ) -> None:
         """`shared` says that every build returns the caller's own objects."""
         self._build = build
-        self.arrange: Callable[[BuiltCase], None] = lambda built: None  # a probe's last touch
+        self.arrange: Callable[[FunctionBuild], None] = lambda built: None  # a probe's last touch
         self._device = environment.require_device(device) if device else None
         self._dtype = getattr(torch, dtype) if dtype else None
         super().__init__(settings, function)
@@ -69,11 +64,11 @@ class LoadedCase(Subject):
         return Measurement()
 
     @contextlib.contextmanager
-    def build(self, function: Callable[[], Any] | None = None) -> Iterator[BuiltCase]:
+    def build(self, function: Callable[[], Any] | None = None) -> Iterator[FunctionBuild]:
         self.start_afresh()
         switches.seed(BUILD_SEED)
         case = as_case((function or self._build)())
-        with BuiltCase(case, self._layout, self._shared) as built:
+        with FunctionBuild(case, self._layout, self._shared) as built:
             self._layout, built.translation = built.layout, self.translation
             switches.apply(self._settings)  # the caller's word is the last
             if self._first:
@@ -89,11 +84,11 @@ class LoadedCase(Subject):
                 state = built.state() if self._on_host else {}
                 stay = {id(state[name]) for name in self._on_host if name in state}
                 built.convert(lambda tensor: tensor.to(self._device), but=stay)
-            placing.allow_backward(built.contents.modules().values())
+            device_moves.allow_backward(built.contents.modules().values())
             self.arrange(built)
             yield built
 
-    def _cast(self, built: BuiltCase) -> None:
+    def _cast(self, built: FunctionBuild) -> None:
         def cast(tensor: torch.Tensor) -> torch.Tensor:
             wide_float = tensor.is_floating_point() and tensor.element_size() > 1
             return tensor.to(self._dtype) if wide_float else tensor
@@ -107,7 +102,7 @@ class LoadedCase(Subject):
             moved = self._device and self._device.type != "cpu" and not group.joined()
             if not moved:
                 raise
-            for choice in placing.host_choices(self._held, error):
+            for choice in device_moves.host_choices(self._held, error):
                 self._on_host = choice
                 with contextlib.suppress(RuntimeError, ValueError):
                     return self._run(replay)
@@ -156,7 +151,7 @@ class LoadedCase(Subject):
         return record
 
     @contextlib.contextmanager
-    def rebuild(self, sink: Sink | None = None) -> Iterator[BuiltCase]:
+    def rebuild(self, sink: Sink | None = None) -> Iterator[FunctionBuild]:
         if sum(tensor.numel() for tensor in self._held.values()) > _WORTH_COLLECTING:
             memory.release()  # the build before this one
         with self.build() as built:
@@ -171,7 +166,7 @@ class LoadedCase(Subject):
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
-        assert isinstance(built, BuiltCase)
+        assert isinstance(built, FunctionBuild)
         guarded = {name for name in self._held if name.kind is not Kind.PARAM} | self._produced
         results = execute(
             built, guarded=guarded, updated=self._produced, watching=watching, backward=backward

@@ -16,7 +16,7 @@ IN_MEMORY = 2**25  # bytes
 _OVERHEAD = 512  # bytes that even the smallest tensor takes
 
 
-class Stored(NamedTuple):
+class OnDisk(NamedTuple):
     offset: int
     dtype: torch.dtype
     shape: torch.Size
@@ -41,7 +41,7 @@ class Shelf:
                 self._room -= size + _OVERHEAD
                 return value
             offset = self._append(tensors.to_numpy(value.detach()).data)
-            return Stored(offset, value.dtype, value.shape, value.device)
+            return OnDisk(offset, value.dtype, value.shape, value.device)
 
     def _append(self, content: memoryview) -> int:
         try:
@@ -59,7 +59,7 @@ class Shelf:
         return offset
 
     def get(self, value: Any) -> Any:
-        if not isinstance(value, Stored):
+        if not isinstance(value, OnDisk):
             return value
         assert self._file is not None
         with tensors.unobserved():

@@ -13,8 +13,8 @@ import torch
 from torch.optim import lr_scheduler as schedulers
 from torch.utils.weak import WeakIdKeyDictionary
 
-from reprodb.worker.execution import Backward
-from reprodb.worker.scripts.data_flow import DataFlow, take_all_modes
+from reprodb.worker.case.passes import Backward
+from reprodb.worker.script.data_flow import DataFlow, take_all_modes
 from reprodb.worker.tensors import unobserved
 from reprodb.worker.watch import hooks
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from reprodb.errors import CaseError
 from reprodb.schema.records import source_hash
-from reprodb.worker.loading import Loader, import_root, is_installed
+from reprodb.worker.process.imports import Loader, import_root, is_installed
 
 _AS_IMPORTED: dict[str, tuple[object, str]] = {}  # file -> the spec of its module, and its hash
 

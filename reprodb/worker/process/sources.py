@@ -16,8 +16,8 @@ from pathlib import Path
 from typing import Any, Iterable, Iterator
 
 from reprodb.schema.records import Environment, source_hash
-from reprodb.worker import outdated
-from reprodb.worker.loading import Loader
+from reprodb.worker.process import wrong_copy
+from reprodb.worker.process.imports import Loader
 
 _RECORDED_ELSEWHERE = {"torch", "numpy", "reprodb", "pytest", "__main__"}
 MAX_DATA_BYTES = 2**24
@@ -48,7 +48,9 @@ def used_by(
             with contextlib.suppress(OSError):
                 with open(item, "rb") as stream:
                     text, sources[loader.label(item)] = _hashed(stream.read())
-                outdated.require_loaded(loader, item, sources[loader.label(item)], specs.get(item))
+                wrong_copy.require_loaded(
+                    loader, item, sources[loader.label(item)], specs.get(item)
+                )
                 for level, name in _imports(text, function if item == file else ""):
                     if level:
                         files += _relative(item, level, name)
@@ -65,7 +67,7 @@ def used_by(
             names.append(top)
         elif top in sys.modules and top not in _RECORDED_ELSEWHERE and _version(top):
             packages[f"package.{top}"] = _version(top)
-    outdated.require_own_code(loader, seen)
+    wrong_copy.require_own_code(loader, seen)
     sources = {**_data_files(loader), **sources}
     return dict(sorted(sources.items())), dict(sorted(packages.items()))
 

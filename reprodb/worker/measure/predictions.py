@@ -11,7 +11,8 @@ from reprodb.case import Case
 from reprodb.errors import CaseError, suggest
 from reprodb.schema.homes import without_home
 from reprodb.schema.tensor_ids import Kind, TensorId, parse_id
-from reprodb.worker import statistics, tensors
+from reprodb.worker import tensors
+from reprodb.worker.measure import statistics
 from reprodb.worker.witness.call import is_real
 
 _MAX_PREDICTIONS = 2**16

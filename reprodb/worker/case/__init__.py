@@ -1,0 +1,1 @@
+"""A function case: building it, running its passes, and naming its tensors."""

@@ -1,0 +1,1 @@
+"""Turning runs into a record: statistics, the trace, and what fits the budget."""
