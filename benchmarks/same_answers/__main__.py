@@ -1,4 +1,4 @@
-"""Capture the rule's questions while a command runs, or ask them again of the present rule."""
+"""Capture the rule's questions while a command runs, ask them again, or compare checkouts."""
 
 import argparse
 import os
@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.same_answers import questions
+from benchmarks.same_answers import commands, questions
 
 
 def capture(folder, command):
@@ -55,11 +55,15 @@ def replay(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("action", choices=["capture", "replay"])
-    parser.add_argument("folder")
+    parser.add_argument("action", choices=["capture", "replay", "commands"])
+    parser.add_argument("folder", help="of the questions; for commands, the other checkout")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="for capture, as scripts/test")
     args = parser.parse_args()
-    return capture(args.folder, args.command) if args.action == "capture" else replay(args.folder)
+    if args.action == "capture":
+        return capture(args.folder, args.command)
+    if args.action == "replay":
+        return replay(args.folder)
+    return commands.compare(Path(args.folder).resolve())
 
 
 sys.exit(main())
