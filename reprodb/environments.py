@@ -122,9 +122,10 @@ def allowed_tf32(facts: Mapping[str, Fact]) -> list[str]:
 def label(facts: Mapping[str, Fact]) -> str:
     """A few words to tell an environment by."""
     threads = facts.get("threads")
-    hardware = facts.get("gpu") or (
-        f"{facts.get('cpu_capability')}, {threads} thread{'s' * (threads != 1)}"
-    )
+    noun = "thread" if threads == 1 else "threads"
+    hardware = facts.get("gpu") or f"{facts.get('cpu_capability')}, {threads} {noun}"
     size = facts.get("world_size")
-    ranks = f", {size} rank{'s' * (size != 1)}" if size else ""
+    ranks = ""
+    if size:
+        ranks = f", {size} rank" if size == 1 else f", {size} ranks"
     return f"torch {facts.get('torch')}, {hardware}{ranks}"

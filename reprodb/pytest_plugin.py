@@ -90,8 +90,10 @@ class Checker:
         noteworthy = result.passed and (
             word not in ("identical", "unchanged") or bool(outcome.warnings)
         )
-        note = repr(result) if outcome.warnings else terminal.headline(outcome, colour=False)
-        self._item.user_properties.append((_PROPERTY, f"{word}\n{note * noteworthy}".strip()))
+        note = ""
+        if noteworthy:
+            note = repr(result) if outcome.warnings else terminal.headline(outcome, colour=False)
+        self._item.user_properties.append((_PROPERTY, f"{word}\n{note}".strip()))
         if not result.passed:
             raise _failure(f"{result!r}{self._next_step(outcome)}")
         return result

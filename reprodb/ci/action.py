@@ -192,7 +192,8 @@ def _comment_key(inputs: Inputs) -> str:
     """Jobs that check different things must not overwrite each other's verdict."""
     job = [os.environ.get(name) for name in ("GITHUB_WORKFLOW", "GITHUB_JOB")]
     what = [inputs.name, inputs.working_directory, inputs.golden, inputs.device, inputs.cases]
-    what += ["base"] * bool(inputs.base)
+    if inputs.base:
+        what.append("base")
     return digest([*job, *what, inputs.shard and inputs.shard.index])[:12]
 
 

@@ -65,7 +65,10 @@ def append(
             except git.GitError:
                 time.sleep(random.uniform(0, min(0.2 * 2 ** (races + failures), 3)))
                 before, tip = tip, _tip(repository, "origin")
-                races, failures = races + (tip != before), failures + (tip == before)
+                if tip == before:
+                    failures += 1
+                else:
+                    races += 1
                 if races > _RACES or failures >= _FAILURES:
                     raise
 

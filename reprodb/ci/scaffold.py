@@ -88,7 +88,12 @@ def _with_table(pyproject: Path, table: str) -> bytes:
     if not pyproject.exists():
         return table.encode()
     raw, text = pyproject.read_bytes(), config.read_text(pyproject)
-    addition = ("\n" if text.endswith("\n") else "\n\n") * bool(text) + table
+    if not text:
+        addition = table
+    elif text.endswith("\n"):
+        addition = "\n" + table
+    else:
+        addition = "\n\n" + table
     try:
         config.tomllib.loads(text.replace("\r\n", "\n") + addition)  # type: ignore[attr-defined]
     except (ValueError, RecursionError) as error:
@@ -107,11 +112,13 @@ def _workflow(root: Path, top: Path, action: str) -> bytes:
         if release := re.fullmatch(r"(\d+\.\d+\.\d+)(\+.*)?", metadata.version("torch")):
             torch = f"torch=={release[1]}"
     install = [f"pip install {torch} --index-url https://download.pytorch.org/whl/cpu"]
-    install.append(
-        "pip install numpy" + " -r requirements.txt" * (root / "requirements.txt").exists()
-    )
+    if (root / "requirements.txt").exists():
+        install.append("pip install numpy -r requirements.txt")
+    else:
+        install.append("pip install numpy")
     packaged = "[project]" in config.read_text(root / "pyproject.toml")
-    install += ["pip install --editable ."] * (packaged or (root / "setup.py").exists())
+    if packaged or (root / "setup.py").exists():
+        install.append("pip install --editable .")
     inside = "" if folder == "." else f"working-directory: {json.dumps(folder)}"
     values = {
         "NAME": json.dumps(f"reprodb ({folder})") if inside else "reprodb",

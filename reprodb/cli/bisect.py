@@ -77,7 +77,8 @@ def command(
       reprodb bisect classifier --commits v1.2..HEAD
       reprodb bisect cases.py:classifier --python old/bin/python --python new/bin/python
     """
-    if (span is not None) + (revisions is not None) + (len(pythons) > 1) != 1 or (span and pythons):
+    given = [span is not None, revisions is not None, len(pythons) > 1]
+    if given.count(True) != 1 or (span and pythons):
         raise click.UsageError("Give one of: --python twice or more, --torch, or --commits.")
     if span is None and (installer or packages):
         raise click.UsageError("--installer and --with need --torch.")

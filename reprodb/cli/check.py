@@ -98,4 +98,5 @@ def command(
         with options.progress(len(plan.jobs), "Checking") as done:
             report = plan.report(parallel.cases(context, plan.jobs, workflow, at_once or 1, done))
     lines = terminal.render(report, options.repeated(python), verbose, cases)
-    return Output(report.to_json, lines, report.exit_code, [report.problem] * bool(report.problem))
+    errors = [report.problem] if report.problem else []
+    return Output(report.to_json, lines, report.exit_code, errors)

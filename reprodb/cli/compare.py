@@ -94,4 +94,5 @@ def command(
     for outcome in report.outcomes:
         outcome.bitwise = bitwise
     lines = terminal.render(report, verbose=verbose)
-    return Output(report.to_json, lines, report.exit_code, [report.problem] * bool(report.problem))
+    errors = [report.problem] if report.problem else []
+    return Output(report.to_json, lines, report.exit_code, errors)

@@ -48,7 +48,7 @@ def command(everything: bool, project: Project) -> Output:
     entries = [entry for entry in entries if everything or entry["goldens"] or entry["problems"]]
     nothing = f"No goldens in {project.golden}. Try `reprodb record cases.py`."
     damaged = any(entry["problems"] for entry in entries)
-    return Output({"cases": entries}, _lines(entries) or [nothing], 2 * damaged)
+    return Output({"cases": entries}, _lines(entries) or [nothing], 2 if damaged else 0)
 
 
 def _lines(entries: list[dict[str, Any]]) -> list[str]:

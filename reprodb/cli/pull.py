@@ -32,4 +32,4 @@ def command(remote: str, project: Project) -> Output:
     news += f", and {pulled.pruned:,} that you pruned." if pulled.pruned else "."
     skipped = {"present": pulled.present, "pruned": pulled.pruned}
     document = {"pulled": pulled.new, **skipped, "problems": pulled.problems}
-    return Output(document, [*map(safe, pulled.problems), news], 2 * bool(pulled.problems))
+    return Output(document, [*map(safe, pulled.problems), news], 2 if pulled.problems else 0)

@@ -58,13 +58,14 @@ def _row(tensor: dict[str, Any]) -> list[object]:
 
 
 def _moment(row: dict[str, Any]) -> list[object]:
+    role = row["role"] or row["kind"]
     return [
         row["id"],
-        (row["role"] or row["kind"]) + ", replaced" * row["replaced"],
+        f"{role}, replaced" if row["replaced"] else role,
         text.origin(Provenance(row["time"], row["commit"], row["dirty"])),
         row["label"],
         row["verdict"] or "",
-        row["class"] + " *" * row["new_bits"],
+        f"{row['class']} *" if row["new_bits"] else row["class"],
         ", ".join(row["changes"]),
     ]
 

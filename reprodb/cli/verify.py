@@ -32,4 +32,4 @@ def command(repair: bool, project: Project) -> Output:
     found = text.plural(len(result.problems), "problem") if result.problems else "all sound"
     lines.append(f"{text.plural(result.records, 'record')}: {found}")
     document = {"records": result.records, "problems": result.problems, "repaired": repaired}
-    return Output(document, map(text.safe, lines), 2 * bool(result.problems))
+    return Output(document, map(text.safe, lines), 2 if result.problems else 0)

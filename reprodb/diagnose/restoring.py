@@ -45,7 +45,9 @@ def _usable(here: Environment) -> tuple[str, ...]:
     if os.environ.get("ATEN_CPU_CAPABILITY"):
         return INSTRUCTION_SETS
     present = str(here.get("cpu_capability"))
-    return INSTRUCTION_SETS[: INSTRUCTION_SETS.index(present) if present in INSTRUCTION_SETS else 1]
+    if present not in INSTRUCTION_SETS:
+        return INSTRUCTION_SETS[:1]
+    return INSTRUCTION_SETS[: INSTRUCTION_SETS.index(present)]
 
 
 def known(here: Environment) -> list[tuple[str, Fact]]:

@@ -67,9 +67,15 @@ def merge(paths: Sequence[Path]) -> dict[str, Any]:
     cases = sorted(distinct.values(), key=lambda case: case["name"])
     counts = {verdict: sum(case["verdict"] == verdict for case in cases) for verdict in VERDICTS}
     left = {json.dumps(each): each for document in documents for each in document.left}
+    if counts["error"]:
+        exit_code = 2
+    elif all(case["passed"] for case in cases):
+        exit_code = 0
+    else:
+        exit_code = 1
     return {
         "verdict": worst_of(case["verdict"] for case in cases) if cases else None,
-        "exit_code": 2 if counts["error"] else int(not all(case["passed"] for case in cases)),
+        "exit_code": exit_code,
         "counts": counts,
         "cases": cases,
         "left": list(left.values()),

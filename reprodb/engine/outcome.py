@@ -70,16 +70,20 @@ class Outcome:
         old = self.golden or self.reference
         if not (old and self.actual):
             return []
-        command = self.golden and old.script != self.actual.script
-        return edited_sources(old, self.actual) + ["the command"] * bool(command)
+        edited = edited_sources(old, self.actual)
+        if self.golden and old.script != self.actual.script:
+            return [*edited, "the command"]
+        return edited
 
     @property
     def exit_code(self) -> int:
         if self.verdict == ERROR:
             return 2
         if self.action is not None:
-            return int(self.action == "refused")
-        return int(self.verdict in (CHANGED, STALE) or (self.bitwise and self.verdict == ROUNDING))
+            return 1 if self.action == "refused" else 0
+        if self.verdict in (CHANGED, STALE) or (self.bitwise and self.verdict == ROUNDING):
+            return 1
+        return 0
 
     def to_json(self) -> dict[str, Any]:
         golden, record = self.golden, self.actual or self.golden

@@ -114,7 +114,7 @@ def _words(typed: str) -> list[str]:
 def _launched(words: list[str]) -> tuple[list[str], int | None]:
     """Without a leading `python` or `torchrun`, and with the ranks that torchrun would start."""
     if words and _PYTHON.fullmatch(os.path.basename(words[0])):
-        words = words[1 + (words[1:2] == ["-u"]) :]
+        words = words[2:] if words[1:2] == ["-u"] else words[1:]
     if words[:2] == ["-m", "torch.distributed.run"]:
         words = ["torchrun", *words[2:]]
     if words[:1] != ["torchrun"]:

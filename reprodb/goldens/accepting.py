@@ -162,7 +162,9 @@ def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list
 def _warnings(root: Path, baseline: Record | None, run: Record) -> list[str]:
     warnings = []
     if edited := [name for name, hashed in run.sources.items() if _hash(root, name) != hashed]:
-        commit = (run.provenance.commit or "unknown")[:8] + "+edits" * run.provenance.dirty
+        commit = (run.provenance.commit or "unknown")[:8]
+        if run.provenance.dirty:
+            commit += "+edits"
         warnings.append(
             f"This ran at commit {commit}, and your checkout differs in {some(edited)}."
         )

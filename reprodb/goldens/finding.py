@@ -14,8 +14,9 @@ from reprodb.store.folder import Store
 def find_case(project: Project, word: str) -> str:
     """The stored case that a user means, whatever its letter case."""
     cases = Store(project.golden).cases()
+    exact = [word] if word in cases else []
     folded = [case for case in cases if case.lower() == word.lower()]
-    for matches in ([word] * (word in cases), folded, case_names.named(word, cases)):
+    for matches in (exact, folded, case_names.named(word, cases)):
         if len(matches) == 1:
             return matches[0]
     raise case_names.unknown(word, cases, project.golden)

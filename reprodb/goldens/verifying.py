@@ -54,7 +54,9 @@ def verify(project: Project) -> Verification:
             except StoreError as error:
                 retired = manifest.id_of(path.name) in replaced
                 retired &= not (error.lost and dropped.NAME.fullmatch(error.lost.name))
-                advice = f" It is no longer in use, so you may delete {path.name}." * retired
+                advice = ""
+                if retired:
+                    advice = f" It is no longer in use, so you may delete {path.name}."
                 result.add(error, advice)
     if not result.records and not result.problems:
         raise ReprodbError(f"There are no records in {project.golden}. Check --golden.")

@@ -38,8 +38,10 @@ class Connections:
             self._own_sockets.add(caller.opened(descriptor))
         elif call.name == "connect" and call.thread in self._announced:
             self._announced.remove(call.thread)
-        elif where := _address(caller, call.arguments[1 if call.name == "connect" else 4]):
-            self._require_allowed(call, *where)
+        else:
+            pointer = call.arguments[1] if call.name == "connect" else call.arguments[4]
+            if where := _address(caller, pointer):
+                self._require_allowed(call, *where)
 
     def _require_allowed(self, call: seccomp.Held, address: str, port: int) -> None:
         if self._allowed.allow([address], port):

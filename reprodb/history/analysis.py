@@ -152,7 +152,8 @@ class _Analysis:
     def _keep(self, *sides: RunGroup) -> None:
         for runs in sides:
             proven = runs.entry.repeats and not runs.tainted
-            self._evidence.update(entry.id for entry in runs.entries[-1 if proven else -2 :])
+            needed = runs.entries[-1:] if proven else runs.entries[-2:]
+            self._evidence.update(entry.id for entry in needed)
         common = certainty.in_common(*sides)
         if common and sides[0].entry.checkout != sides[1].entry.checkout:
             for runs in sides:
@@ -202,7 +203,7 @@ class _Analysis:
                 continue
             verdict = self._judge(unlike, last)["verdict"]
             if verdict == CHANGED:
-                commits = [e.commit and e.commit[:8] + "+edits" * e.dirty for e in (unlike, last)]
+                commits = [_short_commit(unlike), _short_commit(last)]
                 beyond.append({"changes": {"commit": commits}, "verdict": verdict})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
         touching = [s for s in steps.between(self._groups) if s.old.noisy or s.new.noisy]
@@ -218,6 +219,12 @@ class _Analysis:
             "environments": sorted(labels, key=environments.order),
             "beyond_tolerance": sorted(beyond, key=reading_order),
         }
+
+
+def _short_commit(entry: Entry) -> str | None:
+    if not entry.commit:
+        return entry.commit
+    return f"{entry.commit[:8]}+edits" if entry.dirty else entry.commit[:8]
 
 
 def _strength(step: Step) -> tuple[object, ...]:
@@ -251,4 +258,5 @@ def reading_order(item: Json) -> tuple[object, ...]:
     key, (old, new) = next(iter(item["changes"].items()))
     if key in CONTENT:
         return 2, item.get("to", {}).get("time", "")
-    return int(key != "torch"), key, environments.order(new), environments.order(old)
+    rank = 0 if key == "torch" else 1
+    return rank, key, environments.order(new), environments.order(old)

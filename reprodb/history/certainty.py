@@ -43,7 +43,8 @@ def next_run(step: Step) -> dict[str, Any]:
         unproven = next((side for side in (step.old, step.new) if not side.repeats), None)
         if unproven is None and step.old.entry.code and step.new.entry.code:
             files = f"commit {(step.new.entry.commit or 'unknown')[:8]}"
-            files += " and its uncommitted edits" * step.new.entry.dirty
+            if step.new.entry.dirty:
+                files += " and its uncommitted edits"
             what = f"Run {files} with {environments.label(step.old.facts)}"
             return _run(step, step.old, {}, what, _by_target(step.new.entry))
         if unproven is None:
@@ -88,8 +89,12 @@ def _run(
 
 def _by_target(entry: Entry) -> list[str]:
     """A commit is older than the golden recorded at it, and so may not know the case's name."""
-    dtype = split_variant(entry.case)[1]
-    return [entry.target, "--save", *[f"--dtype={dtype}"] * bool(dtype)] if entry.target else []
+    if not entry.target:
+        return []
+    words = [entry.target, "--save"]
+    if dtype := split_variant(entry.case)[1]:
+        words.append(f"--dtype={dtype}")
+    return words
 
 
 def _forceable(key: str) -> bool:

@@ -41,6 +41,9 @@ def summarise(record: Record, file: str) -> Entry:
     python = {name: text for name, text in record.sources.items() if name.lower().endswith(".py")}
     code, reached = sorted(python.values()), sorted({**python, **record.reached}.values())
     measured, made = record.measurement, record.provenance
+    checkout = made.commit or ""
+    if made.dirty:
+        checkout += f"+{made.edits}"
     return Entry(
         file=file,
         case=record.case,
@@ -52,7 +55,7 @@ def summarise(record: Record, file: str) -> Entry:
         time=made.time,
         commit=made.commit,
         dirty=made.dirty,
-        checkout=(made.commit or "") + f"+{made.edits}" * made.dirty,
+        checkout=checkout,
         environment=digest(facts)[:16],
         code=digest(code)[:16] if code else "",
         reached=digest(reached)[:16] if record.reached else "",

@@ -145,7 +145,9 @@ def _change(
     examples = [f"{atlas_summary.TARGET}:{each.case}" for each in alike]
     # `bisect` cannot run what only a test or a Python program builds.
     case = next((caller.name for caller in touched if caller.runnable), examples[0])
-    words = [f"--torch={minor(old)}..{minor(new)}", *["--bitwise"] * (move.verdict == ROUNDING)]
+    words = [f"--torch={minor(old)}..{minor(new)}"]
+    if move.verdict == ROUNDING:
+        words.append("--bitwise")
     words = [*words, *options, "--", case] if case.startswith("-") else [case, *words, *options]
     return {
         "operator": operator,

@@ -15,7 +15,9 @@ def visit_line(visit: Visit) -> str:
     word = "first" if visit.outcome.action else word
     why = comparison.cause or ""
     if not visit.ran:
-        why = comparison.message[:_REASON] + "..." * (len(comparison.message) > _REASON)
+        why = comparison.message[:_REASON]
+        if len(comparison.message) > _REASON:
+            why += "..."
     torch = f"torch {visit.record.environment.get('torch')}" if visit.ran else ""
     if visit.candidate.commit or visit.candidate.label.startswith("torch "):
         torch = ""
@@ -31,7 +33,12 @@ def render(result: Result) -> list[str]:
         if not visit.ran:
             lines += [f"    | {text.safe(line)}" for line in visit.outcome.details.splitlines()]
     rows = [
-        (f"{b['from']} -> {b['to']}", b["verdict"], b["cause"] or "", "reverts" * b["reverts"])
+        (
+            f"{b['from']} -> {b['to']}",
+            b["verdict"],
+            b["cause"] or "",
+            "reverts" if b["reverts"] else "",
+        )
         for b in result.boundaries
     ]
     if rows:

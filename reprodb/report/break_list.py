@@ -43,7 +43,9 @@ def remarks(item: Json, arrow: str = "->") -> list[tuple[str, str]]:
     if item["seen_safe"]:
         facts = ", ".join(f"{key} {text.fact(value)}" for key, value in item["only_with"].items())
         share = f"broke {item['seen']} of the {item['seen'] + item['seen_safe']} times it was seen"
-        found.append(("depends", share + f", always with {facts}" * bool(facts)))
+        if facts:
+            share += f", always with {facts}"
+        found.append(("depends", share))
     if run := item["next_run"]:
         found += [("uncertain", item["doubt"]), ("to decide", f"{run['text']}: {run['command']}")]
     return found
@@ -74,7 +76,8 @@ def _case(case: Json, document: Json, verbose: bool) -> list[str]:
         key: [item for item in document[key] if item["case"] == case["name"]]
         for key in ("breaks", "safe", "nondeterministic")
     }
-    kinds = f"{case['classes']:,} bitwise class{'es' * (case['classes'] != 1)}"
+    noun = "class" if case["classes"] == 1 else "classes"
+    kinds = f"{case['classes']:,} bitwise {noun}"
     lines = [f"{text.safe(case['name'])}  {text.plural(case['records'], 'record')}, {kinds}"]
     for item in own["breaks"]:
         word = text.verdict(item["verdict"], 8)
@@ -128,7 +131,7 @@ def _steps(document: Json) -> list[str]:
                 undoes = ", reverting an earlier change" if item["reverts"] else ""
                 lines.append(f"  {word} {text.safe(item['case'] + ': ' + effect(item) + undoes)}")
         rounded = [
-            i["case"] + " (reverts)" * bool(i["reverts"])
+            f"{i['case']} (reverts)" if i["reverts"] else i["case"]
             for i in broken
             if i["verdict"] == ROUNDING
         ]

@@ -26,7 +26,8 @@ def _fence(text: str, least: int) -> str:
 
 def code(text: str, limit: int = 200) -> str:
     shown = _clipped(text, limit).strip()
-    fence, pad = _fence(shown, 1), " " * ("`" in shown)
+    fence = _fence(shown, 1)
+    pad = " " if "`" in shown else ""
     return f"{fence}{pad}{shown}{pad}{fence}" if shown else ""
 
 

@@ -25,7 +25,8 @@ def render(found: Explanation, script_file: str | None = None) -> list[str]:
     if outcome.verdict == STALE:
         lines += text.wrap(outcome.comparison.message)
     lines += text.wrap(text.changes(outcome.environment_changes), label="environment")
-    lines += text.wrap(view.source(outcome) * bool(outcome.source_changes), label="source")
+    if outcome.source_changes:
+        lines += text.wrap(view.source(outcome), label="source")
     lines += text.wrap(view.refactor(outcome), label="refactor")
     lines += text.wrap(view.training(outcome), label="training")
     if divergence.bits and divergence.bits == divergence.tolerance:

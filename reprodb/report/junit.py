@@ -32,7 +32,7 @@ def render(sheets: list[Sheet]) -> bytes:
     for sheet in sheets:
         name = _legal(f"reprodb ({sheet.name})" if sheet.name else "reprodb")
         suite = SubElement(root, "testsuite", name=name)
-        setup = [Entry("setup", ERROR, True, message=sheet.problem)] * bool(sheet.problem)
+        setup = [Entry("setup", ERROR, True, message=sheet.problem)] if sheet.problem else []
         for entry in (*setup, *sheet.cases):
             case = SubElement(suite, "testcase", classname=name, name=_legal(entry.name))
             if entry.file:

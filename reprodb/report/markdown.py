@@ -98,7 +98,9 @@ def _problems(sheets: Sequence[Sheet], rows: int) -> list[str]:
 
 
 def _more(count: int, noun: str) -> list[str]:
-    return [f"And {plural(count, f'more {noun}')}, in the JSON report.", ""] * (count > 0)
+    if count <= 0:
+        return []
+    return [f"And {plural(count, f'more {noun}')}, in the JSON report.", ""]
 
 
 def _overview(sheets: Sequence[Sheet], limit: int) -> list[str]:
@@ -149,8 +151,9 @@ def _body(entry: Entry) -> list[str]:
     header, *rows = entry.tensors[:9] or [[]]
     cells = [[code(cell, 120) for cell in row[:8]] for row in rows]
     lines += table([prose(cell, 20) for cell in header[:8]], cells)
-    estimated = any(cell.startswith("~") for row in rows for cell in row[1:])
-    return lines + ["`~` marks an estimate from a sketch.", ""] * estimated
+    if any(cell.startswith("~") for row in rows for cell in row[1:]):
+        lines += ["`~` marks an estimate from a sketch.", ""]
+    return lines
 
 
 def _accepted(sheets: Sequence[Sheet], limit: int, details: int) -> list[str]:
@@ -241,7 +244,9 @@ def _next_steps(sheets: Sequence[Sheet], origin: Origin) -> list[str]:
     enter = _entering(sheet)
     how = [f"--base={sheet.base}"] if sheet.base else [f"--allow={word}" for word in sheet.allow]
     check = ["reprodb", "compare" if sheet.base else "check", *_names(entries), *how]
-    check += [*_where(sheet), *["--bitwise"] * sheet.bitwise]
+    check += _where(sheet)
+    if sheet.bitwise:
+        check.append("--bitwise")
     lines = ["**To reproduce**", "", *block(enter + shlex.join(check), "sh")]
     if saved := [entry for entry in entries if entry.acceptable]:
         accept = shlex.join(["reprodb", "accept", origin.run or "RUN_ID", *_names(saved), *golden])

@@ -135,10 +135,14 @@ def _context(outcome: Outcome) -> list[str]:
 
 def _tensors(outcome: Outcome, verbose: bool, colour: bool) -> list[str]:
     moved = outcome.comparison.worst
-    shown = moved if verbose else moved[: _WORST_TENSORS if outcome.exit_code else 2]
+    limit = _WORST_TENSORS if outcome.exit_code else 2
+    shown = moved if verbose else moved[:limit]
     rows = [view.tensor_row(result) for result in shown]
-    footer = [f"{len(moved) - len(shown):,} more with --verbose"] * (len(moved) > len(shown))
-    footer += ["~ estimated from a sketch"] * any(c.startswith("~") for r in rows for c in r[1:])
+    footer = []
+    if len(moved) > len(shown):
+        footer.append(f"{len(moved) - len(shown):,} more with --verbose")
+    if any(cell.startswith("~") for row in rows for cell in row[1:]):
+        footer.append("~ estimated from a sketch")
     return text.table(view.TENSOR_HEADER, rows, "  ", colour) + text.wrap("; ".join(footer))
 
 

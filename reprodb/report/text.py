@@ -31,11 +31,14 @@ def verdict(word: str, width: int, like: str | None = None) -> str:
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def number(value: float | None, estimated: bool = False) -> str:
-    return "-" if value is None else "~" * estimated + (f"{value:.1e}" if value else "0")
+    if value is None:
+        return "-"
+    digits = f"{value:.1e}" if value else "0"
+    return f"~{digits}" if estimated else digits
 
 
 def size(count: int) -> str:
@@ -61,8 +64,12 @@ def changes(differences: environments.Changes, limit: int = 6) -> str:
 
 
 def origin(made: Provenance) -> str:
-    commit = f", commit {made.commit[:8]}{'+edits' * made.dirty}" if made.commit else ""
-    return made.time[:10] + commit
+    words = made.time[:10]
+    if made.commit:
+        words += f", commit {made.commit[:8]}"
+        if made.dirty:
+            words += "+edits"
+    return words
 
 
 def wrap(text: str, indent: str = "  ", label: str = "") -> list[str]:

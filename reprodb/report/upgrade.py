@@ -22,16 +22,24 @@ def _name(change: Json) -> str:
 
 
 def _effect(change: Json) -> str:
-    words: str = "the gradient of " * (change["phase"] == BACKWARD) + _name(change)
-    words += f" ({', '.join(change['causes'])})" * bool(change["causes"])
-    words += f", seen only with {'; '.join(change['only_with'])}" * bool(change["only_with"])
-    return words + ", undone by the end of the range" * bool(change["undone"])
+    words = _name(change)
+    if change["phase"] == BACKWARD:
+        words = f"the gradient of {words}"
+    if change["causes"]:
+        words += f" ({', '.join(change['causes'])})"
+    if change["only_with"]:
+        words += f", seen only with {'; '.join(change['only_with'])}"
+    if change["undone"]:
+        words += ", undone by the end of the range"
+    return words
 
 
 def _rounded(changes: Sequence[Json]) -> str:
     usual = list(dict.fromkeys(_name(change) for change in changes if not change["only_with"]))
     rare = [name for name in dict.fromkeys(map(_name, changes)) if name not in usual]
-    parts = some(usual, 8), f"only with awkward inputs: {some(rare, 8)}" * bool(rare)
+    parts = [some(usual, 8)]
+    if rare:
+        parts.append(f"only with awkward inputs: {some(rare, 8)}")
     return "; ".join(filter(None, parts))
 
 
@@ -52,7 +60,8 @@ def limits(document: Json, limit: int = 8) -> list[str]:
     found = [f"The range: {gap}." for gap in gaps["releases"]]
     for kind in ("operators", "hardware"):
         named = [f"{name} (in {some(cases, 2)})" for name, cases in gaps[kind].items()]
-        found += [f"{kind.capitalize()}: {some(named, limit)}."] * bool(named)
+        if named:
+            found.append(f"{kind.capitalize()}: {some(named, limit)}.")
     if gaps["cases"]:
         found.append(
             f"Cases whose records do not name their operators: {some(gaps['cases'], limit)}. "
@@ -69,7 +78,7 @@ def _total(document: Json) -> str:
     lasting = [change for change in document["changes"] if not change["undone"]]
     moved = {change["operator"] for change in lasting}
     beyond = {change["operator"] for change in lasting if change["verdict"] == CHANGED}
-    whose = f" of {text.plural(len(document['cases']), 'case')}" * bool(document["cases"])
+    whose = f" of {text.plural(len(document['cases']), 'case')}" if document["cases"] else ""
     return (
         f"From torch {document['releases'][0]} to {document['releases'][-1]}, the atlas has other "
         f"bits for {text.plural(len(moved), 'operator')}{whose} ({len(beyond)} beyond rounding)."
@@ -89,7 +98,8 @@ def render(document: Json, verbose: bool) -> list[str]:
             lines += [f"  {text.verdict(change['verdict'], 8)}  {first.lstrip()}", *rest]
             cases = some(change["cases"], _ALL if verbose else 8)
             lines += text.wrap(cases, " " * 12, "called by")
-            lines += text.wrap(some(change["examples"]) * verbose, " " * 12, "seen in")
+            if verbose:
+                lines += text.wrap(some(change["examples"]), " " * 12, "seen in")
             lines.append(f"{'':12}{'to confirm:':13}{text.safe(change['command'])}")
         lines.append("")
     lines.append("Not covered:")
@@ -120,4 +130,5 @@ def for_sheet(old: str, new: str, document: Json) -> Upgrade:
         Foretold(f"{minor(c['from'])}..{minor(c['to'])}", c["verdict"], words, c["cases"])
         for c, words in sorted(lines, key=lambda p: (p[0]["verdict"] == ROUNDING, p[0]["undone"]))
     ]
-    return Upgrade(old, new, _total(document) * bool(document["cases"]), changes, limits(document))
+    total = _total(document) if document["cases"] else ""
+    return Upgrade(old, new, total, changes, limits(document))

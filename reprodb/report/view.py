@@ -39,10 +39,11 @@ def summary(outcome: Outcome) -> str:
     ):
         return comparison.refactor.summary
     allowed = "which --bitwise refuses" if outcome.bitwise else "all within tolerance"
+    beyond = f": {moved:,} of {total} beyond tolerance" if moved else ""
     return {
         IDENTICAL: total,
         ROUNDING: f"other bits in {moved:,} of {total}, {allowed}",
-        CHANGED: f"{comparison.cause}" + f": {moved:,} of {total} beyond tolerance" * bool(moved),
+        CHANGED: f"{comparison.cause}{beyond}",
         STALE: some(comparison.stale, 2),
     }.get(outcome.verdict, "")
 
@@ -58,9 +59,9 @@ def refactor(outcome: Outcome) -> str:
     if paired is None or paired.summary == summary(outcome):
         return ""
     refused = outcome.comparison.function == SAME and outcome.comparison.cause != "precision"
-    return paired.summary + ". `--allow refactor` lets that pass." * (
-        refused and not outcome.comparison.passed
-    )
+    if refused and not outcome.comparison.passed:
+        return f"{paired.summary}. `--allow refactor` lets that pass."
+    return paired.summary
 
 
 def module(at: Location) -> str:
@@ -107,8 +108,8 @@ def tensor_row(result: TensorResult) -> list[str]:
         "" if result.error is None else text.number(result.error, result.error_estimated),
         "" if result.allowance is None else text.number(result.allowance),
         "" if result.error is None else result.rule or "",
-        "~" * bool(result.estimated and index) + index,
-        "~" * bool(result.estimated and ulps) + ulps,
+        f"~{index}" if result.estimated and index else index,
+        f"~{ulps}" if result.estimated and ulps else ulps,
         "" if result.cause == "structure" else counts,
         result.detail or "",
     ]

@@ -155,13 +155,13 @@ class Worker(Runner):
         except TimeoutError:
             printed = processes.printed()
             self.stop()
-            raise Aborted(
+            message = (
                 f"The case did not finish in {self._timeout:g} seconds. Make it smaller, "
                 "or raise --timeout."
-                + " A rank may be waiting in a collective that another skipped."
-                * bool(processes.ranks),
-                printed,
-            ) from None
+            )
+            if processes.ranks:
+                message += " A rank may be waiting in a collective that another skipped."
+            raise Aborted(message, printed) from None
         self._spoiled = reply.get("spoiled", False)
         if "error" in reply:
             message, details, *raised_at = reply["error"]

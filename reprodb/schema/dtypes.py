@@ -84,7 +84,8 @@ def _float8_table(dtype: str) -> np.ndarray:
     bits = mantissa_bits(dtype)
     exponent, fraction = (code & 127) >> bits, (code & (2**bits - 1)) / 2**bits
     bias = 2 ** (6 - bits) - (0 if dtype.endswith("uz") else 1)
-    table: np.ndarray = (fraction + (exponent > 0)) * 2.0 ** (np.maximum(exponent, 1) - bias)
+    significand = np.where(exponent > 0, 1 + fraction, fraction)  # a subnormal has no leading 1
+    table: np.ndarray = significand * 2.0 ** (np.maximum(exponent, 1) - bias)
     if dtype.endswith("uz"):
         table[128] = np.nan
     elif dtype == "float8_e4m3fn":

@@ -43,7 +43,9 @@ class TensorId(str):
     ) -> TensorId:
         text = ".".join([kind.value, *keys] if kind.value else keys)
         text += "" if rank is None else f"[rank {rank}]"
-        self = super().__new__(cls, text + "[unmasked]" * unmasked)
+        if unmasked:
+            text += "[unmasked]"
+        self = super().__new__(cls, text)
         self.kind, self.keys, self.rank, self.unmasked = kind, keys, rank, unmasked
         return self
 
@@ -109,5 +111,7 @@ def parse_id(text: str) -> TensorId:
     kind = next(k for k in Kind if f"{name}.".startswith(f"{k.value}.") or k is Kind.UNKNOWN)
     if name in (Kind.INPUT_GRAD.value, Kind.UNNAMED_GRAD.value):  # a parameter of that very name
         kind = Kind.PARAM_GRAD
-    keys = name.split(".")[len(kind.value.split(".")) if kind.value else 0 :]
+    keys = name.split(".")
+    if kind.value:
+        keys = keys[len(kind.value.split(".")) :]
     return TensorId(kind, *keys, rank=rank, unmasked=bool(found[3]))

@@ -61,7 +61,10 @@ class Recipe:
     @property
     def home(self) -> Path:
         """Wheels and conda-forge's builds differ in their bits, so they are never mixed up."""
-        kind = "-cuda" * self.cuda if self.installer == "micromamba" else "-wheel"
+        if self.installer == "micromamba":
+            kind = "-cuda" if self.cuda else ""
+        else:
+            kind = "-wheel"
         extras = f"-{digest(sorted(self.packages))[:8]}" if self.packages else ""
         return cache() / f"{self.release}{kind}{extras}"
 

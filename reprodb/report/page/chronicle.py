@@ -15,6 +15,11 @@ _NAMED = 12
 _MAX_COMMITS = 40
 
 
+def _badge_text(item: Json) -> str:
+    words = f"{MARKS[item['verdict']]} {item['case']}"
+    return f"{words} (reverts)" if item["reverts"] else words
+
+
 def steps(document: Json, anchors: Mapping[int, str]) -> Html:
     items = []
     for broken, safe in break_list.by_step(document):
@@ -29,7 +34,7 @@ def steps(document: Json, anchors: Mapping[int, str]) -> Html:
         links = [
             tag(
                 "a",
-                f"{MARKS[item['verdict']]} {item['case']}" + " (reverts)" * bool(item["reverts"]),
+                _badge_text(item),
                 href=f"#{anchors[id(item)]}",
                 class_=f"badge {item['verdict']}",
             )
@@ -70,15 +75,20 @@ def commits(entries: Mapping[str, Sequence[Entry]]) -> Html | None:
     for group in groups[: -_MAX_COMMITS - 1 : -1]:
         first = group[0][0]
         moved = sorted({entry.case for entry, differs in group if differs})
-        more = f" and {len(moved) - _NAMED} more" * (len(moved) > _NAMED)
+        more = f" and {len(moved) - _NAMED} more" if len(moved) > _NAMED else ""
+        commit = (first.commit or "none")[:8]
+        if first.dirty:
+            commit += "+edits"
         cells = (
             first.time[:16].replace("T", " "),
-            (first.commit or "none")[:8] + "+edits" * first.dirty,
+            commit,
             text.plural(len(group), "record"),
             text.plural(len({entry.environment for entry, _ in group}), "environment"),
             ", ".join(moved[:_NAMED]) + more or "none",
         )
         rows.append(tag("tr", *(tag("td", cell) for cell in cells)))
     header = ("first recorded (UTC)", "commit", "saved", "in", "cases with other bits than before")
-    title = "Commits" + f" (the last {len(rows)} of {len(groups):,})" * (len(rows) < len(groups))
+    title = "Commits"
+    if len(rows) < len(groups):
+        title += f" (the last {len(rows)} of {len(groups):,})"
     return tag("div", tag("h3", title), table(header, rows, "plain"))

@@ -52,7 +52,8 @@ def _heading(facts: Environment, caption: list[str]) -> Html:
     release = str(facts.get("torch")).partition(".post")[0]
     about = "; ".join([environments.label(facts), *caption])
     small = [tag("small", words.removeprefix("cpu_capability ")) for words in caption[:2]]
-    small += [tag("small", f"and {len(caption) - 2} more")] * (len(caption) > 2)
+    if len(caption) > 2:
+        small.append(tag("small", f"and {len(caption) - 2} more"))
     return tag("th", release, *small, scope="col", title=about)
 
 
@@ -85,9 +86,11 @@ def render(
     found = {group[0]["case"]: group for group in grouped(document["breaks"], lambda b: b["case"])}
     noisy = {item["case"] for item in document["nondeterministic"]}
 
-    def interest(case: str) -> tuple[int, int, str]:
+    def interest(case: str) -> tuple[bool, int, str]:
         own = found.get(case, [])
-        return -any(b["verdict"] != ROUNDING for b in own), -len(own) - (case in noisy), case
+        only_rounding = all(b["verdict"] == ROUNDING for b in own)
+        findings = len(own) + 1 if case in noisy else len(own)
+        return only_rounding, -findings, case
 
     position = {name: at for at, (column, _, _) in enumerate(ordered) for name in column}
     rows = []

@@ -67,6 +67,7 @@ def render(tensors: Sequence[Json]) -> Html:
     caption = caption if powers else "These differ in kind, so no allowance applies."
     if len(shown) < len(tensors):
         caption += f" The worst {len(shown)} of {len(tensors):,} tensors that moved."
-    box = f"0 0 {_WIDTH} {bottom + 20 * bool(powers)}"
+    height = bottom + 20 if powers else bottom
+    box = f"0 0 {_WIDTH} {height}"
     picture = tag("svg", *parts, viewBox=box, role="img", aria_label="Error against allowance")
     return tag("figure", picture, tag("figcaption", caption))
