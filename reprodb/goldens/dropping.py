@@ -12,7 +12,7 @@ from reprodb.errors import StoreError
 from reprodb.history import analysis
 from reprodb.history.analysis import Json
 from reprodb.history.database import Database
-from reprodb.history.entries import Entry
+from reprodb.history.entries import IndexEntry
 from reprodb.history.releases import Span
 from reprodb.schema.decoding import decode
 from reprodb.store import dropped, files, manifest
@@ -20,7 +20,7 @@ from reprodb.store.dropped import Judgment, Note
 
 
 def note_for(
-    database: Database, folder: Path, entries: Sequence[Entry], bare: Collection[str]
+    database: Database, folder: Path, entries: Sequence[IndexEntry], bare: Collection[str]
 ) -> Note:
     """What the case's notes lack, if these `entries` stay and the `bare` lose their data.
 
@@ -50,7 +50,7 @@ def note_for(
 
 
 def _needed(
-    database: Database, folder: Path, entries: Sequence[Entry]
+    database: Database, folder: Path, entries: Sequence[IndexEntry]
 ) -> dict[tuple[str, str], Json]:
     """Each comparison that `breaks` makes, under any --torch.
 
@@ -58,7 +58,7 @@ def _needed(
     """
     found: dict[tuple[str, str], Json] = {}
 
-    def judge(old: Entry, new: Entry) -> Json:
+    def judge(old: IndexEntry, new: IndexEntry) -> Json:
         if (old.id, new.id) not in found:
             found[old.id, new.id] = database.judge(folder, old, new)
         return found[old.id, new.id]

@@ -18,7 +18,7 @@ from reprodb.goldens.removing import Committed, withdraw
 from reprodb.history import run_groups
 from reprodb.history.analysis import Json
 from reprodb.history.database import Database
-from reprodb.history.entries import Entry
+from reprodb.history.entries import IndexEntry
 from reprodb.history.steps import grouped
 from reprodb.store import dropped, files, manifest, pruned
 from reprodb.store.folder import Store
@@ -87,7 +87,11 @@ def plan(
 
 
 def _files(
-    store: Store, folder: Path, pruning: Pruning, entries: Sequence[Entry], committed: Committed
+    store: Store,
+    folder: Path,
+    pruning: Pruning,
+    entries: Sequence[IndexEntry],
+    committed: Committed,
 ) -> Pruning:
     """Fill in what happens to each file."""
     gone, expired = set(pruning.removed), committed.expired(folder)
@@ -170,7 +174,7 @@ def _needed_goldens(known: lineage.Lineage) -> set[str]:
     }
 
 
-def _recent(entries: Sequence[Entry], keep: int, days: float) -> set[str]:
+def _recent(entries: Sequence[IndexEntry], keep: int, days: float) -> set[str]:
     start = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(days=days)
     cutoff = start.isoformat(timespec="milliseconds")
     kept = {entry.id for entry in entries if entry.time > cutoff}
@@ -185,7 +189,7 @@ def _claims(answer: Json) -> set[str]:
 
 
 def _with_the_same_answer(
-    database: Database, folder: Path, entries: Sequence[Entry], kept: set[str], answer: Json
+    database: Database, folder: Path, entries: Sequence[IndexEntry], kept: set[str], answer: Json
 ) -> set[str]:
     """Gaps make new neighbours, and with them new breaks. Keep more until there are none."""
 

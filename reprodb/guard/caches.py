@@ -29,7 +29,7 @@ _REPOSITORY = r"(models|datasets)--[^/]+"
 _DATA_SET = r"[^/]+/[^/]+/[\d.]+/[0-9a-f]{16,}"
 
 
-class Cache(NamedTuple):
+class DownloadCache(NamedTuple):
     """A variable may name a folder that holds the user's runs too, so entries go by their form."""
 
     folder: str
@@ -47,7 +47,7 @@ def variables(copy: Copy) -> dict[str, str]:
     return found
 
 
-def of_downloads() -> list[Cache]:
+def of_downloads() -> list[DownloadCache]:
     given = os.environ.get
     usual = given("XDG_CACHE_HOME") or "~/.cache"
     hugging_face = given("HF_HOME") or os.path.join(usual, "huggingface")
@@ -56,14 +56,16 @@ def of_downloads() -> list[Cache]:
     torch_hub = os.path.join(given("TORCH_HOME") or os.path.join(usual, "torch"), "hub")
     snapshot = _REPOSITORY + "/snapshots/[0-9a-f]{40}"
     caches = [
-        Cache(hub, f"{_REPOSITORY}/(blobs|refs)/[^/]+|{snapshot}", links=f"{snapshot}/.+"),
-        Cache(datasets, rf"downloads/[0-9a-f]{{64}}(\.json)?|{_DATA_SET}(/cache-\w+\.arrow)?"),
-        Cache(torch_hub, r"checkpoints/[^/]+|[^/]+_[^/]+_[^/]+"),  # owner_repository_branch
+        DownloadCache(hub, f"{_REPOSITORY}/(blobs|refs)/[^/]+|{snapshot}", links=f"{snapshot}/.+"),
+        DownloadCache(
+            datasets, rf"downloads/[0-9a-f]{{64}}(\.json)?|{_DATA_SET}(/cache-\w+\.arrow)?"
+        ),
+        DownloadCache(torch_hub, r"checkpoints/[^/]+|[^/]+_[^/]+_[^/]+"),  # owner_repository_branch
     ]
     return [c._replace(folder=os.path.abspath(os.path.expanduser(c.folder))) for c in caches]
 
 
-def add_downloads(copy: Copy, caches: list[Cache]) -> None:
+def add_downloads(copy: Copy, caches: list[DownloadCache]) -> None:
     """After a run that got through, and so has finished them. Nothing that exists is replaced."""
     for cache in caches:
         with contextlib.suppress(OSError):  # the cache may be read-only, or full
@@ -72,7 +74,7 @@ def add_downloads(copy: Copy, caches: list[Cache]) -> None:
                     _add(entry, copy.outside(entry))
 
 
-def _new_entries(copy: Copy, cache: Cache, folder: str, above: str) -> Iterator[str]:
+def _new_entries(copy: Copy, cache: DownloadCache, folder: str, above: str) -> Iterator[str]:
     """By name, so that a blob is there before the link to it."""
     for entry in sorted(_finished(folder), key=lambda entry: entry.name):
         pattern = cache.links if entry.is_symlink() else cache.entries

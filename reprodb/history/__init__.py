@@ -1,1 +1,1 @@
-"""Questions about stored records, and searches for the step that changed a result."""
+"""Questions about stored records, and searches for the transition that changed a result."""

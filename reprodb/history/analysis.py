@@ -7,39 +7,39 @@ from typing import Any
 
 from reprodb import environments
 from reprodb.history import certainty, run_groups, steps
-from reprodb.history.entries import Entry, classes, when
+from reprodb.history.entries import IndexEntry, classes, when
 from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT, RunGroup
-from reprodb.history.steps import Step, grouped
+from reprodb.history.steps import Transition, grouped
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Fact
 from reprodb.verdict import summaries
 
 Json = dict[str, Any]
-Judge = Callable[[Entry, Entry], Json]  # verdict, cause, message, tensors, source_changes
+Judge = Callable[[IndexEntry, IndexEntry], Json]  # verdict, cause, message, tensors, source_changes
 
 _NAMES = ("gpu", "cpu", "device", "os", "torch_build", "blas")  # these have no before and after
 _LOOK_BACK = 8  # earlier breaks to compare with by value, in search of one that was undone
 
 
-def analyse(entries: Sequence[Entry], judge: Judge, span: Span | None = None) -> Json:
+def analyse(entries: Sequence[IndexEntry], judge: Judge, span: Span | None = None) -> Json:
     """`entries` are one case's, oldest first. "evidence" lists the records that this rests on."""
     return _Analysis(entries, judge, span).result()
 
 
-def _signature(step: Step) -> Hashable:
-    return tuple(step.changes.items())
+def _signature(transition: Transition) -> Hashable:
+    return tuple(transition.changes.items())
 
 
-def _moved(step: Step) -> bool:
-    return step.old.entry.bits != step.new.entry.bits
+def _moved(transition: Transition) -> bool:
+    return transition.old.entry.bits != transition.new.entry.bits
 
 
-def _axis(step: Step) -> str | None:
-    """The one line, of releases or commits or values, along which a step leads."""
+def _axis(transition: Transition) -> str | None:
+    """The one line, of releases or commits or values, along which a transition leads."""
     for key in ("torch", "code"):
-        if key in step.changes:
+        if key in transition.changes:
             return key
-    first, *others = step.changes
+    first, *others = transition.changes
     return None if others or first in _NAMES else first
 
 
@@ -47,7 +47,7 @@ def _pairs(changes: environments.Changes) -> dict[str, list[Fact]]:
     return {key: list(pair) for key, pair in changes.items()}
 
 
-def _explains(small: Step, large: Step) -> bool:
+def _explains(small: Transition, large: Transition) -> bool:
     """Whether `small`, between the same two classes, is a part of `large`."""
     for key, (old, new) in small.changes.items():
         if key == "torch" and key in large.changes:
@@ -60,24 +60,29 @@ def _explains(small: Step, large: Step) -> bool:
 
 
 class _Analysis:
-    def __init__(self, entries: Sequence[Entry], judge: Judge, span: Span | None) -> None:
+    def __init__(self, entries: Sequence[IndexEntry], judge: Judge, span: Span | None) -> None:
         self._case, self._judge, self._classes = entries[0].case, judge, classes(entries)
         self._groups = [
             runs
             for runs in run_groups.gather(entries)
             if span is None or runs.facts.get("torch") in span
         ]
-        self._steps = steps.between([runs for runs in self._groups if not runs.noisy])
-        self._into = {(step.new, _axis(step)): step for step in self._steps}
-        self._last_break: dict[tuple[RunGroup, str], Step | None] = {}
+        self._transitions = steps.between([runs for runs in self._groups if not runs.noisy])
+        self._into = {
+            (transition.new, _axis(transition)): transition for transition in self._transitions
+        }
+        self._last_break: dict[tuple[RunGroup, str], Transition | None] = {}
         self._safe = {
             _signature(group[0]): group
-            for group in grouped((step for step in self._steps if not _moved(step)), _signature)
+            for group in grouped(
+                (transition for transition in self._transitions if not _moved(transition)),
+                _signature,
+            )
         }
         self._evidence: set[str] = set()
 
     def result(self) -> Json:
-        broken = [step for step in self._steps if _moved(step)]
+        broken = [transition for transition in self._transitions if _moved(transition)]
         ever_broke = set(map(_signature, broken))
         breaks = self._breaks(broken)
         noise = self._nondeterminism()
@@ -97,9 +102,11 @@ class _Analysis:
             "evidence": sorted(self._evidence),
         }
 
-    def _breaks(self, broken: list[Step]) -> list[Json]:
+    def _breaks(self, broken: list[Transition]) -> list[Json]:
         judged = []
-        for same_bits in grouped(broken, lambda step: (step.old.entry.bits, step.new.entry.bits)):
+        for same_bits in grouped(
+            broken, lambda transition: (transition.old.entry.bits, transition.new.entry.bits)
+        ):
             alike = grouped(same_bits, _signature)
             for group in alike:
                 if any(_explains(other[0], group[0]) for other in alike):
@@ -108,32 +115,34 @@ class _Analysis:
                 self._keep(best.old, best.new)
                 judged.append((best, group, self._judge(best.old.entry, best.new.entry)))
 
-        def sameness(item: tuple[Step, list[Step], Json]) -> Hashable:
+        def sameness(item: tuple[Transition, list[Transition], Json]) -> Hashable:
             return _signature(item[0]), item[2]["verdict"]
 
         found = []
         for merged in grouped(judged, sameness):
-            step, _, verdict = max(merged, key=lambda item: _strength(item[0]))
+            transition, _, verdict = max(merged, key=lambda item: _strength(item[0]))
             tensors = {t["name"]: t for _, _, other in merged for t in other["tensors"]}
             tensors.update((tensor["name"], tensor) for tensor in verdict["tensors"])
             sightings = [seen for _, group, _ in merged for seen in group]
-            found.append(self._break(step, verdict | {"tensors": [*tensors.values()]}, sightings))
+            found.append(
+                self._break(transition, verdict | {"tensors": [*tensors.values()]}, sightings)
+            )
         return found
 
-    def _break(self, step: Step, verdict: Json, sightings: list[Step]) -> Json:
-        doubt = certainty.doubt(step, verdict["verdict"] == CHANGED)
-        harmless = self._safe.get(_signature(step), [])
+    def _break(self, transition: Transition, verdict: Json, sightings: list[Transition]) -> Json:
+        doubt = certainty.doubt(transition, verdict["verdict"] == CHANGED)
+        harmless = self._safe.get(_signature(transition), [])
         return {
             "case": self._case,
             **verdict,
-            "changes": _pairs(step.changes),
-            "bundled": _pairs(step.bundled),
+            "changes": _pairs(transition.changes),
+            "bundled": _pairs(transition.bundled),
             "certain": doubt is None,
             "doubt": doubt,
-            "next_run": certainty.next_run(step) if doubt else None,
-            "from": self._side(step.old),
-            "to": self._side(step.new),
-            "reverts": self._reverted(step, verdict["verdict"]),
+            "next_run": certainty.next_run(transition) if doubt else None,
+            "from": self._side(transition.old),
+            "to": self._side(transition.new),
+            "reverts": self._reverted(transition, verdict["verdict"]),
             "seen": len(sightings),
             "seen_safe": len(harmless),
             "only_with": _conditions(sightings, harmless),
@@ -159,7 +168,7 @@ class _Analysis:
             for runs in sides:
                 self._evidence.add(next(e.id for e in runs.entries if e.checkout == max(common)))
 
-    def _break_before(self, runs: RunGroup, axis: str) -> Step | None:
+    def _break_before(self, runs: RunGroup, axis: str) -> Transition | None:
         passed, found = [], None
         while (key := (runs, axis)) not in self._last_break:
             self._last_break[key] = None  # which also ends a walk that comes round again
@@ -173,17 +182,17 @@ class _Analysis:
         self._last_break.update(dict.fromkeys(passed, found))
         return found
 
-    def _reverted(self, step: Step, verdict: str) -> Json | None:
-        """The earlier break that `step` undoes, to the bit or to within tolerance."""
-        axis, runs = _axis(step), step.old
+    def _reverted(self, transition: Transition, verdict: str) -> Json | None:
+        """The earlier break that `transition` undoes, to the bit or to within tolerance."""
+        axis, runs = _axis(transition), transition.old
         for depth in range(len(self._classes) + _LOOK_BACK):
             earlier = self._break_before(runs, axis) if axis else None
             if earlier is None:
                 break
             runs = earlier.old
-            back = summaries.of_hashes(runs.entry.bits, step.new.entry.bits)
+            back = summaries.of_hashes(runs.entry.bits, transition.new.entry.bits)
             if back is None and verdict == CHANGED and depth < _LOOK_BACK:
-                back = self._judge(runs.entry, step.new.entry)["verdict"]
+                back = self._judge(runs.entry, transition.new.entry)["verdict"]
             if back in (IDENTICAL, ROUNDING):
                 return {"changes": _pairs(earlier.changes), "verdict": back}
         return None
@@ -206,13 +215,13 @@ class _Analysis:
                 commits = [_short_commit(unlike), _short_commit(last)]
                 beyond.append({"changes": {"commit": commits}, "verdict": verdict})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
-        touching = [s for s in steps.between(self._groups) if s.old.noisy or s.new.noisy]
+        touching = [t for t in steps.between(self._groups) if t.old.noisy or t.new.noisy]
         for group in grouped(filter(_moved, touching), _signature):
-            step = max(group, key=_strength)
-            verdict = self._judge(step.old.entry, step.new.entry)["verdict"]
+            transition = max(group, key=_strength)
+            verdict = self._judge(transition.old.entry, transition.new.entry)["verdict"]
             if verdict in (CHANGED, STALE, ERROR):
-                self._keep(step.old, step.new)
-                beyond.append({"changes": _pairs(step.changes), "verdict": verdict})
+                self._keep(transition.old, transition.new)
+                beyond.append({"changes": _pairs(transition.changes), "verdict": verdict})
         labels = {environments.label(runs.facts) for runs in caught or noisy}
         return {
             "case": self._case,
@@ -221,27 +230,31 @@ class _Analysis:
         }
 
 
-def _short_commit(entry: Entry) -> str | None:
+def _short_commit(entry: IndexEntry) -> str | None:
     if not entry.commit:
         return entry.commit
     return f"{entry.commit[:8]}+edits" if entry.dirty else entry.commit[:8]
 
 
-def _strength(step: Step) -> tuple[object, ...]:
+def _strength(transition: Transition) -> tuple[object, ...]:
     return (
-        certainty.doubt(step) is None,
-        certainty.doubt(step, True) is None,
-        when(step.new.entry),
-        when(step.old.entry),
+        certainty.doubt(transition) is None,
+        certainty.doubt(transition, True) is None,
+        when(transition.new.entry),
+        when(transition.old.entry),
     )
 
 
-def _conditions(sightings: list[Step], harmless: list[Step]) -> dict[str, Fact]:
+def _conditions(sightings: list[Transition], harmless: list[Transition]) -> dict[str, Fact]:
     """Facts that held whenever a change broke the bits, and never when it did not."""
     if not harmless:
         return {}
     broke, held = (
-        list({step.old.entry.environment: step.old.facts for step in group}.values())
+        list(
+            {
+                transition.old.entry.environment: transition.old.facts for transition in group
+            }.values()
+        )
         for group in (sightings, harmless)
     )
     telling = {

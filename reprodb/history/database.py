@@ -13,7 +13,7 @@ from reprodb.errors import ReprodbError, StoreError
 from reprodb.history import analysis, index
 from reprodb.history.analysis import Json
 from reprodb.history.cache import Cache
-from reprodb.history.entries import Entry
+from reprodb.history.entries import IndexEntry
 from reprodb.history.releases import Span
 from reprodb.schema.case_names import select
 from reprodb.schema.records import ERROR, digest, edited_sources
@@ -25,7 +25,7 @@ _LAYOUT = 6  # raise this when an entry, an answer or the way to either changes
 _TENSOR_KEYS = ("name", "verdict", "rule", "error", "allowance", "difference", "detail")
 
 
-def _outcome(entry: Entry) -> tuple[str, ...]:
+def _outcome(entry: IndexEntry) -> tuple[str, ...]:
     return entry.environment, entry.weights, entry.inputs, entry.bits
 
 
@@ -62,7 +62,7 @@ class Database:
         altered = "-" in folder.name  # only then does a folder's name differ from its case's
         return (self.store.case_of(folder) if altered else None) or folder.name
 
-    def entries(self, folder: Path) -> list[Entry]:
+    def entries(self, folder: Path) -> list[IndexEntry]:
         return index.read(self._cache, index.Listing(folder), self.problems)
 
     def history(self, folder: Path, span: Span | None = None) -> Json | None:
@@ -82,10 +82,12 @@ class Database:
             self._cache.put(scope, {key: {"state": state, "answer": answer}})
         return answer
 
-    def analyse(self, folder: Path, entries: Sequence[Entry], span: Span | None = None) -> Json:
+    def analyse(
+        self, folder: Path, entries: Sequence[IndexEntry], span: Span | None = None
+    ) -> Json:
         return analysis.analyse(entries, lambda old, new: self.judge(folder, old, new), span)
 
-    def judge(self, folder: Path, old: Entry, new: Entry) -> Json:
+    def judge(self, folder: Path, old: IndexEntry, new: IndexEntry) -> Json:
         key = f"{old.id} {new.id} {self._rules}"
         verdict: Json | None = self._cache.get("comparisons", key)
         if verdict is None:
@@ -100,7 +102,7 @@ class Database:
             self._cache.put("comparisons", {key: verdict})
         return verdict
 
-    def _noted(self, folder: Path, old: Entry, new: Entry) -> Json:
+    def _noted(self, folder: Path, old: IndexEntry, new: IndexEntry) -> Json:
         """A later record with the same start and results takes an earlier one's place."""
         entries = self.entries(folder)
         ours, theirs = (

@@ -10,7 +10,7 @@ from reprodb.schema.records import Environment, Record, digest
 from reprodb.schema.tensor_ids import Kind
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     file: str  # the manifest, within its case's folder
     case: str
     target: str  # empty unless the command line can run it
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     facts: Environment  # one dictionary, shared by every entry of the environment
 
 
-def summarise(record: Record, file: str) -> Entry:
+def summarise(record: Record, file: str) -> IndexEntry:
     state = {name: f.bits for name, f in record.state.items()}
     inputs = {name: state.pop(name) for name in list(state) if name.kind is Kind.INPUT}
     facts = environments.identity(record.environment)
@@ -44,7 +44,7 @@ def summarise(record: Record, file: str) -> Entry:
     checkout = made.commit or ""
     if made.dirty:
         checkout += f"+{made.edits}"
-    return Entry(
+    return IndexEntry(
         file=file,
         case=record.case,
         target=record.target if record.origin == "target" else "",
@@ -68,11 +68,11 @@ def summarise(record: Record, file: str) -> Entry:
     )
 
 
-def when(entry: Entry) -> tuple[str, str]:
+def when(entry: IndexEntry) -> tuple[str, str]:
     return entry.time, entry.id
 
 
-def classes(entries: Sequence[Entry]) -> dict[str, str]:
+def classes(entries: Sequence[IndexEntry]) -> dict[str, str]:
     """A, B, ... Z, AA for each value of the bits, in order of torch release and then of time."""
     releases = sorted({entry.facts.get("torch") for entry in entries}, key=environments.order)
     rank = {release: index for index, release in enumerate(releases)}

@@ -114,20 +114,22 @@ def _moves(summary: Summary, inside: Sequence[int]) -> Iterator[_Move]:
         # Gradients follow the output, so they are news only if they move further.
         told: set[tuple[int, str, bool]] = set()
         for phase, series in ((FORWARD, case.forward), (BACKWARD, case.backward)):
-            for old, new, cause, undone in _steps(series, inside) if series else ():
+            for old, new, cause, undone in _transitions(series, inside) if series else ():
                 verdict = summaries.of_other_bits(cause)
                 if (new, verdict, undone) not in told and (new, CHANGED, False) not in told:
                     told.add((new, verdict, undone))
                     yield _Move(old, new, case.operator, verdict, phase, undone, name, cause)
 
 
-def _steps(series: Series, inside: Sequence[int]) -> Iterator[tuple[int, int, str | None, bool]]:
-    """Each step to other bits, why it is beyond rounding, and whether the range's ends hide it."""
+def _transitions(
+    series: Series, inside: Sequence[int]
+) -> Iterator[tuple[int, int, str | None, bool]]:
+    """Each move to other bits, why it is beyond rounding, and whether the range's ends hide it."""
     ran = [place for place in inside if series.classes[place] != NO_ANSWER]
     for old, new in itertools.pairwise(ran):
         if series.classes[old] != series.classes[new]:
             start, end = ran[0], ran[-1]
-            # Steps that are each only rounding can add up to more.
+            # Transitions that are each only rounding can add up to more.
             crept = None if series.cause(start, old) else series.cause(start, new)
             if cause := series.cause(old, new) or crept:
                 yield old, new, cause, not series.cause(start, end)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reprodb.errors import StoreError
 from reprodb.history.cache import Cache
-from reprodb.history.entries import Entry, summarise, when
+from reprodb.history.entries import IndexEntry, summarise, when
 from reprodb.store import manifest, removals
 
 
@@ -40,14 +40,14 @@ def _stamp(item: os.DirEntry[str]) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-def read(cache: Cache, listing: Listing, problems: list[str]) -> list[Entry]:
+def read(cache: Cache, listing: Listing, problems: list[str]) -> list[IndexEntry]:
     """Oldest first, each id once. A manifest that cannot be read goes into `problems`."""
     rows, environments = f"records/{listing.scope}", f"environments/{listing.scope}"
     known, facts = cache.all(rows), cache.all(environments)
     fresh, found = {}, []
     for file, stamp in sorted(listing.stamps.items()):
         row = known.pop(file, None)
-        entry = Entry._make([*row[1:], {}]) if row and row[0] == stamp else None
+        entry = IndexEntry._make([*row[1:], {}]) if row and row[0] == stamp else None
         if entry is None or entry.environment not in facts:
             try:
                 entry = summarise(manifest.read(listing.folder / file), file)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from reprodb import environments
-from reprodb.history.entries import Entry
+from reprodb.history.entries import IndexEntry
 from reprodb.schema.records import Environment, Fact
 
 CONTENT = ("code", "weights", "inputs")  # suspects that are no facts of an environment
@@ -19,7 +19,7 @@ _INCIDENTAL = frozenset(["torch", "python", "numpy", "libc", *environments.BUNDL
 class Content:
     """One version of a case: its code, weights and inputs."""
 
-    first: Entry
+    first: IndexEntry
     rank: int  # in the order first seen
     code: str
     code_label: str
@@ -30,12 +30,12 @@ class RunGroup:
     """One content in one environment."""
 
     content: Content
-    entries: list[Entry] = field(default_factory=list)  # oldest first
+    entries: list[IndexEntry] = field(default_factory=list)  # oldest first
     noisy: bool = False  # it differs from itself, or a group that is set up the same way does
     tainted: bool = False  # the same code differs from itself somewhere
 
     @property
-    def entry(self) -> Entry:
+    def entry(self) -> IndexEntry:
         return self.entries[-1]
 
     @property
@@ -63,7 +63,7 @@ def lane(facts: Mapping[str, Fact]) -> frozenset[tuple[str, Fact]]:
     )
 
 
-def gather(entries: Sequence[Entry]) -> list[RunGroup]:
+def gather(entries: Sequence[IndexEntry]) -> list[RunGroup]:
     """`entries` are one case's, oldest first."""
     contents: dict[tuple[str, ...], Content] = {}
     labels: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""The smallest steps that join all the run groups of a case. Results have no say in them.
+"""The smallest transitions that join all the run groups of a case. Results have no say in them.
 
 They are sorted into bins, never paired off, so the work grows with the number of records and only
 within one release or two with the square of the number of environments.
@@ -21,7 +21,7 @@ T = TypeVar("T")
 _Pair = tuple[str, str]  # of environments, by digest
 
 
-class Step(NamedTuple):
+class Transition(NamedTuple):
     old: RunGroup
     new: RunGroup
     changes: Changes  # the suspects
@@ -35,8 +35,8 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     return list(groups.values())
 
 
-def between(groups: Sequence[RunGroup]) -> list[Step]:
-    return _Map(groups).steps()
+def between(groups: Sequence[RunGroup]) -> list[Transition]:
+    return _Map(groups).transitions()
 
 
 class _Map:
@@ -54,7 +54,7 @@ class _Map:
         self._differences = functools.cache(self._split)
         self._neighbours = functools.cache(self._find_neighbours)
 
-    def steps(self) -> list[Step]:
+    def transitions(self) -> list[Transition]:
         pairs: list[tuple[RunGroup, RunGroup]] = []
         for group in grouped(self._groups, lambda runs: runs.content):
             at = {runs.entry.environment: runs for runs in group}
@@ -63,13 +63,13 @@ class _Map:
             pairs += itertools.pairwise(in_one)
         for old, new in pairs:
             self._join(old.entry.environment, new.entry.environment)
-        return [self._step(*pair) for pair in (*pairs, *self._bridges())]
+        return [self._transition(*pair) for pair in (*pairs, *self._bridges())]
 
-    def _step(self, old: RunGroup, new: RunGroup) -> Step:
+    def _transition(self, old: RunGroup, new: RunGroup) -> Transition:
         found, bundled = self._differences(old.entry.environment, new.entry.environment)
         if old.content is not new.content:
             found = {**found, **content_changes(old.content, new.content)}
-        return Step(old, new, found, bundled)
+        return Transition(old, new, found, bundled)
 
     def _split(self, old: str, new: str) -> tuple[Changes, Changes]:
         differences = environments.changes(self._facts[old], self._facts[new])
@@ -129,7 +129,7 @@ class _Map:
         return one != other
 
     def _bridges(self) -> Iterator[tuple[RunGroup, RunGroup]]:
-        """Steps in several facts at once, as few and as small as will join what is still apart."""
+        """Transitions in several facts at once, as few and as small as will join what is apart."""
         ordered = sorted(self._facts, key=lambda name: (self._rank[name], name))
         releases = grouped(ordered, self._rank.__getitem__)
         candidates = []
@@ -138,12 +138,21 @@ class _Map:
             *(itertools.product(*adjacent) for adjacent in itertools.pairwise(releases)),
         ):
             if self._root(one) != self._root(other):
-                step = self._step(*self._oriented(*self._closest(one, other)))
+                transition = self._transition(*self._oriented(*self._closest(one, other)))
                 upgrade = self._rank[one] != self._rank[other]
-                candidates.append((len(step.changes), upgrade, len(step.bundled), one, other, step))
-        for *_, one, other, step in sorted(candidates, key=lambda candidate: candidate[:-1]):
+                candidates.append(
+                    (
+                        len(transition.changes),
+                        upgrade,
+                        len(transition.bundled),
+                        one,
+                        other,
+                        transition,
+                    )
+                )
+        for *_, one, other, transition in sorted(candidates, key=lambda candidate: candidate[:-1]):
             if self._join(one, other):
-                yield step.old, step.new
+                yield transition.old, transition.new
 
     def _closest(self, one: str, other: str) -> tuple[RunGroup, RunGroup]:
         """A group in each environment, with contents as close in time as there are."""
@@ -155,7 +164,7 @@ class _Map:
         return min(pairs, key=lambda pair: abs(pair[0].content.rank - pair[1].content.rank))
 
     def _oriented(self, one: RunGroup, other: RunGroup) -> tuple[RunGroup, RunGroup]:
-        leading = next(iter(self._step(one, other).changes))
+        leading = next(iter(self._transition(one, other).changes))
 
         def position(runs: RunGroup) -> tuple[object, ...]:
             value = environments.order(runs.facts.get(leading))

@@ -7,14 +7,14 @@ from collections.abc import Container, Sequence
 from reprodb import environments
 from reprodb.history import run_groups
 from reprodb.history.analysis import Json
-from reprodb.history.entries import Entry, classes
+from reprodb.history.entries import IndexEntry, classes
 
 
-def timeline(entries: Sequence[Entry], in_use: Container[str]) -> list[Json]:
+def timeline(entries: Sequence[IndexEntry], in_use: Container[str]) -> list[Json]:
     """A record is set against the last of its own environment, or else the last of any."""
     letters = classes(entries)
     content = {e.id: runs.content for runs in run_groups.gather(entries) for e in runs.entries}
-    latest: dict[str, Entry] = {}
+    latest: dict[str, IndexEntry] = {}
     rows = []
     for position, entry in enumerate(entries):
         before = latest.get(entry.environment, entries[position - 1] if position else entry)

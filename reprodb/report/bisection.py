@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reprodb.diagnose.bisecting.search import FOUND, UNCHANGED, Result, Visit
+from reprodb.diagnose.bisecting.search import FOUND, UNCHANGED, Bisection, Visit
 from reprodb.report import break_list, text, view
 
 _TENSORS = 3
@@ -25,7 +25,7 @@ def visit_line(visit: Visit) -> str:
     return f"{text.verdict(word, 9)}  {text.safe(words)}"
 
 
-def render(result: Result) -> list[str]:
+def render(result: Bisection) -> list[str]:
     tried = f"{len(result.visits)} of {result.candidates} candidates tried"
     lines = [f"{text.safe(result.case)}  {tried}"]
     for visit in result.visits:
@@ -50,7 +50,7 @@ def render(result: Result) -> list[str]:
         return [*lines, *text.wrap(f"{word}. {result.message}", indent="")]
     lines += text.wrap(good.candidate.label, "", "last good")
     lines += text.wrap(f"{bad.candidate.label}, confirmed by running both again", "", "first bad")
-    changes = break_list.step(result.changes) or "nothing that a record keeps"
+    changes = break_list.transition(result.changes) or "nothing that a record keeps"
     lines += text.wrap(changes, "", "suspects" if len(result.changes) > 1 else "changed")
     if result.skipped:
         lines += text.wrap(f"{', '.join(result.skipped)} could not run, and may be first", "", "or")

@@ -13,11 +13,11 @@ from reprodb.report import text
 from reprodb.schema.records import CHANGED, ERROR, ROUNDING, STALE
 from reprodb.verdict.results import some
 
-_BY_CASE = 3  # more cases than this are listed under each step instead
+_BY_CASE = 3  # more cases than this are listed under each transition instead
 _COLUMNS = "case verdict cause changes certain tensors reverts from to doubt next_run".split()
 
 
-def step(changes: Mapping[str, Sequence[Any]], arrow: str = "->") -> str:
+def transition(changes: Mapping[str, Sequence[Any]], arrow: str = "->") -> str:
     pairs = changes.items()
     return "; ".join(f"{k} {text.fact(old)} {arrow} {text.fact(new)}" for k, (old, new) in pairs)
 
@@ -39,7 +39,7 @@ def remarks(item: Json, arrow: str = "->") -> list[tuple[str, str]]:
         found.append(("edited", some(item["source_changes"], 5)))
     if undone := item["reverts"]:
         how = "to within tolerance" if undone["verdict"] == ROUNDING else "to the bit"
-        found.append(("reverts", f"{step(undone['changes'], arrow)}, {how}"))
+        found.append(("reverts", f"{transition(undone['changes'], arrow)}, {how}"))
     if item["seen_safe"]:
         facts = ", ".join(f"{key} {text.fact(value)}" for key, value in item["only_with"].items())
         share = f"broke {item['seen']} of the {item['seen'] + item['seen_safe']} times it was seen"
@@ -55,7 +55,7 @@ def noise(item: Json, arrow: str = "->") -> str:
     words = f"differs from run to run with {some([f'({e})' for e in item['environments']], 2)}"
     words += ", so nothing is blamed there"
     for moved in item["beyond_tolerance"][:3]:
-        words += f". It is also {moved['verdict']} across {step(moved['changes'], arrow)}"
+        words += f". It is also {moved['verdict']} across {transition(moved['changes'], arrow)}"
     return words
 
 
@@ -64,7 +64,7 @@ def render(document: Json, verbose: bool) -> list[str]:
     if verbose or len(cases) <= _BY_CASE:
         lines = [line for case in cases for line in _case(case, document, verbose)]
     else:
-        lines = _steps(document)
+        lines = _transitions(document)
     beyond = sum(item["verdict"] == CHANGED for item in found)
     total = f"{text.plural(len(found), 'break')} ({beyond} beyond tolerance)"
     records = text.plural(sum(case["records"] for case in cases), "record")
@@ -82,11 +82,11 @@ def _case(case: Json, document: Json, verbose: bool) -> list[str]:
     for item in own["breaks"]:
         word = text.verdict(item["verdict"], 8)
         sides = f"{item['from']['class']} -> {item['to']['class']}"
-        sentence = f"{step(item['changes'])} {effect(item, 10**6 if verbose else 3)}"
+        sentence = f"{transition(item['changes'])} {effect(item, 10**6 if verbose else 3)}"
         lines.append(f"  {word}  {sides}  {text.safe(sentence)}")
         notes = remarks(item)
         if verbose:
-            notes.append(("with it", step(item["bundled"])))
+            notes.append(("with it", transition(item["bundled"])))
             notes.append(("compare", f"reprodb diff {item['from']['id']} {item['to']['id']}"))
         for label, words in notes:
             lines += text.wrap(words, indent=" " * 12, label=label)
@@ -99,7 +99,7 @@ def _case(case: Json, document: Json, verbose: bool) -> list[str]:
 
 
 def _stretches(safe: list[Json]) -> list[str]:
-    """Consecutive safe steps of one fact as a chain: torch 2.4.1 -> 2.5.1 -> 2.6.0."""
+    """Consecutive safe transitions of one fact as a chain: torch 2.4.1 -> 2.5.1 -> 2.6.0."""
     chains: list[str] = []
     end = None
     for item in safe:
@@ -107,24 +107,24 @@ def _stretches(safe: list[Json]) -> list[str]:
         if not others and end == (key, old):
             chains[-1] += f" -> {text.fact(new)}"
         else:
-            chains.append(step(item["changes"]))
+            chains.append(transition(item["changes"]))
         end = None if others else (key, new)
     return chains
 
 
-def by_step(document: Json) -> list[tuple[list[Json], list[Json]]]:
+def by_transition(document: Json) -> list[tuple[list[Json], list[Json]]]:
     """For each change, the breaks and the safe sightings of all cases."""
     items = sorted([*document["breaks"], *document["safe"]], key=reading_order)
     return [
         ([i for i in group if "verdict" in i], [i for i in group if "verdict" not in i])
-        for group in grouped(items, lambda item: step(item["changes"]))
+        for group in grouped(items, lambda item: transition(item["changes"]))
     ]
 
 
-def _steps(document: Json) -> list[str]:
+def _transitions(document: Json) -> list[str]:
     lines = []
-    for broken, safe in by_step(document):
-        lines.append(text.safe(step([*broken, *safe][0]["changes"])))
+    for broken, safe in by_transition(document):
+        lines.append(text.safe(transition([*broken, *safe][0]["changes"])))
         for item in broken:
             if item["verdict"] != ROUNDING:
                 word = text.verdict(item["verdict"], 12)
@@ -151,10 +151,10 @@ def csv_lines(document: Json) -> list[str]:
     rows = [
         item
         | {
-            "changes": step(item["changes"]),
+            "changes": transition(item["changes"]),
             "certain": text.fact(item["certain"]),
             "tensors": " ".join(tensor["name"] for tensor in item["tensors"]),
-            "reverts": item["reverts"] and step(item["reverts"]["changes"]),
+            "reverts": item["reverts"] and transition(item["reverts"]["changes"]),
             "from": item["from"]["id"],
             "to": item["to"]["id"],
             "next_run": item["next_run"] and item["next_run"]["text"],
@@ -162,7 +162,7 @@ def csv_lines(document: Json) -> list[str]:
         for item in document["breaks"]
     ]
     rows += [
-        {"case": item["case"], "verdict": "identical", "changes": step(item["changes"])}
+        {"case": item["case"], "verdict": "identical", "changes": transition(item["changes"])}
         for item in document["safe"]
     ]
     rows += [

@@ -207,15 +207,16 @@ def _upgrades(sheets: Sequence[Sheet], limit: int) -> list[str]:
 
 
 def _confirming(sheet: Sheet, upgrade: Upgrade) -> list[str]:
-    commands = [
-        shlex.join(
-            ["reprodb", "bisect", case, f"--torch={change.span}", *_where(sheet)]
-            + ["--bitwise"] * (change.verdict != CHANGED)
-        )
-        for change in upgrade.changes
-        for case in change.cases[:1]
-        if _CASE_NAME.fullmatch(case) and _SPAN.fullmatch(change.span)
-    ]
+    commands = []
+    for change in upgrade.changes:
+        if not change.cases:
+            continue
+        case = change.cases[0]
+        if _CASE_NAME.fullmatch(case) and _SPAN.fullmatch(change.span):
+            words = ["reprodb", "bisect", case, f"--torch={change.span}", *_where(sheet)]
+            if change.verdict != CHANGED:
+                words.append("--bitwise")
+            commands.append(shlex.join(words))
     shown = "\n".join(list(dict.fromkeys(commands))[:3])
     return ["**To confirm**", "", *block(_entering(sheet) + shown, "sh")] if commands else []
 

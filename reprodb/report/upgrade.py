@@ -89,11 +89,11 @@ def render(document: Json, verbose: bool) -> list[str]:
     lines = []
     if not document["cases"]:
         lines += ["No record here names its operators, so this is the whole atlas.", ""]
-    for step in grouped(
+    for transition in grouped(
         _lines_of(document, verbose), lambda line: (line[0]["from"], line[0]["to"])
     ):
-        lines.append(f"torch {step[0][0]['from']} -> {step[0][0]['to']}")
-        for change, words in step:
+        lines.append(f"torch {transition[0][0]['from']} -> {transition[0][0]['to']}")
+        for change, words in transition:
             first, *rest = text.wrap(words, " " * 12)
             lines += [f"  {text.verdict(change['verdict'], 8)}  {first.lstrip()}", *rest]
             cases = some(change["cases"], _ALL if verbose else 8)

@@ -61,10 +61,12 @@ class Recipe:
     @property
     def home(self) -> Path:
         """Wheels and conda-forge's builds differ in their bits, so they are never mixed up."""
-        if self.installer == "micromamba":
-            kind = "-cuda" if self.cuda else ""
-        else:
+        if self.installer != "micromamba":
             kind = "-wheel"
+        elif self.cuda:
+            kind = "-cuda"
+        else:
+            kind = ""
         extras = f"-{digest(sorted(self.packages))[:8]}" if self.packages else ""
         return cache() / f"{self.release}{kind}{extras}"
 

@@ -66,7 +66,7 @@ class Visit:
 
 
 @dataclass
-class Result:
+class Bisection:
     case: str
     candidates: int
     status: str = INCONCLUSIVE
@@ -116,10 +116,10 @@ class Search:
     scan: bool = False
     visited: Callable[[Visit], None] = lambda visit: None
 
-    def run(self) -> Result:
+    def run(self) -> Bisection:
         """The user's goldens are neither read nor written."""
         self._visits: dict[int, Visit] = {}
-        self._result = Result(self.job.label, len(self.candidates))
+        self._result = Bisection(self.job.label, len(self.candidates))
         with tempfile.TemporaryDirectory(prefix="reprodb-") as scratch:
             self._store = Store(Path(scratch))
             self._search()

@@ -10,7 +10,7 @@ from importlib import resources
 
 from reprodb import __version__
 from reprodb.history.analysis import Json
-from reprodb.history.entries import Entry, classes
+from reprodb.history.entries import IndexEntry, classes
 from reprodb.history.releases import Span
 from reprodb.report import text
 from reprodb.report.page import cards, chronicle, grid
@@ -22,7 +22,7 @@ def _asset(name: str) -> Html:
     return Html(resources.files(__name__).joinpath(name).read_text(encoding="utf-8"))
 
 
-def _header(document: Json, entries: Mapping[str, Sequence[Entry]]) -> dict[str, object]:
+def _header(document: Json, entries: Mapping[str, Sequence[IndexEntry]]) -> dict[str, object]:
     found, every = document["breaks"], [entry for own in entries.values() for entry in own]
     serious = [item for item in found if item["verdict"] != ROUNDING]
     steady = sum(case["classes"] == 1 and case["records"] > 1 for case in document["cases"])
@@ -44,7 +44,7 @@ def _header(document: Json, entries: Mapping[str, Sequence[Entry]]) -> dict[str,
 
 
 def render(
-    title: str, document: Json, every: Mapping[str, Sequence[Entry]], span: Span | None
+    title: str, document: Json, every: Mapping[str, Sequence[IndexEntry]], span: Span | None
 ) -> str:
     """`document` is that of `breaks` for `span`, and `every` has all the entries of its cases."""
     letters = {case: classes(own) for case, own in every.items()}
@@ -58,7 +58,7 @@ def render(
         **_header(document, entries),
         "title": title,
         "grid": grid.render(document, entries, letters, anchors),
-        "timeline": joined(chronicle.steps(document, anchors), chronicle.commits(entries)),
+        "timeline": joined(chronicle.transitions(document, anchors), chronicle.commits(entries)),
         "breaks": cards.render(document, anchors),
         "version": __version__,
         "style": _asset("page.css"),

@@ -29,7 +29,7 @@ def _card(item: Json, anchor: str, unfolded: bool) -> Html:
         "summary",
         badge(item["verdict"]),
         tag("b", item["case"]),
-        tag("span", break_list.step(item["changes"], ARROW)),
+        tag("span", break_list.transition(item["changes"], ARROW)),
         tag("small", "certain" if item["certain"] else "not certain"),
     )
     notes = break_list.remarks(item, ARROW)

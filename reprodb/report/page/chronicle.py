@@ -1,11 +1,11 @@
-"""The timeline: steps in version order, and commits in the order they were recorded."""
+"""The timeline: transitions in version order, and commits in the order they were recorded."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
 from reprodb.history.analysis import Json
-from reprodb.history.entries import Entry
+from reprodb.history.entries import IndexEntry
 from reprodb.history.steps import grouped
 from reprodb.report import break_list, text
 from reprodb.report.page.elements import ARROW, MARKS, Html, table, tag
@@ -20,9 +20,9 @@ def _badge_text(item: Json) -> str:
     return f"{words} (reverts)" if item["reverts"] else words
 
 
-def steps(document: Json, anchors: Mapping[int, str]) -> Html:
+def transitions(document: Json, anchors: Mapping[int, str]) -> Html:
     items = []
-    for broken, safe in break_list.by_step(document):
+    for broken, safe in break_list.by_transition(document):
         serious = [item for item in broken if item["verdict"] != ROUNDING]
         rounded = [item for item in broken if item["verdict"] == ROUNDING]
         shares = (
@@ -43,12 +43,14 @@ def steps(document: Json, anchors: Mapping[int, str]) -> Html:
         if len(rounded) > _NAMED:
             links.append(tag("span", f"and {len(rounded) - _NAMED} more", class_="note"))
         first, *others = [*broken, *safe][0]["changes"].items()
-        along = tag("small", f"with {break_list.step(dict(others), ARROW)}") if others else None
+        along = (
+            tag("small", f"with {break_list.transition(dict(others), ARROW)}") if others else None
+        )
         counts = ", ".join(f"{count:,} {words}" for count, _, words in shares if count)
         items.append(
             tag(
                 "li",
-                tag("h3", break_list.step(dict([first]), ARROW), along),
+                tag("h3", break_list.transition(dict([first]), ARROW), along),
                 tag("div", tag("div", *bar, class_="bar"), tag("small", counts), class_="share"),
                 tag("div", *links, class_="names"),
                 class_="changed" if serious else "rounding" if rounded else "same",
@@ -59,7 +61,7 @@ def steps(document: Json, anchors: Mapping[int, str]) -> Html:
     return tag("ol", *items, class_="steps")
 
 
-def commits(entries: Mapping[str, Sequence[Entry]]) -> Html | None:
+def commits(entries: Mapping[str, Sequence[IndexEntry]]) -> Html | None:
     """A case has moved at a commit when its bits are not those of its last record there."""
     marked = []
     for own in entries.values():

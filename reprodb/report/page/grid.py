@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from reprodb import environments
 from reprodb.history.analysis import Json
-from reprodb.history.entries import Entry
+from reprodb.history.entries import IndexEntry
 from reprodb.history.run_groups import lane
 from reprodb.history.steps import grouped
 from reprodb.report import break_list, text
@@ -19,7 +19,7 @@ _TINTS = 6
 _MAX_COLUMNS = 60
 
 
-def _columns(entries: Mapping[str, Sequence[Entry]]) -> list[dict[str, Environment]]:
+def _columns(entries: Mapping[str, Sequence[IndexEntry]]) -> list[dict[str, Environment]]:
     """Environments by digest. Cases import different packages, which must not split a column."""
     every = sorted((e for own in entries.values() for e in own), key=lambda entry: entry.time)
     facts = {entry.environment: entry.facts for entry in reversed(every)}
@@ -57,7 +57,9 @@ def _heading(facts: Environment, caption: list[str]) -> Html:
     return tag("th", release, *small, scope="col", title=about)
 
 
-def _cell(entry: Entry | None, letters: Mapping[str, str], item: Json | None, link: str) -> Html:
+def _cell(
+    entry: IndexEntry | None, letters: Mapping[str, str], item: Json | None, link: str
+) -> Html:
     if entry is None:
         return tag("td", "\N{MIDDLE DOT}", class_="none", title="no record")
     letter = letters[entry.bits]
@@ -65,14 +67,14 @@ def _cell(entry: Entry | None, letters: Mapping[str, str], item: Json | None, li
     about = f"{environments.label(entry.facts)}; record {entry.id}"
     if item is None:
         return tag("td", letter, class_=tint, title=about)
-    about = f"{break_list.step(item['changes'], ARROW)} {break_list.effect(item)}"
+    about = f"{break_list.transition(item['changes'], ARROW)} {break_list.effect(item)}"
     words = tag("a", f"{MARKS[item['verdict']]} {letter}", href=f"#{link}")
     return tag("td", words, class_=f"{tint} {item['verdict']}", title=about)
 
 
 def render(
     document: Json,
-    entries: Mapping[str, Sequence[Entry]],
+    entries: Mapping[str, Sequence[IndexEntry]],
     letters: Mapping[str, Mapping[str, str]],
     anchors: Mapping[int, str],
 ) -> Html:
