@@ -104,7 +104,12 @@ def check() -> int:
             for each in state.sheets
             for entry in each.cases
         ]
-        code = 2 if verdict == ERROR else int(any(each.fails for each in state.sheets))
+        if verdict == ERROR:
+            code = 2
+        elif any(each.fails for each in state.sheets):
+            code = 1
+        else:
+            code = 0
         report = {"verdict": verdict, "exit_code": code, "counts": counts, "cases": cases}
     files.write(records / "junit.xml", junit.render(state.sheets))
     commands.set_outputs(
