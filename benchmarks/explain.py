@@ -16,10 +16,10 @@ from pathlib import Path
 from benchmarks.verdicts.bugs import BUGS, Inapplicable, Place
 from benchmarks.verdicts.models import MODELS, PRECISIONS
 from reprodb.config import Project
-from reprodb.diagnose.explaining import Explainer
+from reprodb.diagnose.explain.explainer import Explainer
 from reprodb.engine.context import Context
 from reprodb.engine.side import Job
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.runner import Worker
 
 ROOT = Path(__file__).parents[1]

@@ -11,13 +11,13 @@ from typing import Any
 
 from reprodb import config
 from reprodb.case import Case
-from reprodb.diagnose import comparing
-from reprodb.engine.checking import check_case
+from reprodb.comparison import two_cases
+from reprodb.engine.check import check_case
 from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError, ReprodbError
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.report import terminal
 from reprodb.runner import InProcess
 from reprodb.schema.case_names import split_target
@@ -140,8 +140,8 @@ def compare(
         case = given if inputs is None else Case(given, inputs, loss)
         context, job = prepare(project, case, name, *placed)
         sides.append(Side(job, device=context.device))
-    options = comparing.Options(True, map or {}, own_weights)
-    outcome = comparing.compare(Context(project, context.runner), sides[0], sides[1], options)
+    options = two_cases.Options(True, map or {}, own_weights)
+    outcome = two_cases.compare(Context(project, context.runner), sides[0], sides[1], options)
     outcome.bitwise = bitwise
     return Result(outcome)
 

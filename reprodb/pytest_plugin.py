@@ -100,8 +100,8 @@ class Checker:
 
     def _run(self, case: Any, name: str | None, device: Any, dtype: Any, bitwise: bool) -> Outcome:
         from reprodb import api, config
-        from reprodb.engine.checking import check_case
-        from reprodb.goldens.recording import record_case
+        from reprodb.engine.check import check_case
+        from reprodb.goldens.record import record_case
 
         if isinstance(case, str):
             raise ReprodbError("Pass reprodb_check the case function itself, not its name.")

@@ -13,7 +13,7 @@ from pathlib import Path
 import click
 
 from reprodb.config import Project
-from reprodb.diagnose.bisecting.installing import Recipe
+from reprodb.diagnose.bisect.installation import Recipe
 from reprodb.engine.context import Context
 from reprodb.engine.run import running
 from reprodb.engine.side import Job, Side

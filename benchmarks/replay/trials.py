@@ -13,12 +13,12 @@ from benchmarks.replay import clones, slips
 from benchmarks.replay.clones import Files
 from benchmarks.replay.repositories import Repository
 from reprodb.config import Project
-from reprodb.engine.checking import check_case
+from reprodb.engine.check import check_case
 from reprodb.engine.context import Context
 from reprodb.engine.run import running
 from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.runner import Worker
 from reprodb.schema.records import ERROR
 from reprodb.schema.tensor_ids import Kind

@@ -20,7 +20,7 @@ from reprodb.engine.outcome import Outcome
 from reprodb.engine.run import Run, running
 from reprodb.engine.side import Job, Side
 from reprodb.errors import CaseError
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.runner import Worker
 from reprodb.schema.records import Fact
 

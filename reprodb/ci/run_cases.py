@@ -11,10 +11,10 @@ from reprodb import config, environments, git
 from reprodb.ci import upgrades
 from reprodb.ci.event import Event
 from reprodb.ci.inputs import Inputs
-from reprodb.diagnose import base_commit
-from reprodb.diagnose.comparing import Options
+from reprodb.comparison import base_commit
+from reprodb.comparison.two_cases import Options
 from reprodb.engine import jobs
-from reprodb.engine.checking import check_case
+from reprodb.engine.check import check_case
 from reprodb.engine.context import Context
 from reprodb.engine.outcome import NEW, Outcome
 from reprodb.errors import ReprodbError

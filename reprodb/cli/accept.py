@@ -15,7 +15,7 @@ from reprodb.cli.options import Output
 from reprodb.config import Project
 from reprodb.engine.outcome import Outcome, Report
 from reprodb.errors import ReprodbError
-from reprodb.goldens import accepting
+from reprodb.goldens import accept
 from reprodb.report import terminal
 
 
@@ -64,7 +64,7 @@ def command(
                 f"{source} holds no runs. Give the folder that the Action's `records` output "
                 "names; a case that raised an error leaves no run."
             )
-        report = Report(accepting.accept(project, runs, cases, here=here, dry_run=dry_run))
+        report = Report(accept.accept(project, runs, cases, here=here, dry_run=dry_run))
     lines = [line for outcome in report.outcomes for line in _described(outcome, verbose)]
     lines += ["", "Nothing was written."] if dry_run else terminal.next_steps(report, ())
     return Output({**report.to_json(), "dry_run": dry_run}, lines, report.exit_code)

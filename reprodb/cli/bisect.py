@@ -9,7 +9,7 @@ import click
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.diagnose.bisecting import candidates, commits, installing, offers, search
+from reprodb.diagnose.bisect import candidates, commits, installation, offers, search
 from reprodb.errors import ReprodbError
 from reprodb.report import bisection, text
 from reprodb.runner import interpreter
@@ -24,8 +24,8 @@ def _show(visit: search.Visit) -> None:
         click.echo(bisection.visit_line(visit), err=True)
 
 
-def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
-    notice = installing.notice(recipes)
+def _agree_to_download(recipes: list[installation.Recipe], yes: bool) -> None:
+    notice = installation.notice(recipes)
     for line in notice:
         _say(line)
     if notice and not yes and not (sys.stdin.isatty() and click.confirm("Go on?", err=True)):
@@ -44,7 +44,7 @@ def _agree_to_download(recipes: list[installing.Recipe], yes: bool) -> None:
 @click.option("--all", "scan", is_flag=True, help="Run every candidate: changes can revert.")
 @click.option(
     "--installer",
-    type=click.Choice(installing.INSTALLERS),
+    type=click.Choice(installation.INSTALLERS),
     help="What builds each --torch release.",
 )
 @click.option("--with", "packages", multiple=True, metavar="PACKAGE", help="Install this too.")
@@ -95,7 +95,7 @@ def command(
         for warning in warnings:
             _say(warning)
         _agree_to_download(recipes, yes)
-        line = installing.line_up(recipes, _say)
+        line = installation.line_up(recipes, _say)
     else:
         line = [candidates.at_interpreter(python) for python in pythons]
     result = search.Search(project, job, line, device, bitwise, scan, _show).run()

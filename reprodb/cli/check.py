@@ -89,7 +89,7 @@ def command(
     python = pythons[0] if pythons else None
     with options.started(project, python, device, full) as context:
         from reprodb.engine import jobs, parallel
-        from reprodb.engine.checking import check_case
+        from reprodb.engine.check import check_case
         from reprodb.report import terminal
 
         plan = jobs.plan(context, cases, dtype, recording=False).within(shard, context, bitwise)

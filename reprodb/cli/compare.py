@@ -73,24 +73,24 @@ def command(
             "Give a reference and a candidate; or one case and a --candidate option; or --base."
         )
     with options.started(project, python, device) as context:
-        from reprodb.diagnose import base_commit, choosing, comparing
-        from reprodb.engine import jobs, places, script_jobs
+        from reprodb.comparison import base_commit, two_cases
+        from reprodb.engine import jobs, named_case, places, script_jobs
         from reprodb.engine.outcome import Report
         from reprodb.engine.side import Place, Side
         from reprodb.report import terminal
         from reprodb.verdict.refactors import given_map
 
-        chosen = comparing.Options(base is None, given_map.parse(entries), own_weights)
+        chosen = two_cases.Options(base is None, given_map.parse(entries), own_weights)
         if base is not None:
             plan = jobs.plan(context, cases, dtype, recording=False)
             report = base_commit.against(context, plan, base, chosen)
         else:
             both = [script_jobs.job(project, typed, steps) for typed in scripts]
-            first, second = both or (choosing.one(context, cases[at], dtype) for at in (0, -1))
+            first, second = both or (named_case.one(context, cases[at], dtype) for at in (0, -1))
             second.dtype = candidate_dtype or second.dtype
             candidate = Side(second, Place(candidate_python), candidate_device)
             with places.opened(context, candidate.place):  # its torch loads meanwhile
-                report = Report([comparing.compare(context, Side(first), candidate, chosen)])
+                report = Report([two_cases.compare(context, Side(first), candidate, chosen)])
     for outcome in report.outcomes:
         outcome.bitwise = bitwise
     lines = terminal.render(report, verbose=verbose)

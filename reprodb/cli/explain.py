@@ -65,11 +65,11 @@ def command(
         require_free(Path(repro))
     golden_python = golden_python and interpreter(golden_python)
     with options.started(project, python, device) as context:
-        from reprodb.diagnose import choosing
-        from reprodb.diagnose.explaining import Explainer
+        from reprodb.diagnose.explain.explainer import Explainer
+        from reprodb.engine import named_case
         from reprodb.report import explanation
 
-        explainer = Explainer(context, choosing.one(context, case, dtype))
+        explainer = Explainer(context, named_case.one(context, case, dtype))
         found = explainer.locate()
         explainer.search()
         explainer.descend(golden_python, script=repro is not None)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from reprodb import exporting
+from reprodb import export
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
@@ -32,7 +32,7 @@ def command(cases: tuple[str, ...], output: str | None, project: Project) -> Out
     output = output or "reprodb.sqlite"
     path = Path(output).resolve()
     with Database(project) as database:
-        rows = exporting.export(database, cases, path)
+        rows = export.export(database, cases, path)
     problems = list(dict.fromkeys(database.problems))
     found = f"{text.plural(rows['records'], 'record')}, {text.plural(rows['breaks'], 'break')}"
     document = {"path": str(path), "rows": rows, "problems": problems}

@@ -7,7 +7,7 @@ import click
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.goldens.forgetting import forget
+from reprodb.goldens.forget import forget
 from reprodb.report import text
 
 

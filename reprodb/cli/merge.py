@@ -8,7 +8,7 @@ import click
 
 from reprodb.cli import options
 from reprodb.cli.options import Output
-from reprodb.engine import merging
+from reprodb.engine import merge
 from reprodb.report import text
 
 
@@ -25,7 +25,7 @@ def command(reports: tuple[str, ...]) -> Output:
       reprodb check --shard 1/2 --json > 1.json    and so on, each on its own machine
       reprodb merge 1.json 2.json
     """
-    merged = merging.merge([Path(report) for report in reports])
+    merged = merge.merge([Path(report) for report in reports])
     lines = []
     for case in (case for case in merged["cases"] if not case["passed"]):
         line = f"{text.verdict(case['verdict'], 9)}  {text.safe(case['name'])}"

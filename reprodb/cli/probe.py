@@ -126,23 +126,22 @@ def command(
             raise click.UsageError("--repro needs the operator audit. Add --only operators.")
         require_free(Path(repro))
     with options.started(project, python, device) as context:
-        from reprodb.diagnose import choosing
-        from reprodb.engine import script_jobs
+        from reprodb.engine import named_case, script_jobs
         from reprodb.probes import prober
         from reprodb.report import findings
 
         found: list[Finding] = []
         if script is None:
-            jobs = choosing.every(context, str(target), dtype)
+            jobs = named_case.every(context, str(target), dtype)
         else:
-            jobs = choosing.in_one_process([script_jobs.job(project, script, steps)])
+            jobs = named_case.in_one_process([script_jobs.job(project, script, steps)])
         if repro is not None and len(jobs) > 1:
             raise ReprodbError(f"--repro writes one call. Name one case, such as {jobs[0].target}.")
         chosen = prober.Options(runs, min_agreement, compiled, repro=repro is not None)
         if resume is not None:
             if not all(job.script for job in jobs):
                 raise ReprodbError('--resume is for a script. Give a case "save" and "load".')
-            chosen.resume = choosing.in_one_process([script_jobs.job(project, resume)])[0].script
+            chosen.resume = named_case.in_one_process([script_jobs.job(project, resume)])[0].script
         for finding in prober.each(context, jobs, names, chosen):
             if repro is not None and finding.name == "operators":
                 _write(finding, repro)

@@ -7,7 +7,7 @@ import click
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.goldens import pruning, removing
+from reprodb.goldens import prune, removing
 from reprodb.history.database import Database
 from reprodb.report import text
 
@@ -53,11 +53,11 @@ def command(
     """
     with Database(project) as database:
         committed, folders = removing.Committed(project.golden), database.folders(cases)
-        found = (pruning.plan(database, f, keep, days, committed, drop_data) for f in folders)
+        found = (prune.plan(database, f, keep, days, committed, drop_data) for f in folders)
         plans = [plan for plan in found if plan]
     if not dry_run:
         for plan in plans:
-            pruning.carry_out(database.store, plan)
+            prune.carry_out(database.store, plan)
     problems = list(dict.fromkeys(database.problems))
     rows = [
         {"name": p.case, "removed": p.removed, "kept": p.kept, "bytes": p.size, "held": p.held_size}

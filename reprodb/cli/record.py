@@ -62,7 +62,7 @@ def command(
         options.require_own_choices(device=device, dtype=dtype)
     with options.started(project, python, device, full) as context:
         from reprodb.engine import jobs, parallel, script_jobs
-        from reprodb.goldens.recording import record_case
+        from reprodb.goldens.record import record_case
         from reprodb.report import terminal
 
         if script is None:

@@ -7,7 +7,7 @@ import click
 from reprodb.cli import options
 from reprodb.cli.options import Output
 from reprodb.config import Project
-from reprodb.goldens import verifying
+from reprodb.goldens import verify
 from reprodb.report import text
 
 
@@ -24,7 +24,7 @@ def command(repair: bool, project: Project) -> Output:
     Example:
       reprodb verify
     """
-    result = verifying.repair(project) if repair else verifying.verify(project)
+    result = verify.repair(project) if repair else verify.verify(project)
     repaired = [path.relative_to(project.golden).as_posix() for path in result.repaired]
     lines = [*(f"Restored {name}" for name in repaired), *result.problems]
     if repair and result.lost:

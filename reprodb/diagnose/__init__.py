@@ -1,1 +1,1 @@
-"""Why a result differs: `explain`, `compare` and `bisect`."""
+"""Why a result differs: `explain` and `bisect`."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from reprodb.engine import judging
-from reprodb.engine.proving import Concession, Prover
+from reprodb.engine.proof import Concession, Prover
 from reprodb.engine.run import Run
 from reprodb.engine.side import Start
 from reprodb.errors import CaseError, ReprodbError, suggest

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reprodb.config import Project
 from reprodb.engine import lineage
-from reprodb.engine.checking import replay_notes
+from reprodb.engine.check import replay_notes
 from reprodb.engine.compare import aligned
 from reprodb.engine.context import Context
 from reprodb.engine.outcome import Outcome

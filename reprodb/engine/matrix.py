@@ -10,7 +10,7 @@ from typing import Any
 
 from reprodb.config import Project
 from reprodb.engine import assignments, jobs, parallel
-from reprodb.engine.checking import check_case
+from reprodb.engine.check import check_case
 from reprodb.engine.context import Context
 from reprodb.engine.journal import Journal
 from reprodb.engine.outcome import Report, failure

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, get_args
 
 from reprodb import __version__
-from reprodb.engine import expanding, places
+from reprodb.engine import command_variables, places
 from reprodb.engine.context import Context
 from reprodb.engine.side import Side, Start
 from reprodb.errors import Aborted, WorkerDied
@@ -62,7 +62,7 @@ class Run(Runner):
 
     def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
         try:
-            with expanding.hiding(self.job.script):
+            with command_variables.hiding(self.job.script):
                 return self.context.runner.send(method, args, kwargs)
         except Aborted:
             self._worker.holds = None
@@ -111,7 +111,9 @@ class Run(Runner):
             is_guarded=self.side.place.guarded,
             case=job.case,
             arrangement=self.side.arrangement,
-            script=dataclasses.asdict(expanding.expanded(job.script)) if job.script else None,
+            script=dataclasses.asdict(command_variables.expanded(job.script))
+            if job.script
+            else None,
         )
 
     def _adopt(self, record: Record) -> None:

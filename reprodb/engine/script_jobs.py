@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path, PurePosixPath
 
 from reprodb.config import Project
-from reprodb.engine import credentials, expanding, lineage
+from reprodb.engine import command_variables, credentials, lineage
 from reprodb.engine.side import Job
 from reprodb.errors import ReprodbError
 from reprodb.runner import torchrun
@@ -33,7 +33,7 @@ def job(project: Project, typed: str, steps: int | None = None, name: str | None
     else:
         raise ReprodbError(f"The command names no Python file or module to run. {_FORM}")
     folder = Path.cwd().resolve().relative_to(project.root).as_posix()
-    script = expanding.script_of(words, steps or USUAL_STEPS, folder)
+    script = command_variables.script_of(words, steps or USUAL_STEPS, folder)
     name = stem if name is None else name
     return Job(name, shlex.join(script.command), origin="script", ranks=ranks, script=script)
 
@@ -42,7 +42,7 @@ def to_record(project: Project, typed: str, steps: int | None, name: str | None)
     """The steps stay as they were recorded, unless they are given."""
     found = job(project, typed, steps, name)
     assert found.script is not None
-    _require_public(expanding.as_typed(found.script))
+    _require_public(command_variables.as_typed(found.script))
     if not re.fullmatch(r"\w[\w.-]{0,99}", found.name) or found.name.lower().endswith(".py"):
         raise ReprodbError(
             f"{found.name!r} cannot name a case. Give --name up to 100 letters, digits, _ and -."
@@ -65,7 +65,7 @@ def _require_public(words: list[str]) -> None:
             "folder. Move the script into the project, or run it with -m."
         )
     problems, example, before = [], "", ""
-    for number, word in enumerate(map(expanding.masked, words[1:]), 1):
+    for number, word in enumerate(map(command_variables.masked, words[1:]), 1):
         if what := credentials.private_part(word, before):
             option = _option_of(word, before)
             place = f"the value of {option.rstrip('= ')}" if option else f"argument {number}"

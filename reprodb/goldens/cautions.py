@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reprodb.config import Project
-from reprodb.engine.checking import unused_tolerances
+from reprodb.engine.check import unused_tolerances
 from reprodb.errors import ReprodbError
 from reprodb.schema import script_steps
 from reprodb.schema.case_names import split_variant

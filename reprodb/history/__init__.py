@@ -1,1 +1,1 @@
-"""Questions about stored records, and searches for the transition that changed a result."""
+"""Questions about stored records, such as which change of environment moved a result."""

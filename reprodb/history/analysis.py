@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from reprodb import environments
-from reprodb.history import certainty, run_groups, steps
+from reprodb.history import certainty, run_groups, transitions
 from reprodb.history.entries import IndexEntry, classes, when
 from reprodb.history.releases import Span
 from reprodb.history.run_groups import CONTENT, RunGroup
-from reprodb.history.steps import Transition, grouped
+from reprodb.history.transitions import Transition, grouped
 from reprodb.schema.records import CHANGED, ERROR, IDENTICAL, ROUNDING, STALE, Fact
 from reprodb.verdict import summaries
 
@@ -67,7 +67,7 @@ class _Analysis:
             for runs in run_groups.gather(entries)
             if span is None or runs.facts.get("torch") in span
         ]
-        self._transitions = steps.between([runs for runs in self._groups if not runs.noisy])
+        self._transitions = transitions.between([runs for runs in self._groups if not runs.noisy])
         self._into = {
             (transition.new, _axis(transition)): transition for transition in self._transitions
         }
@@ -215,7 +215,7 @@ class _Analysis:
                 commits = [_short_commit(unlike), _short_commit(last)]
                 beyond.append({"changes": {"commit": commits}, "verdict": verdict})
         # Run-to-run noise says nothing of cause, but a move beyond tolerance is still news.
-        touching = [t for t in steps.between(self._groups) if t.old.noisy or t.new.noisy]
+        touching = [t for t in transitions.between(self._groups) if t.old.noisy or t.new.noisy]
         for group in grouped(filter(_moved, touching), _signature):
             transition = max(group, key=_strength)
             verdict = self._judge(transition.old.entry, transition.new.entry)["verdict"]

@@ -9,7 +9,7 @@ from typing import Any
 from reprodb import environments
 from reprodb.history.entries import IndexEntry
 from reprodb.history.run_groups import CONTENT, RunGroup
-from reprodb.history.steps import Transition
+from reprodb.history.transitions import Transition
 from reprodb.schema.case_names import split_variant
 from reprodb.schema.records import Fact
 from reprodb.schema.settings import SETTINGS

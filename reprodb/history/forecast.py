@@ -14,7 +14,7 @@ from reprodb.history import atlas_summary
 from reprodb.history.analysis import Json
 from reprodb.history.atlas_summary import NO_ANSWER, Series, Summary
 from reprodb.history.releases import Span
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.schema.case_names import split_variant, variant
 from reprodb.schema.records import CHANGED, ROUNDING, Fact, Record
 from reprodb.verdict import summaries

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from reprodb.diagnose import lone_side, restoring
-from reprodb.diagnose.restoring import Settings
+from reprodb.diagnose.explain import faulty_operator, torch_settings
+from reprodb.diagnose.explain.torch_settings import Settings
 from reprodb.engine.side import Side
 from reprodb.errors import Aborted, CaseError, ReprodbError
 from reprodb.probes.batch import split, unsplittable
@@ -61,7 +61,7 @@ def _others(here: Environment) -> Iterator[tuple[str, Settings]]:
 def _tried(
     prober: Prober, base: Side, title: str, chosen: Settings, compiled: bool = False
 ) -> Backend:
-    backend = Backend(title, chosen, restoring.python_lines(chosen), compiled)
+    backend = Backend(title, chosen, torch_settings.python_lines(chosen), compiled)
     try:
         comparison = prober.judge(base, prober.side({"compiled": compiled}, chosen), terms=_TERMS)
         share = _across_sizes(prober, chosen, compiled)
@@ -86,7 +86,7 @@ def _across_sizes(prober: Prober, chosen: Settings, compiled: bool) -> float | N
 def _miscompiled(prober: Prober) -> dict[str, Any] | None:
     try:
         with prober.run(prober.side({"compiled": True})) as run:
-            operator = lone_side.compiled(run)
+            operator = faulty_operator.compiled(run)
     except CaseError:  # a part of its graph does not compile alone
         return None
     return dataclasses.asdict(operator) if operator else None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reprodb.diagnose import repro
+from reprodb.diagnose.explain import repro
 from reprodb.probes.prober import Prober, located
 from reprodb.verdict.probes.finding import Finding
 from reprodb.verdict.probes.operators import judge, least_accurate

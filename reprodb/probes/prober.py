@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from reprodb.diagnose.restoring import Settings
+from reprodb.diagnose.explain.torch_settings import Settings
 from reprodb.engine.context import Context
 from reprodb.engine.judging import settle
 from reprodb.engine.run import Run, running

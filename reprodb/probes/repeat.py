@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 
-from reprodb.diagnose.restoring import Settings
+from reprodb.diagnose.explain.torch_settings import Settings
 from reprodb.engine.side import Place, Side
 from reprodb.errors import CaseError, ReprodbError
 from reprodb.probes.prober import Prober, first_line

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 
-from reprodb.engine import expanding
+from reprodb.engine import command_variables
 from reprodb.engine.side import Place, Side
 from reprodb.errors import CaseError
 from reprodb.probes.prober import Prober
@@ -21,9 +21,9 @@ def probe(prober: Prober) -> Finding:
         if prober.job.case is not None:
             raise CaseError('A case with its own "save" needs a process of its own.')
         side = Side(prober.job, Place(apart=True, guarded=True))
-    with prober.run(side) as run, expanding.hiding(command):
+    with prober.run(side) as run, command_variables.hiding(command):
         if script and command:
-            found = run.call.resumed_script(dataclasses.asdict(expanding.expanded(command)))
+            found = run.call.resumed_script(dataclasses.asdict(command_variables.expanded(command)))
         else:
             found = run.call.resumed_case()
     if found is None:

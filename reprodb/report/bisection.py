@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reprodb.diagnose.bisecting.search import FOUND, UNCHANGED, Bisection, Visit
+from reprodb.diagnose.bisect.search import FOUND, UNCHANGED, Bisection, Visit
 from reprodb.report import break_list, text, view
 
 _TENSORS = 3

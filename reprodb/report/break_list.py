@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reprodb.history.analysis import Json, reading_order
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.report import text
 from reprodb.schema.records import CHANGED, ERROR, ROUNDING, STALE
 from reprodb.verdict.results import some

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from reprodb.diagnose.explaining import Explanation
+from reprodb.diagnose.explain.explainer import Explanation
 from reprodb.report import terminal, text, view
 from reprodb.schema.records import IDENTICAL, STALE
 from reprodb.verdict.divergence import Location

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.report.escaping import block, code, prose, table
 from reprodb.report.sheet import Entry, Sheet, Upgrade, count_verdicts, worst_verdict
 from reprodb.report.text import plural

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from reprodb import environments
-from reprodb.engine import expanding
+from reprodb.engine import command_variables
 from reprodb.engine.outcome import NEW, Outcome, Report, device_advice
 from reprodb.report import text, view
 from reprodb.schema.case_names import split_variant
@@ -152,7 +152,7 @@ def _words_for(outcome: Outcome) -> list[str]:
     if new and (new != old or "world_size" in outcome.environment_changes):
         ranks = outcome.actual and outcome.actual.environment.get("world_size")
         launcher = ["torchrun", "--nproc-per-node", str(ranks)] if ranks else []
-        command = shlex.join([*launcher, *expanding.as_typed(new)])
+        command = shlex.join([*launcher, *command_variables.as_typed(new)])
         return [f"--script={command}", f"--name={outcome.name}", f"--steps={new.steps}"]
     return [outcome.name if new or split_variant(outcome.name)[1] else outcome.target]
 

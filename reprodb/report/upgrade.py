@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from reprodb.history.analysis import Json
 from reprodb.history.forecast import BACKWARD, minor
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.report import break_list, text
 from reprodb.report.sheet import Foretold, Upgrade
 from reprodb.schema.case_names import variant

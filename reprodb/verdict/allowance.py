@@ -17,7 +17,7 @@ from reprodb.verdict import bounds, thresholds
 from reprodb.verdict.noise import FLOAT32, Noise, to_float32
 
 if TYPE_CHECKING:
-    from reprodb.verdict.pairing import Pair
+    from reprodb.verdict.pairs import Pair
 
 
 class Reason(enum.Enum):

@@ -6,7 +6,7 @@ from reprodb.schema import script_steps, sketch
 from reprodb.schema.records import DROPOUT
 from reprodb.verdict import difference, thresholds
 from reprodb.verdict.evidence import Evidence
-from reprodb.verdict.pairing import Sides
+from reprodb.verdict.pairs import Sides
 
 _MESSAGES = {
     "structure": "The results have other names, shapes, dtypes or integer values. Look for a "

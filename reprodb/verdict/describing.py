@@ -10,7 +10,7 @@ import numpy as np
 from reprodb.schema.records import CHANGED, ROUNDING, Record
 from reprodb.schema.tensor_ids import TensorId
 from reprodb.verdict import difference
-from reprodb.verdict.pairing import ABSENT, Pair
+from reprodb.verdict.pairs import ABSENT, Pair
 from reprodb.verdict.results import Ruling, TensorResult
 
 

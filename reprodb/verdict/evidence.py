@@ -15,7 +15,7 @@ from reprodb.verdict import phases, tensor_judges
 from reprodb.verdict.allowance import smallest_change
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.describing import describe
-from reprodb.verdict.pairing import Pair, Sides
+from reprodb.verdict.pairs import Pair, Sides
 from reprodb.verdict.results import Decision, Ruling, TensorResult
 from reprodb.verdict.start_state import StateChanges, state_changes
 

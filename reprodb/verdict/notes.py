@@ -10,7 +10,7 @@ from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import older_records, thresholds
 from reprodb.verdict.describing import state_change
 from reprodb.verdict.evidence import Evidence
-from reprodb.verdict.pairing import Sides
+from reprodb.verdict.pairs import Sides
 from reprodb.verdict.results import some
 
 _STATE_SHOWN = 5

@@ -13,7 +13,7 @@ from reprodb.schema import dtypes, script_steps, sketch
 from reprodb.schema.records import Record
 from reprodb.schema.tensor_ids import LOSS, Kind, TensorId
 from reprodb.verdict import bounds, difference, thresholds
-from reprodb.verdict.pairing import Sides
+from reprodb.verdict.pairs import Sides
 
 
 class Parting(NamedTuple):

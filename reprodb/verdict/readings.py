@@ -14,7 +14,7 @@ from reprodb.verdict import bounds
 from reprodb.verdict.allowance import Reason
 from reprodb.verdict.difference import distance
 from reprodb.verdict.noise import NoiseModel
-from reprodb.verdict.pairing import Pair, Sides
+from reprodb.verdict.pairs import Pair, Sides
 from reprodb.verdict.trace import Point, Reading
 
 

@@ -12,7 +12,7 @@ from reprodb.verdict import notes
 from reprodb.verdict.case_judges import JUDGES
 from reprodb.verdict.decisions import decisions
 from reprodb.verdict.evidence import Evidence
-from reprodb.verdict.pairing import Sides, bits_prove_little
+from reprodb.verdict.pairs import Sides, bits_prove_little
 from reprodb.verdict.results import SAME, Comparison
 from reprodb.verdict.sameness import function_of
 

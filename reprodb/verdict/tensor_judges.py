@@ -9,7 +9,7 @@ from reprodb.schema import sketch
 from reprodb.schema.tensor_ids import Kind
 from reprodb.verdict import difference
 from reprodb.verdict.allowance import Reason
-from reprodb.verdict.pairing import ABSENT, Pair
+from reprodb.verdict.pairs import ABSENT, Pair
 from reprodb.verdict.results import Cause, Ruling, decisive, measured
 
 # Where the native results are compared with each other: the name of that rule in a report.

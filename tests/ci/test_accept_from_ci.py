@@ -13,7 +13,7 @@ import reprodb
 from reprodb import api, config, git
 from reprodb.ci import artifacts, review
 from reprodb.engine import lineage
-from reprodb.engine.checking import check_case
+from reprodb.engine.check import check_case
 from reprodb.errors import ReprodbError
 from reprodb.store.folder import Store
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 from reprodb.config import Project
-from reprodb.diagnose.explaining import Explainer
+from reprodb.diagnose.explain.explainer import Explainer
 from reprodb.engine.context import Context
 from reprodb.engine.side import Job
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.runner import InProcess
 
 

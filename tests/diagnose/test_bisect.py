@@ -10,7 +10,7 @@ import pytest
 from conftest import torch_release
 from made_up import golden
 
-from reprodb.diagnose.bisecting import installing
+from reprodb.diagnose.bisect import installation
 from reprodb.errors import ReprodbError
 from reprodb.store.folder import Store
 
@@ -192,14 +192,14 @@ def test_micromamba_takes_cuda_builds_for_a_gpu_case(
 
 def test_pip_builds_an_environment_once_and_a_failure_leaves_none(index, monkeypatch):
     index("2.5.1")
-    said, recipe = [], installing.Recipe("pip", "2.5.1")
+    said, recipe = [], installation.Recipe("pip", "2.5.1")
     python = recipe.build(said.append)
     code = "import torch; print(torch.__version__)"
     assert subprocess.check_output([python, "-c", code], text=True) == "2.5.1\n"
     assert recipe.build(said.append) == python and len(said) == 1
 
     monkeypatch.setenv("PATH", "")
-    missing = installing.Recipe("uv", "2.6.0")
+    missing = installation.Recipe("uv", "2.6.0")
     with pytest.raises(ReprodbError, match="Cannot run uv"):
         missing.build(said.append)
     assert not missing.home.exists()

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from reprodb.diagnose import restoring
-from reprodb.diagnose.settings_search import SettingsSearch
+from reprodb.diagnose.explain import torch_settings
+from reprodb.diagnose.explain.settings_search import SettingsSearch
 from reprodb.schema.settings import at_start
 from reprodb.worker.process import environment, switches
 
@@ -38,13 +38,13 @@ def test_a_lucky_run_is_not_a_cure():
 
 def test_each_pasted_line_sets_its_switch():
     here = {**environment.platform_facts(torch.device("cpu")), **environment.settings()}
-    offered = [*restoring.known(here), *restoring.known({**here, "device": "cuda"})]
+    offered = [*torch_settings.known(here), *torch_settings.known({**here, "device": "cuda"})]
     assert len(offered) > 10
     for name, value in offered:
         if not at_start(name):
             snapshot = switches.Snapshot()
             try:
-                exec("\n".join(restoring.python_lines({name: value})), {"torch": torch})
+                exec("\n".join(torch_settings.python_lines({name: value})), {"torch": torch})
                 assert switches.read()[name] == value
             finally:
                 snapshot.restore()
@@ -52,10 +52,10 @@ def test_each_pasted_line_sets_its_switch():
 
 @pytest.mark.parametrize("fact", [{"LD_PRELOAD": "x.so"}, {"threads": 10**9}, {"torch": "1"}])
 def test_a_golden_cannot_set_just_anything(fact):
-    assert restoring.differing({"threads": 1, **fact}, {"threads": 1}) == {}
+    assert torch_settings.differing({"threads": 1, **fact}, {"threads": 1}) == {}
 
 
 def test_a_goldens_text_stays_text_in_pasted_lines():
-    assert restoring.shell_lines({"MKL_CBWR": "a; b"}) == ["export MKL_CBWR='a; b'"]
-    (line,) = restoring.python_lines({"matmul_precision": "')\nimport os"})
+    assert torch_settings.shell_lines({"MKL_CBWR": "a; b"}) == ["export MKL_CBWR='a; b'"]
+    (line,) = torch_settings.python_lines({"matmul_precision": "')\nimport os"})
     assert "\n" not in line

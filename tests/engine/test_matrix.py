@@ -11,7 +11,7 @@ from conftest import torch_release
 import reprodb
 from reprodb import api, config
 from reprodb.engine import assignments
-from reprodb.engine.checking import check_case
+from reprodb.engine.check import check_case
 from reprodb.engine.journal import Journal
 from reprodb.errors import ReprodbError
 

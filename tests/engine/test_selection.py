@@ -7,7 +7,7 @@ import reprodb
 from reprodb import ReprodbError, config
 from reprodb.engine import jobs
 from reprodb.engine.context import Context
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.runner import InProcess
 
 CASES = """

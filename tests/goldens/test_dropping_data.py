@@ -13,7 +13,7 @@ from test_merges import accept, days_ago, merge, store
 import reprodb
 from reprodb import config
 from reprodb.cli import prune as prune_command
-from reprodb.goldens import finding, forgetting, verifying
+from reprodb.goldens import finding, forget, verify
 from reprodb.history import query
 from reprodb.history.database import Database
 from reprodb.history.releases import span
@@ -45,7 +45,7 @@ def data():
 
 
 def problems():
-    return verifying.verify(config.load()).problems
+    return verify.verify(config.load()).problems
 
 
 @pytest.fixture
@@ -135,7 +135,7 @@ def test_it_merges_with_a_branch_that_goes_back_to_dropped_results(accepted, pro
 
 def test_a_rename_keeps_the_answers(accepted):
     prune("--drop-data")
-    forgetting.forget(config.load(), "net", "tagger")
+    forget.forget(config.load(), "net", "tagger")
     old, new = (
         [(b["verdict"], b["tensors"], b["reverts"]) for b in answer["breaks"]]
         for answer in (accepted, breaks())
@@ -151,7 +151,7 @@ def test_a_damaged_note_is_named_stops_pruning_and_is_repaired(accepted, project
     for found in (problems(), breaks()["problems"]):
         assert len(found) == 1 and f"{note} is damaged" in found[0]
     assert not prune("--keep=0", code=2)["bytes"]
-    assert verifying.repair(config.load()).repaired == [note]
+    assert verify.repair(config.load()).repaired == [note]
     assert breaks() == accepted
 
 

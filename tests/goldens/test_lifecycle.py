@@ -8,8 +8,8 @@ import torch
 import reprodb
 from reprodb import api, config, environments
 from reprodb.engine import lineage
-from reprodb.goldens import finding, forgetting, verifying
-from reprodb.goldens.recording import record_case
+from reprodb.goldens import finding, forget, verify
+from reprodb.goldens.record import record_case
 from reprodb.worker.process import environment
 
 X = torch.linspace(0.1, 2, 400)
@@ -159,7 +159,7 @@ def test_save_stores_a_run_whatever_the_verdict(do, project):
 def test_forgetting_keeps_the_history_and_allows_a_fresh_start(do, project):
     do("record")
     files = project.files()
-    forgetting.forget(config.load(), "case")
+    forget.forget(config.load(), "case")
     assert files.items() <= project.files().items()
     assert "no golden" in do("check")["message"]
     assert do("record")["action"] == "created" and do("check")["verdict"] == "identical"
@@ -170,11 +170,11 @@ def test_renaming_moves_every_record_with_its_standing(do, project):
     do("record", 2.0, accept=True)
     do("record", 3.0, "b", accept=True, here=True)
     do("check", save=True)
-    forgetting.forget(config.load(), "case", "renamed")
+    forget.forget(config.load(), "case", "renamed")
     known = lineage.read(config.load(), "renamed")
     assert sorted(golden.role for golden in known.goldens) == ["baseline", "exception"]
     assert len(list(known.store.records("renamed"))) == 4 and not standing().goldens
-    assert not verifying.verify(config.load()).problems
+    assert not verify.verify(config.load()).problems
     assert reprodb.check((lambda x: x.sin() * 2, X), name="renamed").verdict == "identical"
 
 
@@ -219,9 +219,9 @@ def test_an_exception_outlives_a_new_python(do, monkeypatch):
 
 def test_a_rename_survives_a_merge_and_can_be_undone(do, project):
     do("record")
-    merge(project, lambda: forgetting.forget(config.load(), "case", "new"), lambda: None)
-    forgetting.forget(config.load(), "new", "case")
-    assert do("check")["verdict"] == "identical" and not verifying.verify(config.load()).problems
+    merge(project, lambda: forget.forget(config.load(), "case", "new"), lambda: None)
+    forget.forget(config.load(), "new", "case")
+    assert do("check")["verdict"] == "identical" and not verify.verify(config.load()).problems
 
 
 def test_a_new_release_does_not_excuse_another_distribution(project, monkeypatch):

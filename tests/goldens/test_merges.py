@@ -17,7 +17,9 @@ from reprodb.cli import prune as prune_command
 from reprodb.engine import lineage
 from reprodb.engine.outcome import Outcome
 from reprodb.errors import ReprodbError
-from reprodb.goldens import accepting, finding, forgetting, recording, verifying
+from reprodb.goldens import accept as accepting
+from reprodb.goldens import finding, forget, verify
+from reprodb.goldens.record import install, role_of, sound_lineage
 from reprodb.store.folder import Store
 from reprodb.verdict.rule import without_golden
 
@@ -37,12 +39,12 @@ def made(case="net", extra=0, **options):
 
 def record(new):
     project = config.load()
-    known = recording.sound_lineage(project, new.case, replacing=False)
+    known = sound_lineage(project, new.case, replacing=False)
     comparison = without_golden()
     if known.baselines:
         comparison = lineage.compare_stored(project, known.store, known.baselines[0], new)
-    if role := recording.role_of(known, comparison, new, accept=False, here=False):
-        recording.install(project, known, new, role, Outcome(new.case, comparison))
+    if role := role_of(known, comparison, new, accept=False, here=False):
+        install(project, known, new, role, Outcome(new.case, comparison))
 
 
 def accept(new):
@@ -57,7 +59,7 @@ def prune(keep=0):
 
 
 def rename(old="net", new="tagger"):
-    forgetting.forget(config.load(), old, new)
+    forget.forget(config.load(), old, new)
 
 
 @contextlib.contextmanager
@@ -79,7 +81,7 @@ def merge(project, one, other):
         project.git("merge", "-q", "--no-edit", theirs)
         trees.add(project.git("rev-parse", "HEAD^{tree}"))
     assert len(trees) == 1
-    problems = verifying.verify(config.load()).problems
+    problems = verify.verify(config.load()).problems
     assert all("Two branches accepted different baselines" in text for text in problems), problems
 
 
@@ -165,7 +167,7 @@ def test_committed_data_is_freed_after_its_grace_period(project, days, freed):
     before, second = size(), prune()["net"]
     assert before - size() == second["bytes"] == first["held"] * freed
     assert (second["removed"], second["held"]) == ([], first["held"] * (not freed))
-    assert not verifying.verify(config.load()).problems
+    assert not verify.verify(config.load()).problems
     with pytest.raises(ReprodbError, match=r"[Nn]o "):
         finding.find_record(config.load(), first["removed"][0])
 
@@ -192,7 +194,7 @@ def test_the_data_of_a_renamed_case_is_freed_too(project):
     assert not any(path.stat().st_size for path in store().path.glob("net/data/*"))
     rename("tagger", "net")
     assert lineage.read(config.load(), "net").goldens
-    assert not verifying.verify(config.load()).problems
+    assert not verify.verify(config.load()).problems
 
 
 def test_without_git_everything_in_a_repository_counts_as_committed(project, monkeypatch):
@@ -212,8 +214,8 @@ def test_an_empty_manifest_is_damage_unless_a_sound_list_names_it(project):
     golden = store().manifests(store().folder("net"))[0]
     for path, content in ((golden, ""), (listing, '["runs"]')):
         path.write_text(content)
-        assert any(path.name in text for text in verifying.verify(config.load()).problems)
-        assert verifying.repair(config.load()).repaired == [path]
+        assert any(path.name in text for text in verify.verify(config.load()).problems)
+        assert verify.repair(config.load()).repaired == [path]
     assert sound.items() <= project.files().items()
 
 

@@ -6,7 +6,7 @@ import pytest
 from made_up import golden, run
 
 from reprodb.errors import StoreError
-from reprodb.goldens import pruning
+from reprodb.goldens import prune
 from reprodb.store.folder import Store
 
 
@@ -18,7 +18,7 @@ def store(project):
 def plan_to_drop(store, record):
     seen = {found.id for found in store.records("net")}
     file = next(store.path.glob(f"net/runs/run-{record.id}-*"))
-    return pruning.Pruning(
+    return prune.Pruning(
         "net", 0, [record.id], [file], [store.data_path("net", record.data)], 0, seen
     )
 
@@ -33,7 +33,7 @@ def test_a_run_saved_just_before_its_data_is_pruned_keeps_it(project, store, mon
         replace(source, target)
 
     monkeypatch.setattr(os, "replace", save_first)
-    pruning.carry_out(store, plan)
+    prune.carry_out(store, plan)
     assert project.json("verify") == {"records": 2, "problems": [], "repaired": []}
     assert not list(store.path.rglob("*.tmp"))
 
@@ -47,7 +47,7 @@ def test_data_stays_when_the_last_look_for_its_users_fails(store, monkeypatch):
 
     monkeypatch.setattr(os, "replace", tear_first)
     with pytest.raises(StoreError, match="is damaged"):
-        pruning.carry_out(store, plan)
+        prune.carry_out(store, plan)
     assert plan.data[0].exists()
 
 
@@ -59,7 +59,7 @@ def test_repair_restores_data_that_a_merged_branch_pruned(project, store):
     store.save(run(5))
     project.commit()
     project.git("checkout", "-q", "main")
-    pruning.carry_out(store, plan_to_drop(store, old))
+    prune.carry_out(store, plan_to_drop(store, old))
     project.commit()
     project.git("merge", "-q", "--no-edit", "feature")
     assert "verify --repair" in project.run("verify", code=2).stdout

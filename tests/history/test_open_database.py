@@ -15,7 +15,8 @@ from conftest import REPOSITORY
 from made_up import golden, run
 
 import reprodb
-from reprodb import cli, exporting
+from reprodb import cli
+from reprodb.export import TABLES
 from reprodb.store.folder import Store
 
 PAGE = (REPOSITORY / "docs/database.md").read_text(encoding="utf-8")
@@ -115,7 +116,7 @@ def test_the_export_has_the_documented_columns_and_the_examples_run(released, ca
     assert json.loads(export("--json"))["rows"]["records"] == 11
     documented = dict(re.findall(r"(?m)^\| `(\w+)` \| [^|]+ \| (`.*) \|$", PAGE))
     assert {table: re.findall(r"`(\w+)`", columns) for table, columns in documented.items()} == {
-        table: [row[1] for row in sql(f"PRAGMA table_info({table})")] for table in exporting.TABLES
+        table: [row[1] for row in sql(f"PRAGMA table_info({table})")] for table in TABLES
     }
     assert sql("PRAGMA foreign_key_check") == []
     (query,) = re.findall(r"(?s)```sql\n(.*?)```", PAGE)

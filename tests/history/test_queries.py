@@ -13,7 +13,7 @@ from made_up import golden, run
 
 from reprodb import config, git
 from reprodb.engine import lineage
-from reprodb.goldens import pruning
+from reprodb.goldens import prune as pruning
 from reprodb.goldens.removing import Committed
 from reprodb.history import query
 from reprodb.history.database import Database

@@ -5,7 +5,7 @@ import shlex
 import pytest
 
 from reprodb import config
-from reprodb.engine import expanding, script_jobs
+from reprodb.engine import command_variables, script_jobs
 from reprodb.errors import ReprodbError
 from reprodb.schema.records import Script, plain
 
@@ -120,22 +120,25 @@ def test_other_faults_of_a_command_repeat_no_secret(job):
 def test_each_variable_is_read_within_its_word(word, given, monkeypatch):
     for name, value in {"A": "one $B 'two", "B": "2", "EMPTY": ""}.items():
         monkeypatch.setenv(name, value)
-    script = expanding.script_of(["train.py", word], 3, ".")
-    assert expanding.expanded(script).command == ["train.py", given]
-    assert expanding.script_of(expanding.as_typed(script), 3, ".") == script
+    script = command_variables.script_of(["train.py", word], 3, ".")
+    assert command_variables.expanded(script).command == ["train.py", given]
+    assert command_variables.script_of(command_variables.as_typed(script), 3, ".") == script
 
 
 def test_a_command_without_variables_is_stored_as_in_older_goldens():
     old = Script(["train.py", "$NAME", "${lr}", "$$", "${model.lr}"], 3)
-    again = expanding.script_of(expanding.as_typed(old), 3, ".")
-    assert expanding.expanded(old) == old and plain(again) == {"command": old.command, "steps": 3}
+    again = command_variables.script_of(command_variables.as_typed(old), 3, ".")
+    assert command_variables.expanded(old) == old and plain(again) == {
+        "command": old.command,
+        "steps": 3,
+    }
 
 
 def test_short_secrets_and_the_passwords_of_urls_are_hidden(monkeypatch):
     for name, value in {"PASSWORD": "abc", "DB": "x://jane:madeup@db", "DEVICE": "cpu"}.items():
         monkeypatch.setenv(name, value)
-    script = expanding.script_of(["train.py", "$PASSWORD", "$DB", "$DEVICE"], 3, ".")
-    assert expanding.hidden("abc, madeup, cpu", script) == "$PASSWORD, $DB, cpu"
+    script = command_variables.script_of(["train.py", "$PASSWORD", "$DB", "$DEVICE"], 3, ".")
+    assert command_variables.hidden("abc, madeup, cpu", script) == "$PASSWORD, $DB, cpu"
 
 
 def test_a_secret_reaches_the_script_and_nothing_else(project):

@@ -12,7 +12,7 @@ import reprodb
 from benchmarks.faults import crashes, damage, fuzz, sharing
 from benchmarks.faults.scene import Scene, baselines, code
 from reprodb import config
-from reprodb.goldens import pruning
+from reprodb.goldens import prune
 from reprodb.history.database import Database
 from reprodb.store import files
 
@@ -57,10 +57,10 @@ def test_prune_keeps_data_that_a_run_saved_meanwhile_shares(scene):
             entries = database.entries(database.store.folder("narrow"))
         folder, run = database.store.folder("narrow"), entries[-2]
         (file,), data = folder.glob(f"runs/run-{run.id}-*"), folder / "data" / f"{run.data}.h5"
-        plan = pruning.Pruning("narrow", 0, [run.id], [file], [data], 0, {e.id for e in entries})
+        plan = prune.Pruning("narrow", 0, [run.id], [file], [data], 0, {e.id for e in entries})
         with code(2e-3):
             reprodb.check("cases.py:narrow", save=True)
-        pruning.carry_out(database.store, plan)
+        prune.carry_out(database.store, plan)
         assert data.exists() and not file.exists() and baselines()
 
 

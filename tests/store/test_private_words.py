@@ -9,10 +9,10 @@ from torch import nn
 
 import reprodb
 from reprodb import api, config
-from reprodb.engine.checking import require_public_target
+from reprodb.engine.check import require_public_target
 from reprodb.engine.side import Job
 from reprodb.errors import ReprodbError
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.schema.homes import without_home
 from reprodb.schema.records import Record
 from reprodb.store.folder import Store

@@ -21,7 +21,7 @@ from torch import nn
 import reprodb
 from reprodb import config
 from reprodb.errors import StoreError
-from reprodb.goldens.verifying import verify
+from reprodb.goldens.verify import verify
 from reprodb.schema import sketch
 from reprodb.schema.records import Data
 from reprodb.store import hdf5, manifest

@@ -11,7 +11,7 @@ from conftest import BUG, MODEL, REPOSITORY, Project
 
 import reprodb
 from reprodb import config
-from reprodb.diagnose.bisecting import candidates
+from reprodb.diagnose.bisect import candidates
 from reprodb.goldens.finding import find_record
 from reprodb.store.folder import Store
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from reprodb.history.analysis import Json
 from reprodb.history.entries import IndexEntry
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.report import break_list, text
 from reprodb.report.page.elements import ARROW, MARKS, Html, table, tag
 from reprodb.schema.records import ROUNDING

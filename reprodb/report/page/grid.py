@@ -10,7 +10,7 @@ from reprodb import environments
 from reprodb.history.analysis import Json
 from reprodb.history.entries import IndexEntry
 from reprodb.history.run_groups import lane
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.report import break_list, text
 from reprodb.report.page.elements import ARROW, MARKS, Html, tag
 from reprodb.schema.records import CHANGED, ROUNDING, Environment

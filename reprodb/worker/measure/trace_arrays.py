@@ -108,7 +108,8 @@ class Trace:
         for point, parts in native.points.items():
             fresh = bool(parts) and id(parts[0]) not in rows
             room -= _TEXT_BYTES + 2 * len(native.calls[point.call].name)
-            room -= fresh * 8 * WIDTH * len(kinds)
+            if fresh:
+                room -= 8 * WIDTH * len(kinds)
             if room < 0:
                 table["complete"] = False
                 break

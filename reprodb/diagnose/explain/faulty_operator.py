@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from reprodb.diagnose.first_operator import Operator
+from reprodb.diagnose.explain.first_operator import Operator
 from reprodb.engine.run import Run
 from reprodb.schema.calls import Audit
 from reprodb.verdict.divergence import Location

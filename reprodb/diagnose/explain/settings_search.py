@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from reprodb.diagnose.restoring import Settings
+from reprodb.diagnose.explain.torch_settings import Settings
 from reprodb.schema.records import Fact
 
 MAX_TRIALS = 48

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
-from reprodb.diagnose import restoring
+from reprodb.diagnose.explain import torch_settings
 from reprodb.engine.run import Run
 from reprodb.errors import ReprodbError
 from reprodb.schema import dtypes
@@ -188,13 +188,17 @@ def _literal(value: Any, indent: str = "") -> str:
     return ascii(value)
 
 
-def _settings_code(golden: Environment, actual: Environment, restores: restoring.Settings) -> str:
-    wanted = {**restoring.differing(golden, actual), **restores}
+def _settings_code(
+    golden: Environment, actual: Environment, restores: torch_settings.Settings
+) -> str:
+    wanted = {**torch_settings.differing(golden, actual), **restores}
     code = []
     for side, chosen in (("golden", wanted), ("actual", {k: actual.get(k) for k in wanted})):
         chosen = {"threads": (golden if side == "golden" else actual).get("threads"), **chosen}
-        shell = [f"print({'Set before starting: ' + s!a})" for s in restoring.shell_lines(chosen)]
-        lines = [*restoring.python_lines(chosen), *shell]
+        shell = [
+            f"print({'Set before starting: ' + s!a})" for s in torch_settings.shell_lines(chosen)
+        ]
+        lines = [*torch_settings.python_lines(chosen), *shell]
         code += [f'if side == "{side}":', *(f"    {line}" for line in lines)]
     return textwrap.indent("\n".join(code), "    ") + "\n"
 
@@ -211,7 +215,7 @@ def script(
     location: Location,
     golden: Environment,
     actual: Environment,
-    restores: restoring.Settings,
+    restores: torch_settings.Settings,
 ) -> str:
     where = json.dumps(location.module) if location.module else "the model"
     size = "" if not program.gap or math.isinf(program.gap) else f", by {program.gap:.1e}"
@@ -247,5 +251,5 @@ def of_audit(audit: Audit, environment: Environment) -> tuple[str, str]:
         environment=_literal(environment),
         support=f"{_support('explain/standalone')}\n\n{_support('probes/operators/accuracy')}",
         inputs=_literal(call["reads"]),
-        settings=textwrap.indent("\n".join(restoring.python_lines(settings)), "    "),
+        settings=textwrap.indent("\n".join(torch_settings.python_lines(settings)), "    "),
     ), ""

@@ -16,7 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from reprodb import environments
-from reprodb.diagnose.bisecting.candidates import Candidate
+from reprodb.diagnose.bisect.candidates import Candidate
 from reprodb.engine.side import Place
 from reprodb.errors import ReprodbError
 from reprodb.history.releases import Span

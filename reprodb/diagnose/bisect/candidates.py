@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reprodb.config import Project
-from reprodb.diagnose import choosing
-from reprodb.engine import jobs, lineage
+from reprodb.engine import jobs, lineage, named_case
 from reprodb.engine.context import Context
 from reprodb.engine.side import Job, Place
 from reprodb.errors import ReprodbError, StoreError
@@ -59,7 +58,7 @@ def _named(project: Project, word: str, dtype: str | None, pythons: Sequence[str
             if job := _recorded(store, folder, name, dtype):
                 return job
     with Worker(project.root, pythons[-1] if pythons else None, project.timeout) as worker:
-        found = choosing.planned(Context(project, worker), name, dtype, recording=False)
+        found = named_case.planned(Context(project, worker), name, dtype, recording=False)
     if len(names := {job.name for job in found}) > 1:
         raise ReprodbError(f"{word} means {len(names)} cases. Name one, such as {min(names)}.")
     return dataclasses.replace(found[0], dtype=dtype)

@@ -12,15 +12,15 @@ from typing import Any
 
 from reprodb import environments
 from reprodb.config import Project
-from reprodb.diagnose.bisecting.candidates import Candidate
+from reprodb.diagnose.bisect.candidates import Candidate
 from reprodb.engine import places
-from reprodb.engine.checking import check_case
+from reprodb.engine.check import check_case
 from reprodb.engine.context import Context
 from reprodb.engine.lineage import compare_stored
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.engine.side import Job, Place
 from reprodb.errors import ReprodbError
-from reprodb.goldens.recording import record_case
+from reprodb.goldens.record import record_case
 from reprodb.schema.records import ERROR, IDENTICAL, Record
 from reprodb.schema.terms import Terms
 from reprodb.store.folder import Store

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from pathlib import Path
 
-from reprodb.diagnose.bisecting.candidates import Candidate
+from reprodb.diagnose.bisect.candidates import Candidate
 from reprodb.engine import checkout
 from reprodb.engine.side import Job, Place
 from reprodb.errors import ReprodbError

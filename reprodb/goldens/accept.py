@@ -16,7 +16,8 @@ from reprodb.config import Project
 from reprodb.engine import lineage
 from reprodb.engine.outcome import Outcome, failure
 from reprodb.errors import ReprodbError, Unwritable
-from reprodb.goldens import cautions, recording
+from reprodb.goldens import cautions
+from reprodb.goldens.record import exception_for, install, role_of, sound_lineage, usable_baseline
 from reprodb.schema.case_names import select, split_target
 from reprodb.schema.records import Record, digest, source_hash
 from reprodb.store import files
@@ -114,13 +115,13 @@ def _against(
 
 def _admitted(project: Project, known: lineage.Lineage, run: Record) -> bool:
     """Whether this run's difference from the baseline was accepted with --here before."""
-    exception = recording.exception_for(known, run)
+    exception = exception_for(known, run)
     return exception is not None and _against(project, known, exception, run).passed
 
 
 def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list[Outcome]:
-    known = recording.sound_lineage(project, case, replacing=not here)
-    first = recording.usable_baseline(known)
+    known = sound_lineage(project, case, replacing=not here)
+    first = usable_baseline(known)
     home = (first or runs[0]).environment
 
     def rank(run: Record) -> tuple[object, ...]:
@@ -132,13 +133,13 @@ def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list
     outcomes: list[Outcome] = []
     for run in runs:
         if outcomes:
-            known = recording.sound_lineage(project, case, replacing=False)
-        baseline = recording.usable_baseline(known)
+            known = sound_lineage(project, case, replacing=False)
+        baseline = usable_baseline(known)
         comparison = _against(project, known, baseline, run)
         admitted = not comparison.passed and _admitted(project, known, run)
         # Rounding never moves the baseline, or many small steps could carry it anywhere.
         forced = not comparison.passed and (here or admitted or not outcomes)
-        role = recording.role_of(known, comparison, run, accept=forced, here=here or admitted)
+        role = role_of(known, comparison, run, accept=forced, here=here or admitted)
         if role is None:
             one, other = (environments.label(r.environment) for r in (runs[0], run))
             raise ReprodbError(
@@ -148,7 +149,7 @@ def _settle(project: Project, case: str, runs: list[Record], here: bool) -> list
         outcome = Outcome(
             case, comparison, run.target, baseline, "the baseline", run.without_arrays()
         )
-        recording.install(project, known, run, role, outcome)
+        install(project, known, run, role, outcome)
         outcome.warnings += _warnings(project.root, first, run)
         outcome.warnings += cautions.of_golden(project, outcome.saved or run)
         outcomes.append(outcome)

@@ -6,7 +6,7 @@ import dataclasses
 
 from reprodb.config import Project
 from reprodb.engine import judging, lineage
-from reprodb.engine.checking import replay_notes
+from reprodb.engine.check import replay_notes
 from reprodb.engine.compare import Question, compare
 from reprodb.engine.context import Context
 from reprodb.engine.lineage import Lineage

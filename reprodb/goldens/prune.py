@@ -13,13 +13,13 @@ from pathlib import Path
 
 from reprodb.engine import lineage
 from reprodb.errors import StoreError
-from reprodb.goldens import dropping
+from reprodb.goldens.drop_data import note_for
 from reprodb.goldens.removing import Committed, withdraw
 from reprodb.history import run_groups
 from reprodb.history.analysis import Json
 from reprodb.history.database import Database
 from reprodb.history.entries import IndexEntry
-from reprodb.history.steps import grouped
+from reprodb.history.transitions import grouped
 from reprodb.store import dropped, files, manifest, pruned
 from reprodb.store.folder import Store
 
@@ -78,7 +78,7 @@ def plan(
         bare |= kept - whole if drop_data else set()
         used = {entry.data for entry in rest if entry.id not in bare}
         pruning.bare = {entry.id for entry in rest if entry.data not in used}
-        pruning.note = dropping.note_for(database, folder, rest, pruning.bare)
+        pruning.note = note_for(database, folder, rest, pruning.bare)
     except StoreError as error:
         database.problems.append(str(error))
     if len(database.problems) > sound:

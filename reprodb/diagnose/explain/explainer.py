@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reprodb import environments
-from reprodb.diagnose import first_operator, lone_side, repro, restoring
-from reprodb.diagnose.restoring import Settings
-from reprodb.diagnose.settings_search import SettingsSearch
+from reprodb.diagnose.explain import faulty_operator, first_operator, repro, torch_settings
+from reprodb.diagnose.explain.settings_search import SettingsSearch
+from reprodb.diagnose.explain.torch_settings import Settings
 from reprodb.engine import judging, lineage
 from reprodb.engine.compare import Question, aligned, compare
 from reprodb.engine.context import Context
@@ -53,7 +53,10 @@ class Explanation:
     @property
     def paste(self) -> dict[str, list[str]]:
         chosen = self.restores_bits or {}
-        return {"python": restoring.python_lines(chosen), "shell": restoring.shell_lines(chosen)}
+        return {
+            "python": torch_settings.python_lines(chosen),
+            "shell": torch_settings.shell_lines(chosen),
+        }
 
     def to_json(self) -> dict[str, Any]:
         checked = self.outcome.to_json()
@@ -180,8 +183,8 @@ class Explainer:
             return
         here = self._actual.environment
         search = SettingsSearch(self._attempt, _THE_GOLDENS, _start_and_bits(golden, self._actual))
-        differing = restoring.differing(golden.environment, here)
-        known = restoring.known(here)
+        differing = torch_settings.differing(golden.environment, here)
+        known = torch_settings.known(here)
         if "cpu" not in outcome.environment_changes:  # each of their combinations takes a process
             search.uncombined = {n for n, _ in known if at_start(n) and n not in differing}
         found.restores_bits = search.run(differing, known)
@@ -204,7 +207,7 @@ class Explainer:
         if found.restores_bits is not None and python is None:
             plans = [(None, found.restores_bits)]
         else:
-            chosen = restoring.differing(golden.environment, self._actual.environment)
+            chosen = torch_settings.differing(golden.environment, self._actual.environment)
             if python is not None:  # each release has its own defaults
                 principal = environments.principal(outcome.environment_changes)
                 chosen = {name: value for name, value in chosen.items() if name in principal}
@@ -280,7 +283,7 @@ class Explainer:
         if found.outcome.comparison.cause == "math" and found.divergence.tolerance:
             return False
         with contextlib.suppress(CaseError), self._aligned() as actual:
-            found.operator = lone_side.compiled(actual)
+            found.operator = faulty_operator.compiled(actual)
         if found.operator:
             found.notes = [UNCOMPILE]
             found.script_problem = "the fault needs torch.compile"
@@ -296,8 +299,8 @@ class Explainer:
                 audit = actual.call.audit(keep_call=script)
         except CaseError:
             return False
-        found.operator = lone_side.inaccurate(audit, found.divergence.tolerance)
-        if found.operator is None and (elsewhere := lone_side.inaccurate(audit, None)):
+        found.operator = faulty_operator.inaccurate(audit, found.divergence.tolerance)
+        if found.operator is None and (elsewhere := faulty_operator.inaccurate(audit, None)):
             found.notes.append(f"Elsewhere, {elsewhere.name} {elsewhere.detail}.")
             return False
         if found.operator is None:

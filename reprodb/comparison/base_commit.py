@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from reprodb.diagnose.comparing import Options, compare
+from reprodb.comparison.two_cases import Options, compare
 from reprodb.engine import checkout, places
 from reprodb.engine.context import Context
 from reprodb.engine.jobs import Plan

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 
 from reprodb import environments
-from reprodb.diagnose.bisecting import installing
-from reprodb.diagnose.bisecting.installing import Recipe
+from reprodb.diagnose.bisect import installation
+from reprodb.diagnose.bisect.installation import Recipe
 from reprodb.errors import ReprodbError
 from reprodb.history import releases
 
@@ -20,7 +20,7 @@ def recipes(
 ) -> tuple[list[Recipe], list[str]]:
     """A recipe for each release in the ranges of `text`, and warnings of what is left out."""
     spans = releases.spans(text)
-    kind = installing.choose_installer(spans, installer, packages, cuda)
+    kind = installation.choose_installer(spans, installer, packages, cuda)
     available, warnings = [*releases.KNOWN], []
     why = "reprodb knows no other release in it"
     built = kind.built()
@@ -46,13 +46,13 @@ def recipes(
 def _offered(kind: Recipe, oldest: tuple[int, ...]) -> list[str]:
     if kind.installer == "micromamba":
         search = ["micromamba", "search", "--json", "--channel", "conda-forge"]
-        printed = installing.run([*search, f"pytorch=*={kind.conda_build or '*'}"])
+        printed = installation.run([*search, f"pytorch=*={kind.conda_build or '*'}"])
         try:
             return [package["version"] for package in json.loads(printed)["result"]["pkgs"]]
         except (ValueError, KeyError, TypeError):
             raise ReprodbError("Its answer was no list of packages.") from None
     if kind.installer == "pip":
-        printed = installing.run([sys.executable, "-m", "pip", "index", "versions", "torch"])
+        printed = installation.run([sys.executable, "-m", "pip", "index", "versions", "torch"])
         return re.findall(r"[^, ]+", "".join(re.findall(r"Available versions:(.*)", printed)))
     return _offered_by_uv(max(oldest[:2], releases.OLDEST))
 
@@ -62,11 +62,11 @@ def _offered_by_uv(oldest: tuple[int, ...]) -> list[str]:
     found: list[str] = []
     minor: tuple[int, ...] = (sys.maxsize, 0)
     while minor > oldest:
-        python = installing.python_for((minor[0], minor[1] - 1))
+        python = installation.python_for((minor[0], minor[1] - 1))
         wanted = "torch<{}.{}".format(*minor) if found else "torch"
         command = ["uv", "pip", "compile", "--no-deps", "--python-version", python, "-"]
         try:
-            printed = installing.run(command, wanted)
+            printed = installation.run(command, wanted)
         except ReprodbError as error:
             if found and "No solution found" in error.details:
                 break

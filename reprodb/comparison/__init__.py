@@ -1,0 +1,1 @@
+"""The `compare` command: two implementations or two commits, with no golden."""
