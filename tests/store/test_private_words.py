@@ -34,6 +34,12 @@ def test_each_form_of_a_home_becomes_a_tilde(monkeypatch):
         assert without_home(text) == text
 
 
+def test_names_do_not_follow_the_rules_for_commands(monkeypatch):
+    monkeypatch.setenv("HOME", "/tmp")
+    assert without_home("/home/data/a") == "~/a"
+    assert without_home("/data/home/jane/a") == "/data/home/jane/a"
+
+
 def keyed(home, scale=1.0, **more):
     path = f"{home}/1.png"
 
