@@ -14,6 +14,7 @@ from reprodb.engine.side import Side, Start
 from reprodb.errors import Aborted, WorkerDied
 from reprodb.runner import Runner
 from reprodb.schema.calls import Need
+from reprodb.schema.homes import without_home
 from reprodb.schema.records import Record, now, same_files
 from reprodb.schema.tensor_ids import Kind
 from reprodb.verdict import rule
@@ -120,8 +121,12 @@ class Run(Runner):
         self._record, job = record, self.job
         record.case, record.target, record.origin = job.label, job.target, job.origin
         record.script = job.script
+        record.witness_error = command_variables.hidden(record.witness_error, job.script)
+        if job.origin == "pytest":  # whose id holds the test's parameters
+            record.target = without_home(job.target)
         if job.definition:
-            record.provenance.file, record.provenance.line = job.definition
+            file, record.provenance.line = job.definition
+            record.provenance.file = without_home(file)
 
     def _measure(
         self,

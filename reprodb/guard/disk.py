@@ -34,6 +34,20 @@ def replace_with_folder(folder: str, file: str) -> None:
         os.rename(folder, file)
 
 
+def lock_until_closed(descriptor: int) -> bool:
+    """False if another process holds the file's lock."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            os.lockf(descriptor, os.F_TLOCK, 0)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def locked(path: str) -> Iterator[None]:
     """Against other threads and processes alike."""

@@ -13,8 +13,6 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import filelock
-
 from reprodb.errors import ReprodbError
 from reprodb.guard import disk
 from reprodb.guard.scratch import Scratch
@@ -22,6 +20,7 @@ from reprodb.guard.scratch import Scratch
 # A socket's path may have 104 bytes on macOS, and a DataLoader adds about 45 to this.
 _LONGEST = 50
 _SHORT_FOLDER = "/tmp"
+_claimed: dict[Path, object] = {}  # by this process's threads, which share its locks
 
 
 @contextlib.contextmanager
@@ -59,16 +58,16 @@ def _own_folder() -> Iterator[Path]:
 def _free_slot(folder: Path) -> Iterator[Path]:
     for index in itertools.count():
         (slot := folder / str(index)).mkdir(exist_ok=True)
-        lock = filelock.FileLock(slot / "lock", thread_local=False)
-        try:
-            lock.acquire(timeout=0)
-        except filelock.Timeout:
+        claim = object()
+        if _claimed.setdefault(slot, claim) is not claim:
             continue
         try:
-            yield slot
+            with open(slot / "lock", "ab") as file:
+                if disk.lock_until_closed(file.fileno()):
+                    yield slot
+                    return
         finally:
-            lock.release()
-        return
+            del _claimed[slot]
 
 
 @contextlib.contextmanager

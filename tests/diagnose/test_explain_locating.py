@@ -224,7 +224,7 @@ def test_a_damaged_trace_is_an_error(context, table):
 def test_calls_keep_their_partners_across_an_insertion(kinds, data):
     at = data.draw(st.integers(0, len(kinds)))
     old, new = (
-        [trace.Call(str(index), kind, -1) for index, kind in enumerate(side)]
+        [trace.ModuleCall(str(index), kind, -1) for index, kind in enumerate(side)]
         for side in (kinds, [*kinds[:at], "New", *kinds[at:]])
     )
     assert trace.pair_calls(old, new) == {i: i + (i >= at) for i in range(len(kinds))}
