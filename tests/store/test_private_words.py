@@ -78,7 +78,8 @@ def test_gradients_that_depend_on_a_home_are_pointed_out(project):
 
 def test_a_golden_that_holds_home_paths_still_checks(project, monkeypatch):
     with monkeypatch.context() as older:
-        modules = "api schema.records schema.tensor_ids worker.case.contents worker.predictions"
+        modules = "api schema.records schema.tensor_ids worker.case.contents"
+        modules += " worker.measure.predictions"
         for module in modules.split():
             older.setattr(f"reprodb.{module}.without_home", str)
         assert reprodb.record(keyed("/home/jane"), name="/home/jane/a")
