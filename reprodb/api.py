@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import inspect
 import json
 import os
@@ -180,7 +181,7 @@ def prepare(
     context = Context(project, InProcess(project.root), str(device) if device else None)
     # A test's parameters are part of its name. One that has goldens under a home path keeps them.
     if not context.store.manifests(context.store.folder(job.label)):
-        job.name = without_home(job.name)
+        job = dataclasses.replace(job, name=without_home(job.name))
     return context, job
 
 

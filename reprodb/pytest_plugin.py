@@ -6,6 +6,7 @@ until a test asks for the fixture.
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shlex
 from collections import Counter
@@ -115,8 +116,13 @@ class Checker:
         node = "::".join([file, *inner])
         label = f"{node}::{name}" if name else node
         context, job = api.prepare(project, case, label, device, dtype, option.reprodb_allow)
-        job.target, job.origin, job.definition = node, "pytest", (file, (item.location[1] or 0) + 1)
-        job.named = any(word.endswith(f"::{item.name}") for word in item.config.args)
+        job = dataclasses.replace(
+            job,
+            target=node,
+            origin="pytest",
+            definition=(file, (item.location[1] or 0) + 1),
+            named=any(word.endswith(f"::{item.name}") for word in item.config.args),
+        )
         if job.label in self._used:
             raise ReprodbError(f"{job.label} is checked twice. Give each check its own name=...")
         self._used.add(job.label)

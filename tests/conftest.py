@@ -146,10 +146,16 @@ def pytest_addoption(parser):
     parser.addoption("--no-preload", action="store_true", help="Let every worker import torch.")
 
 
+def _hides_forks():
+    """Then a supervisor could not read a worker that was forked from another process."""
+    scope = Path("/proc/sys/kernel/yama/ptrace_scope")
+    return os.geteuid() != 0 and scope.exists() and scope.read_text().strip() != "0"
+
+
 def pytest_configure(config):
     """See preloading/sitecustomize.py. The processes of xdist inherit this."""
     done = "PRELOADED_TORCH" in os.environ
-    if sys.platform == "linux" and not (done or config.getoption("no_preload")):
+    if sys.platform == "linux" and not (done or config.getoption("no_preload") or _hides_forks()):
         folder = tempfile.TemporaryDirectory(prefix="torch-")
         config.add_cleanup(folder.cleanup)
         paths = [os.environ.get("PYTHONPATH"), str(REPOSITORY / "tests" / "preloading")]

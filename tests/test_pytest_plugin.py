@@ -27,10 +27,12 @@ class TestMore:
 
 
 def run(project, *arguments, code=0, cwd="."):
+    paths = os.pathsep.join([str(REPOSITORY), str(REPOSITORY / "tests" / "preloading")])
+    own = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": paths, "PRELOADED_PYTEST": "1"}
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "reprodb.pytest_plugin", *arguments],
         cwd=project.path / cwd,
-        env={**os.environ, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": str(REPOSITORY)},
+        env={**os.environ, **own},
         capture_output=True,
         text=True,
     )

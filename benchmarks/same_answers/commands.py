@@ -108,6 +108,7 @@ def results(checkout, folder):
         cases = document.get("cases") or document.get("probes") or [document]
         is_golden = "record" in command  # a saved run's id depends on its time
         found = [(each["verdict"], each.get("saved") if is_golden else None) for each in cases]
+        found += [each["message"] for each in cases if each["verdict"] == "error"]
         yield (done.returncode, found), done.stderr.count(MARK)
 
 

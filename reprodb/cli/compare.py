@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import click
 
 from reprodb.cli import options
@@ -87,7 +89,7 @@ def command(
         else:
             both = [script_jobs.job(project, typed, steps) for typed in scripts]
             first, second = both or (named_case.one(context, cases[at], dtype) for at in (0, -1))
-            second.dtype = candidate_dtype or second.dtype
+            second = dataclasses.replace(second, dtype=candidate_dtype or second.dtype)
             candidate = Side(second, Place(candidate_python), candidate_device)
             with places.opened(context, candidate.place):  # its torch loads meanwhile
                 report = Report([two_cases.compare(context, Side(first), candidate, chosen)])

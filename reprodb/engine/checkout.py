@@ -45,14 +45,17 @@ def resolve(root: Path, revision: str) -> str:
 
 
 def absent(root: Path, commit: str, files: Iterable[str]) -> list[str]:
-    """Those of the project's files that a commit lacks, under their own name or a link's."""
+    """Those of the project's files that a commit lacks, even behind a link to their folder."""
     found = []
     for file in dict.fromkeys(files):
-        real = (root / file).resolve()
-        if real.is_file() and not file.startswith("../"):
-            names = [file, str(real)] if real.is_relative_to(root) else [file]
-            if not repository(root).text("ls-tree", "--name-only", commit, "--", *names):
-                found.append(file)
+        path = root / file
+        if os.path.isabs(file) or file.startswith("../") or not path.is_file():
+            continue
+        names = [file]
+        if (real := path.parent.resolve() / path.name).is_relative_to(root):
+            names.append(str(real))
+        if not repository(root).text("ls-tree", "--name-only", commit, "--", *names):
+            found.append(file)
     return found
 
 

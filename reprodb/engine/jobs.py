@@ -97,8 +97,8 @@ def _recorded(context: Context, cases: Iterable[str]) -> list[Job]:
         if found.baselines or found.damaged:
             latest = next(iter(found.goldens or found.records), Record(case))
             name, dtype = split_variant(case)
-            jobs.append(Job(name, latest.target, dtype, latest.origin, ranks=ranks_of(found)))
-            jobs[-1].script = latest.script
+            ranks, script = ranks_of(found), latest.script
+            jobs.append(Job(name, latest.target, dtype, latest.origin, ranks=ranks, script=script))
     return jobs
 
 
@@ -203,7 +203,7 @@ def plan(context: Context, words: Sequence[str], dtype: str | None, *, recording
         parts[0].failures += [*catalogue.misplaced, *_unknown_tables(project, parts[0])]
     result = Plan(failures=list({o.name: o for part in parts for o in part.failures}.values()))
     for job in {job.label: job for part in parts for job in part.jobs}.values():
-        job.named, job.ranks = job.named and bool(words), catalogue.ranks(job)
+        job = dataclasses.replace(job, named=job.named and bool(words), ranks=catalogue.ranks(job))
         problem = None
         if job.script:
             result.jobs.append(job)

@@ -51,8 +51,8 @@ class Journal:
             if not identical(run, actual) or run.sources != actual.sources:
                 return None
             comparison = lineage.compare_stored(context.project, context.store, golden, run)
-            if worth_trying(golden, run, comparison):  # which takes the running case
-                return None
+            if worth_trying(golden, run, comparison, context.project.allow):
+                return None  # a proof takes the running case
         except (ReprodbError, OSError, StopIteration):
             return None
         outcome = Outcome(job.label, comparison, job.target, golden, why, run, saved=run)

@@ -59,5 +59,6 @@ def cases(
 
     with contextlib.ExitStack() as workers:
         for worker in (first, *(first.twin() for _ in jobs[1:at_once])):
-            idle.put(dataclasses.replace(context, runner=workers.enter_context(worker)))
+            runner = workers.enter_context(worker)
+            idle.put(dataclasses.replace(context, runner=runner, open_places={}))
         return run(work, jobs, at_once, finished, workers)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from reprodb import __version__
 from reprodb.engine import command_variables, places
 from reprodb.engine.context import Context
 from reprodb.engine.side import Side, Start
-from reprodb.errors import Aborted, WorkerDied
+from reprodb.errors import WorkerDied
 from reprodb.runner import Runner
 from reprodb.schema.calls import Need
 from reprodb.schema.homes import without_home
@@ -26,14 +26,11 @@ from reprodb.verdict.start_state import differing
 def running(context: Context, side: Side, traced: bool = True) -> Iterator[Run]:
     """A record that is neither stored nor explained need not be `traced`, which is quicker."""
     with places.opened(context, side.place) as there, there.runner.case(side.job.ranks):
-        yield Run(there, side, traced, _Worker())
-
-
-@dataclasses.dataclass
-class _Worker:
-    """It holds one run at a time."""
-
-    holds: Run | None = None
+        there.runner.holds = None
+        try:
+            yield Run(there, side, traced)
+        finally:
+            there.runner.holds = None
 
 
 class Run(Runner):
@@ -42,9 +39,9 @@ class Run(Runner):
     If the worker has since run another side, or has died, then asking runs it again.
     """
 
-    def __init__(self, context: Context, side: Side, traced: bool, worker: _Worker) -> None:
+    def __init__(self, context: Context, side: Side, traced: bool) -> None:
         self.context, self.side, self.job = context, side, side.job
-        self._traced, self._worker = traced, worker
+        self._traced, self._worker = traced, context.runner
         self._record: Record | None = None
         self._done: set[Need] = set()
         self._witness_died = False
@@ -57,36 +54,35 @@ class Run(Runner):
         assert self._record is not None
         return self._record
 
+    @property
+    def _held(self) -> Run | None:
+        """The worker holds one run at a time."""
+        return cast("Run | None", self._worker.holds)
+
     def send(self, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         self._take_the_worker()
-        return self._ask(method, *args, **kwargs)
-
-    def _ask(self, method: str, *args: Any, **kwargs: Any) -> Any:
-        try:
-            with command_variables.hiding(self.job.script):
-                return self.context.runner.send(method, args, kwargs)
-        except Aborted:
-            self._worker.holds = None
-            raise
+        with command_variables.hiding(self.job.script):
+            return self._worker.send(method, args, kwargs)
 
     def starting(self, start: Start) -> Run:
         """The same case, run from another start."""
-        held = self._worker.holds
+        held = self._held
         if held and not start.arrays and _builds_on(held.side.start, start):
             return held
         side = dataclasses.replace(self.side, start=start)
-        run = Run(self.context, side, self._traced, self._worker)
+        run = Run(self.context, side, self._traced)
         run._take_the_worker()
         return run
 
     def _take_the_worker(self) -> None:
-        held, start = self._worker.holds, self.side.start
+        held, start = self._held, self.side.start
         if held is self:
             return
-        self._worker.holds = self  # so that the calls below are answered
         try:
+            self._worker.holds = self  # so that the calls below are answered
             if held is None or self._record is not None:
                 record = self._load()
+                self._worker.holds = self  # loading may have taken a new process
                 if start.links:
                     record = self.call.translate(start.links)
             elif not _builds_on(held.side.start, start):
@@ -101,7 +97,7 @@ class Run(Runner):
 
     def _load(self) -> Record:
         job, context = self.job, self.context
-        if self._record is not None and not self._witness_died:
+        if self._record is not None:
             context.runner.start_clock()
         return self.call.run(
             target=job.target,

@@ -1,4 +1,7 @@
-"""One side of a comparison: this case, there, like so. Every command runs two, and judges them."""
+"""One side of a comparison: this case, there, like so. Every command runs two, and judges them.
+
+A side may hold arrays or a built model, so two are equal only if they are the same object.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from reprodb.schema.records import Fact, Record, Script
 from reprodb.schema.tensor_ids import TensorId
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
     """What is run: a target or a script, or in process `case`, a function or a built case."""
 

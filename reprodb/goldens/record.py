@@ -6,7 +6,7 @@ import dataclasses
 
 from reprodb.config import Project
 from reprodb.engine import judging, lineage
-from reprodb.engine.check import replay_notes
+from reprodb.engine.check import replay_notes, require_public_target
 from reprodb.engine.compare import Question, compare
 from reprodb.engine.context import Context
 from reprodb.engine.lineage import Lineage
@@ -52,6 +52,7 @@ def usable_baseline(known: Lineage) -> Record | None:
 
 def _record(run: Run, known: Lineage, accept: bool, here: bool) -> Outcome:
     context, job, baseline = run.context, run.job, usable_baseline(known)
+    require_public_target(job, known.records)
     comparison = without_golden(bool(known.damaged))
     if baseline is not None:
         question = Question(

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+from collections.abc import Iterator
 
 from reprodb.diagnose.explain.torch_settings import Settings
 from reprodb.engine.side import Place, Side
-from reprodb.errors import CaseError, ReprodbError
+from reprodb.errors import Aborted, CaseError, ReprodbError
 from reprodb.probes.prober import Prober, first_line
 from reprodb.verdict import bounds
 from reprodb.verdict.probes.finding import Finding
@@ -42,18 +43,29 @@ def series_of(prober: Prober) -> Series:
     return prober.series
 
 
+@contextlib.contextmanager
+def _unless_it_raises() -> Iterator[None]:
+    """A case that gave no answer at all would only be run again, for as long."""
+    try:
+        yield
+    except Aborted:
+        raise
+    except CaseError:
+        pass
+
+
 def _measured(prober: Prober) -> Series:
     runs = prober.options.runs
     with prober.run(prober.plain) as run:
         series = Series(runs, run.call.repeats(runs=runs))
         if series.repeats["distinct"] == 1:
             return series
-        with contextlib.suppress(CaseError):
+        with _unless_it_raises():
             series.operator = run.call.unstable_operator(runs=_WITNESS_RUNS)
-        with contextlib.suppress(CaseError):  # a kernel may lack float64
+        with _unless_it_raises():  # a kernel may lack float64
             series.float64_difference = run.call.witness_spread(runs=_WITNESS_RUNS)
         if bounds.witnesses_agree(series.float64_difference):
-            with contextlib.suppress(CaseError):
+            with _unless_it_raises():
                 series.by_rounding = run.call.rounding_spread(runs=JITTER_RUNS)
     deterministic: Settings = {"deterministic": True}
     if prober.record.environment["device"] == "cuda":

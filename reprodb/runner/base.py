@@ -19,6 +19,8 @@ class _Remote:
 
 
 class Runner:
+    holds: object = None  # whoever's case it has loaded. It forgets that if its process ends
+
     @property
     def call(self) -> Server:
         """The worker's Server, wherever that lives. mypy checks each call against it."""

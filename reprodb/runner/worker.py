@@ -85,7 +85,7 @@ class Worker(Runner):
         return self._processes
 
     def stop(self) -> None:
-        processes, self._processes = self._processes, None
+        processes, self._processes, self.holds = self._processes, None, None
         if processes is not None:
             processes.kill()
 

@@ -1,5 +1,6 @@
 """The life of a golden: baselines, other environments, merges, renames."""
 
+import dataclasses
 import json
 
 import pytest
@@ -246,7 +247,7 @@ def test_accepting_a_whole_suite_promotes_no_exception_that_moved_by_rounding(do
         return lambda x: x.sin() * (2 + 4e-7), X
 
     context, job = api.prepare(config.load(), case, "case", None, None)
-    job.named = False
+    job = dataclasses.replace(job, named=False)
     assert record_case(context, job, accept=True).saved.role == "exception"
     assert [record.id for record in standing().baselines] == [baseline]
 

@@ -3,8 +3,8 @@
 conftest.py puts this folder on PYTHONPATH. A process that is started as a worker hands its pipes to
 a fork of one that has imported torch already, and then stands in for that fork: killing either ends
 the other. There is one such server for each interpreter and each choice of the variables that torch
-reads as it loads. All of reprodb's own code is imported and run as usual. PYTHON_PRELOADS names a
-module to import in place of torch.
+reads as it loads. All of reprodb's own code is imported and run as usual. So too for a pytest that a
+test starts with PRELOADED_PYTEST set.
 """
 
 import os
@@ -59,7 +59,7 @@ def serve(server, address):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     gc.disable()
     with contextlib.suppress(Exception):  # the worker will meet that too, and report it
-        __import__(os.environ.get("PYTHON_PRELOADS", "torch"))
+        __import__("torch._dynamo")  # as any optimizer or watched run would
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -114,7 +114,8 @@ def watch(worker, line):
 
 
 is_worker = getattr(sys, "argv", [""])[0].endswith("/worker/start.py")
-if is_worker and sys.version_info >= (3, 10) and os.environ.get("PRELOADED_TORCH"):
+is_pytest = os.environ.pop("PRELOADED_PYTEST", "")
+if (is_worker or is_pytest) and sys.version_info >= (3, 10) and os.environ.get("PRELOADED_TORCH"):
     import contextlib
     import fcntl
     import gc

@@ -5,6 +5,7 @@ import functools
 
 import pytest
 import torch
+from conftest import MODEL
 from torch import nn
 
 import reprodb
@@ -102,6 +103,12 @@ def test_a_target_in_a_home_is_refused_unless_it_is_stored_already():
     require_public_target(job, [Record("net", target=job.target)])
     with pytest.raises(ReprodbError, match="leads through a home folder"):
         require_public_target(job, [Record("net", target="cases.py:net")])
+
+
+def test_record_refuses_such_a_target(project):
+    project.write("../home/jane/cases.py", MODEL)
+    found = reprodb.record("../home/jane/cases.py:classifier").to_json()
+    assert "leads through a home folder" in found["message"] and project.files() == {}
 
 
 def test_the_words_of_an_exception_are_shown_and_not_stored(project):

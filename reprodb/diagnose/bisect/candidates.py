@@ -35,8 +35,7 @@ def find_job(project: Project, word: str, dtype: str | None, pythons: Sequence[s
     """The one case that `word` names. It needs no golden."""
     job = _named(project, word, dtype, pythons)
     sizes = (jobs.ranks_of(lineage.read(project, name)) for name in (job.label, job.name))
-    job.ranks = next(filter(None, sizes), None)
-    return job
+    return dataclasses.replace(job, ranks=next(filter(None, sizes), None))
 
 
 def needs_cuda(project: Project, job: Job, device: str | None) -> bool:

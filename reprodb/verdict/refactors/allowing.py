@@ -14,9 +14,13 @@ from reprodb.verdict.results import SAME, UNKNOWN, Comparison
 _NOT_SHOWN = "Not shown to be a refactor."
 
 
-def worth_trying(golden: Record, actual: Record, by_name: Comparison) -> bool:
+def worth_trying(
+    golden: Record, actual: Record, by_name: Comparison, allow: Collection[str]
+) -> bool:
     """Whether other names, shapes or starting values may be all that is wrong."""
     if by_name.passed or by_name.verdict == ERROR or "world_size" in actual.environment:
+        return False
+    if actual.script and REFACTOR not in allow:  # its runs are too slow to spend on a remark
         return False
     was, now = ({n: f.bits for n, f in r.state.items() if step_of(n)} for r in (golden, actual))
     if actual.script and was != now:  # a proof would replay the old batches, and so hide the new
