@@ -124,6 +124,12 @@ def versus(project):
     return run
 
 
+def with_path(*folders):
+    """The variables that put these first on PYTHONPATH, and keep the workers' preloading."""
+    paths = [*map(str, folders), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
 def give_away(checkout, whole=True):
     """Make git refuse a checkout, as it does in a container. Skips the test unless run as root."""
     if os.geteuid():

@@ -26,9 +26,13 @@ class TestMore:
 """
 
 
-def run(project, *arguments, code=0, cwd="."):
+def run(project, *arguments, code=0, cwd=".", preloaded="yes"):
     paths = os.pathsep.join([str(REPOSITORY), str(REPOSITORY / "tests" / "preloading")])
-    own = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTHONPATH": paths, "PRELOADED_PYTEST": "1"}
+    own = {
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTHONPATH": paths,
+        "PRELOADED_PYTEST": preloaded,
+    }
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "reprodb.pytest_plugin", *arguments],
         cwd=project.path / cwd,
@@ -71,7 +75,7 @@ def test_record_check_and_accept(project):
 def test_a_project_that_does_not_use_it_imports_nothing_heavy(project):
     heavy = {"torch", "numpy", "h5py", "click", "requests"}
     project.write("test_a.py", f"import sys\ndef test_a(): assert not {heavy} & set(sys.modules)")
-    assert "reprodb" not in run(project)
+    assert "reprodb" not in run(project, preloaded="")
     assert "needs --reprodb-accept" in run(project, "--reprodb-here", code=4)
 
 

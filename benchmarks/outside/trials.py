@@ -51,7 +51,7 @@ def _execute(
     label: str, command: Sequence[str], folder: Path, variables: Mapping[str, str], given: str = ""
 ) -> subprocess.CompletedProcess[str]:
     own = {
-        "PYTHONPATH": str(ROOT),
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "PYTHONHASHSEED": "0",
         "OMP_NUM_THREADS": "1",
         "HF_HUB_OFFLINE": "1",

@@ -165,7 +165,8 @@ class Server:
             text = f"{text[: _LONGEST_ERROR // 2]} ... {text[-_LONGEST_ERROR // 2 :]}"
         message = f"The case raised {text}"
         if self._launcher:
-            message = failures.explained(error, text, self._launcher.guard, self._launcher.finished)
+            raised_on_a_repeat = self._launcher.finished and bool(own)
+            message = failures.explained(error, text, self._launcher.guard, raised_on_a_repeat)
         elif self._guard and (advice := failures.what_the_guard_did(self._guard)):
             message = f"{message.rstrip('.')}. {advice}"
         return CaseError(message, "\n".join(lines), raised_at)

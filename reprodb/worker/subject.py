@@ -92,7 +92,10 @@ class Subject(abc.ABC):
         watching: ContextManager[Any] | None = None,
         backward: Backward = run_backward,
     ) -> dict[TensorId, torch.Tensor]:
-        """Run what `rebuild` gave, for the same names as the first run gave."""
+        """Run what `rebuild` gave, for the same names as the first run gave.
+
+        Afterwards its state is as it was. What the run changed of it is among the results.
+        """
 
     def start_afresh(self) -> None:
         self._imported.restore()

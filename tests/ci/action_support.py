@@ -100,6 +100,9 @@ def run_steps(folder, *, hub=None, event=None, python=sys.executable, env=None, 
         "GITHUB_STEP_SUMMARY": temporary / "summary",
         **{name: os.environ[name] for name in os.environ if name.endswith("_NUM_THREADS")},
     }
+    if "PRELOADED_TORCH" in os.environ:
+        variables["PRELOADED_TORCH"] = os.environ["PRELOADED_TORCH"]
+        variables["PYTHONPATH"] = REPOSITORY / "tests" / "preloading"
     for step in ACTION["runs"]["steps"]:
         own = {name: context[value[4:-3]] for name, value in step["env"].items()}
         done = subprocess.run(

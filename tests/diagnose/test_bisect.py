@@ -7,7 +7,7 @@ import sysconfig
 import zipfile
 
 import pytest
-from conftest import torch_release
+from conftest import torch_release, with_path
 from made_up import golden
 
 from reprodb.diagnose.bisect import installation
@@ -38,7 +38,7 @@ def commits(project, *versions):
 
 def bisect(project, first, *options, **how):
     words = "bisect", "cases.py:scaled", "--commits", f"{first}..HEAD", *options
-    return project.json(*words, env={"PYTHONPATH": f"{project.path / 'src'}:{sys.path[0]}"}, **how)
+    return project.json(*words, env=with_path(project.path / "src", sys.path[0]), **how)
 
 
 @pytest.fixture(autouse=True)

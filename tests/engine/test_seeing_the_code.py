@@ -5,7 +5,7 @@ import shutil
 import sys
 
 import pytest
-from conftest import BUG, MODEL, Project
+from conftest import BUG, MODEL, Project, with_path
 
 CASES = "import layers\n\n\ndef net():\n    return layers.classifier()\n"
 
@@ -15,7 +15,7 @@ def with_package(project, folder, inner="."):
     project.write(f"{folder}/layers/blocks.py", MODEL)
     project.write(f"{inner}/cases.py", CASES)
     project.write(f"{inner}/pyproject.toml", '[tool.reprodb]\ntargets = ["cases.py"]\n')
-    return {"PYTHONPATH": str(project.path / folder)}
+    return with_path(project.path / folder)
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_a_worktree_whose_package_comes_from_the_first_is_an_error(project, fold
     project.edit(f"{second}/{folder}/layers/blocks.py", *BUG)
     message = project.cases("check", env=first, cwd=there, code=2)["net"]["message"]
     assert f"layers is imported from {project.path / folder}" in message and "blocks.py" in message
-    own = {"PYTHONPATH": str(project.path / second / folder)}
+    own = with_path(project.path / second / folder)
     assert project.cases("check", env=own, cwd=there, code=1)["net"]["cause"] == "math"
 
 
@@ -44,9 +44,9 @@ def test_an_installed_copy_of_a_package_in_any_folder_is_an_error(project, tmp_p
     (site / "layers-1.dist-info").mkdir()
     origin = {"url": project.path.as_uri(), "dir_info": {}}
     (site / "layers-1.dist-info/direct_url.json").write_text(json.dumps(origin))
-    project.run("record", env={"PYTHONPATH": str(site)})
+    project.run("record", env=with_path(site))
     project.edit("python/layers/blocks.py", *BUG)
-    done = project.run("check", env={"PYTHONPATH": str(site)}, code=2)
+    done = project.run("check", env=with_path(site), code=2)
     assert "installed copy" in done.stdout
 
 
@@ -77,7 +77,7 @@ def b_reads_it():
 def test_state_left_in_a_sibling_package_hides_no_change(project, sibling):
     project.write(f"{sibling}/settings/__init__.py", "scale = 2.0\n")
     project.write("app/cases.py", LEAKY)
-    where = {"env": {"PYTHONPATH": str(project.path / sibling)}, "cwd": "app"}
+    where = {"env": with_path(project.path / sibling), "cwd": "app"}
     project.run("record", "cases.py", **where)
     project.edit(f"{sibling}/settings/__init__.py", "2.0", "2.25")
     cases = project.cases("check", code=1, **where)

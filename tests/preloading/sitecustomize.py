@@ -3,8 +3,8 @@
 conftest.py puts this folder on PYTHONPATH. A process that is started as a worker hands its pipes to
 a fork of one that has imported torch already, and then stands in for that fork: killing either ends
 the other. There is one such server for each interpreter and each choice of the variables that torch
-reads as it loads. All of reprodb's own code is imported and run as usual. So too for a pytest that a
-test starts with PRELOADED_PYTEST set.
+reads as it loads. All of reprodb's own code is imported and run as usual. So too for a pytest
+that a test starts with PRELOADED_PYTEST set.
 """
 
 import os

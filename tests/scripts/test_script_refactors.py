@@ -1,6 +1,7 @@
 """A script is proven a refactor as a function case is."""
 
 import pytest
+import torch
 
 from .conftest import check, place, record
 
@@ -51,17 +52,28 @@ def recorded(project):
     return project
 
 
-def test_renamed_or_reordered_layers_are_proven(recorded):
-    for text in (RENAMED, REORDERED):
-        recorded.write("train.py", text)
-        case = check(recorded, *ALLOW)
-        assert (case["verdict"], case["function"]) == ("identical", "same")
-        assert case["refactor"]["map"]["a.weight"] == ["stem.weight"]
-        assert case["refactor"]["map"]["norm.running_mean"] == ["bn.running_mean"]
+def test_renamed_layers_are_proven(recorded):
+    recorded.write("train.py", RENAMED)
+    case = check(recorded, *ALLOW)
+    assert (case["verdict"], case["function"]) == ("identical", "same")
+    assert case["refactor"]["map"]["a.weight"] == ["stem.weight"]
+    assert case["refactor"]["map"]["norm.running_mean"] == ["bn.running_mean"]
     elsewhere = check(recorded, *ALLOW, env={"ATEN_CPU_CAPABILITY": "default"})
     assert elsewhere["function"] == "same"
     case = check(recorded, code=1)
-    assert (case["verdict"], case["function"]) == ("changed", "same")
+    assert (case["verdict"], case["refactor"]) == ("changed", None)  # no runs were spent on a proof
+
+
+def test_a_checkpoint_that_no_longer_loads_is_not_taken_for_another_draw(project):
+    load = "model = Net(); model.load_state_dict(torch.load('start.pt'), strict=False)"
+    torch.manual_seed(5)
+    torch.save({"a.weight": torch.nn.Linear(8, 16).weight}, project.path / "start.pt")
+    project.write("train.py", ORIGINAL.replace("model = Net()", load))
+    record(project)
+    for text in (ORIGINAL, RENAMED.replace("model = Net()", load)):
+        project.write("train.py", text)
+        case = check(project, *ALLOW, code=1)
+        assert (case["verdict"], case["stale"]) == ("stale", ["param.a.weight"])
 
 
 def test_a_slip_in_the_model_or_the_loop_fails(recorded):
@@ -79,15 +91,6 @@ def test_fused_layers_are_proven(project):
     record(project)
     forward = "F.silu((h := self.gate_up(x))[:, :2]) * h[:, 2:]"
     project.write("train.py", script(forward, gate_up=both))
-    assert check(project, *ALLOW)["function"] == "same"
-
-
-def test_weights_that_are_filled_by_name_are_proven(project):
-    filled = "__import__('reprodb').portable_fill(Net())"
-    project.write("pyproject.toml", "[tool.reprodb]\nbudget_mb = 0.001")
-    project.write("train.py", ORIGINAL.replace("Net()", filled))
-    record(project)
-    project.write("train.py", RENAMED.replace("Net()", filled))
     assert check(project, *ALLOW)["function"] == "same"
 
 
@@ -110,5 +113,5 @@ def test_weights_that_the_golden_does_not_keep_come_from_git(project):
     project.write("train.py", ORIGINAL)
     record(project)
     project.commit()
-    project.write("train.py", REORDERED)
-    assert check(project, *ALLOW)["function"] == "same"
+    project.write("train.py", REORDERED.replace("F.gelu", "F.silu"))
+    assert check(project, *ALLOW, code=1)["function"] == "changed"

@@ -7,7 +7,9 @@ import shutil
 import pytest
 from conftest import REPOSITORY
 
-from reprodb import config
+from reprodb import api, config
+from reprodb.diagnose.explain.explainer import Explainer
+from reprodb.runner import Worker
 from reprodb.schema.homes import without_home
 from reprodb.store.dropped import Dropped
 from reprodb.store.folder import Store
@@ -63,7 +65,10 @@ def test_old_goldens_pass_the_same_code_and_fail_other_code(released):
     assert list(found) == CASES and all(case["passed"] for case in found.values())
     changed = released.cases("check", code=1, env={"FORMAT1_SCALE": "1.01"})
     assert [case["cause"] for case in changed.values()] == ["math"] * len(CASES)
-    explained = released.json("explain", "layers", env={"FORMAT1_SCALE": "1.01"})
+    released.edit("cases.py", '"FORMAT1_SCALE", 1', '"FORMAT1_SCALE", 1.01')
+    context, job = api.prepare(config.load(), "cases.py:layers", None, None, None)
+    with Worker(released.path) as context.runner:
+        explained = Explainer(context, job).locate().to_json()
     assert explained["first_beyond_tolerance"]["phase"] == "forward"
 
 

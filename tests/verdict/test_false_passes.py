@@ -7,6 +7,7 @@ import shlex
 
 import pytest
 import torch
+from conftest import with_path
 from torch import nn
 
 import reprodb
@@ -154,7 +155,7 @@ def test_an_outdated_installed_copy_is_not_checked_in_place_of_the_source(projec
         project.write(f"{folder}/namesake/__init__.py", f"'{folder}'")
     project.write("env/site-packages/namesake/more.py", "")
     project.write("cases.py", "import namesake, ours\ndef scaled(): return ours.scale, 1.5\n")
-    installed = {"PYTHONPATH": str(project.path / "env/site-packages")}
+    installed = with_path(project.path / "env/site-packages")
     project.run("record", "cases.py", env=installed)
     project.edit("src/ours/__init__.py", "2", "3")
     assert "differs from src/ours/__init__.py" in project.run("check", env=installed, code=2).stdout

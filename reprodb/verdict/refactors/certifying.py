@@ -85,6 +85,8 @@ def edited_initialiser(proof: Proof) -> Comparison | None:
         f"On the old values it gives the old results, but it now builds {some(edited)} in "
         "another way. An edited initialiser, input or table is no refactor."
     )
+    if proof.old.record.script:
+        message += " Look for a checkpoint that no longer loads, or accept other draws."
     return Comparison(STALE, None, message, stale=edited, refactor=proof.pairing)
 
 

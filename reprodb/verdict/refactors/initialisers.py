@@ -43,7 +43,11 @@ def may_be_given(
 def edited(
     old: Record, built: Record, names: Sequence[TensorId], drawn: Collection[str]
 ) -> list[TensorId]:
-    """Of state with other bits, that which neither rounding nor another draw explains."""
+    """Of state with other bits, that which neither rounding nor another draw explains.
+
+    A script's weights often come from a checkpoint, which can look just like a draw. So it must
+    start from the same numbers.
+    """
     found, spreads = [], {}
     for name in names:
         before, after = (difference.state(record, name) for record in (old, built))
@@ -54,7 +58,7 @@ def edited(
                 found.append(name)
         elif within_rounding(before, after):
             continue
-        elif name in drawn and _another_draw(before, after):
+        elif name in drawn and not old.script and _another_draw(before, after):
             spreads[name] = _spread_error(before, after)
         else:
             found.append(name)
