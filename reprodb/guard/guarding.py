@@ -104,6 +104,10 @@ class Guard:
         for topic in ("paths", "ports"):
             self.scratch.forget(topic)
 
+    def real_path(self, path: str) -> str:
+        with untranslated():
+            return os.path.realpath(self.copy.outside(path))
+
     def real_file_read(self, path: str, flags: int) -> str | None:
         """The user's file that a script reads by opening this. None if it is of its own making."""
         if not is_translating() or flags & WRITING_FLAGS:

@@ -34,7 +34,7 @@ from reprodb.worker.probes.batch import layout, leaks
 from reprodb.worker.probes.gradient import slopes
 from reprodb.worker.probes.operators import audit
 from reprodb.worker.probes.resume import checkpoint
-from reprodb.worker.process import environment, guarded, memory, sources, switches
+from reprodb.worker.process import environment, guarded, memory, precisions, sources, switches
 from reprodb.worker.process.cuda_caches import CudaCaches
 from reprodb.worker.process.imports import Loader
 from reprodb.worker.process.reachable_source import reached_by
@@ -106,7 +106,7 @@ class Server:
         self._caches = CudaCaches() if isolated else None
         self._group = joining.facts("")
         self._clean: switches.Snapshot | None = None
-        self._after_large_case = False
+        self._after_large_case = self._cudnn_was_touched = False
         self._measurer: Measurer | None = None
         self._loaded: Subject | None = None
         self._under_guard = contextlib.ExitStack()
@@ -278,6 +278,9 @@ class Server:
         self._slow = time.monotonic() - started > _SLOW_SECONDS
         if self._caches:
             self._caches.require_own()
+            if self._cudnn_was_touched and precisions.has_set_a_parent():
+                self.spoiled = True  # so the worker is replaced, and asked again
+                raise CaseError("The case needs cuDNN's precision as it is in a new process.")
         self._after_large_case = sum(f.numel for f in record.state.values()) > _LARGE_CASE
         self._measurer = None
         function, (file, line) = self.loaded.function, self.loaded.definition()
@@ -348,8 +351,10 @@ class Server:
         self._loaded = self._measurer = None
         self._record = Record("")
         self.loader.opened.clear()
-        if self.loader.tainted or (self._clean is not None and not self._clean.restore()):
-            self.spoiled = True
+        self.spoiled |= self.loader.tainted
+        if self._clean is not None and not self._clean.restore():
+            self._cudnn_was_touched = True
+            self.spoiled |= not self._clean.is_back_for_now()
         self.spoiled |= joining.facts("") != self._group
         self._clean = None
         if self._guard:

@@ -10,7 +10,8 @@ import torch
 from reprodb.errors import CaseError
 
 _READ_ONCE = ("CUBLAS", "CUDNN", "CUDA_", "NVIDIA_")  # in the names of such variables
-_SET_BY_TORCH = "CUDA_MODULE_LOADING"  # as older releases start CUDA
+# Older releases set the first as they start CUDA. The guard sets the second.
+_NOT_THE_CASES = ("CUDA_MODULE_LOADING", "CUDA_CACHE_PATH")
 
 
 class CudaCaches:
@@ -51,4 +52,4 @@ class CudaCaches:
 
 def _variables() -> dict[str, str]:
     names = (name for name in os.environ if any(word in name for word in _READ_ONCE))
-    return {name: os.environ[name] for name in names if name != _SET_BY_TORCH}
+    return {name: os.environ[name] for name in names if name not in _NOT_THE_CASES}

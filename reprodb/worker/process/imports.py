@@ -42,6 +42,7 @@ class Loader:
         self._at_start = {name.partition(".")[0] for name in sys.modules}
         self.tainted = False  # a package that cannot be imported again changed torch's settings
         self.real_name: Callable[[str], str] = lambda file: file  # of one in a guard's copy
+        self.real_path: Callable[[str], str] = os.path.realpath  # and with its links resolved
         if isolated:
             self._bypass_bytecode()
 
@@ -52,7 +53,7 @@ class Loader:
         """Whether a file of any kind is the project's."""
         if not os.path.isabs(file) or "site-packages" in file or "dist-packages" in file:
             return False
-        path = self.real_name(os.path.realpath(file))
+        path = self.real_path(file)
         return path.startswith(tuple(self._folders)) and not path.startswith(_KEPT)
 
     def imports_again(self, name: str, file: str) -> bool:
@@ -64,7 +65,7 @@ class Loader:
 
     def label(self, file: str) -> str:
         """A name for a file that says nothing of this machine."""
-        path = Path(self.real_name(os.path.realpath(file)))
+        path = Path(self.real_path(file))
         return path.relative_to(self.root).as_posix() if self.root in path.parents else path.name
 
     def unload(self) -> None:

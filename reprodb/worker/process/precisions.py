@@ -88,3 +88,17 @@ def write(wanted: Precisions) -> None:
         else:
             inherits = any(wanted.tree[parent] != "none" for parent in (_ROOT, _CUDA))
             _set(key, "none" if inherits else "tf32")  # the same until a parent is written
+
+
+def alike_for_now(one: Precisions, other: Precisions) -> bool:
+    """Whether the two behave alike for as long as no one `has_set_a_parent`."""
+    first, second = (
+        each._replace(tree={k: "tf32" if v == _UNTOUCHED else v for k, v in each.tree.items()})
+        for each in (one, other)
+    )
+    return first == second
+
+
+def has_set_a_parent() -> bool:
+    tree = read().tree
+    return any(tree.get(parent, "none") != "none" for parent in (_ROOT, _CUDA))

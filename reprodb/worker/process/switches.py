@@ -127,3 +127,10 @@ class Snapshot:
         sys.path[:] = self._path
         random_state.restore(self._random)
         return self._current() == self._values
+
+    def is_back_for_now(self) -> bool:
+        """After `restore`: whether all that it could not put back is cuDNN's untouched state."""
+        return all(
+            precisions.alike_for_now(now, was) if type(was) is precisions.Precisions else now == was
+            for now, was in zip(self._current(), self._values)
+        )
