@@ -44,7 +44,8 @@ def expected(names, otherwise, **by_prefix):
 def test_a_gpu_golden_guards_the_gpu_and_a_cpu_runner(cases):
     recorded = cases.cases("record", "cases.py", *CUDA)
     warned = {name: [w[:16] for w in case["warnings"]] for name, case in recorded.items()}
-    warned["dropout_with_no_room_for_float64"].remove("The witness ran ")
+    for words in ("The witness ran ", "What stopped the"):
+        warned["dropout_with_no_room_for_float64"].remove(words)
     assert warned == expected(recorded, [], dropout=["Dropout is on, a"])
     on_the_cpu = answers(cases, "--device", "cpu", code=1)
     assert on_the_cpu == expected(recorded, "passes", dropout="random")

@@ -4,7 +4,7 @@ conftest.py puts this folder on PYTHONPATH. A process that is started as a worke
 a fork of one that has imported torch already, and then stands in for that fork: killing either ends
 the other. There is one such server for each interpreter and each choice of the variables that torch
 reads as it loads. All of reprodb's own code is imported and run as usual. So too for a pytest
-that a test starts with PRELOADED_PYTEST set.
+that a test starts with PRELOADED_PYTEST set. PYTHON_PRELOADS_DYNAMO adds what an optimizer imports.
 """
 
 import os
@@ -59,7 +59,9 @@ def serve(server, address):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     gc.disable()
     with contextlib.suppress(Exception):  # the worker will meet that too, and report it
-        __import__("torch._dynamo")  # as any optimizer or watched run would
+        __import__("torch")
+        if os.environ.get("PYTHON_PRELOADS_DYNAMO"):
+            __import__("torch._dynamo")
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

@@ -30,6 +30,11 @@ for step in range(1000):
 """
 
 
+@pytest.fixture(autouse=True)
+def preloaded(monkeypatch):
+    monkeypatch.setenv("PYTHON_PRELOADS_DYNAMO", "yes")
+
+
 def loop(before="", after=""):
     """A small script, with code `before` its loop and `after` each step."""
     text = LOOP.replace("# before", textwrap.dedent(before))
