@@ -3,7 +3,7 @@
 import ctypes
 import os
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import torch
 
@@ -73,6 +73,9 @@ def _describe(major, minor, multiprocessors, allocations):
     torch.cuda._exchange_device = torch.cuda._maybe_exchange_device = _select
     torch.cuda.device_count = torch._C._cuda_getDeviceCount  # torch's own asks the driver
     torch.cuda.graphs._cuda_isCurrentStreamCapturing = lambda: False
+    # torch._dynamo.reset imports this, which needs a real CUDA build.
+    sys.modules["torch._inductor.cudagraph_trees"] = trees = ModuleType("cudagraph_trees")
+    trees.reset_cudagraph_trees = lambda: None
     stubs = os.path.join(sys.prefix, "stubs")  # where scripts/simulated-cuda puts an nvidia-smi
     os.environ["PATH"] = stubs + os.pathsep + os.environ.get("PATH", os.defpath)
 
