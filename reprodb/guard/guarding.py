@@ -132,7 +132,8 @@ class Guard:
         placeholder. The next run gets a copy.
         """
         data_files.note_written_maps(self.scratch)
-        if not self.copy.has_links:
+        trial = os.path.join(self.scratch.folder, f"placeholder{os.getpid()}")
+        if not self.copy.has_links and self._freely(stand_ins.reads_can_be_seen, trial):
             for file in self._freely(lambda: list(stand_ins.were_read(self.copy.files))):
                 self.scratch.note("needed", file)
         return len(self.scratch.notes("needed")) > self._needed

@@ -136,16 +136,23 @@ class Paths:
             return self.copy.link_target(os.fsdecode(path))
         _thread.untranslated = True
         try:
-            name = absolute(path)
+            name = absolute(self._with_drive(os.fsdecode(path)))
             if name.endswith(os.sep) and use == "read name":
                 use = "read"
             place = self._find(name, use)
         finally:
             _thread.untranslated = False
-        if place == name.rstrip(os.sep):
+        if place == absolute(path).rstrip(os.sep):
             return path
-        place += os.sep if name.endswith(os.sep) else ""
+        if name.endswith(os.sep):
+            place += os.sep
         return os.fsencode(place) if isinstance(os.fspath(path), bytes) else place
+
+    def _with_drive(self, path: str) -> str:
+        """On Windows "/data" is on the current drive, and the copy may lie on another."""
+        if os.name == "nt" and path[0] in "/\\" and not os.path.splitdrive(path)[0]:
+            return os.path.splitdrive(self.copy.outside(os.getcwd()))[0] + path
+        return path
 
     def _find(self, name: str, use: Use) -> str:
         if use in ("read", "read name"):

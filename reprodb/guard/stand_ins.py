@@ -51,6 +51,13 @@ def _may_be_a_placeholder(status: os.stat_result) -> bool:
     return is_marked and stat.S_ISREG(status.st_mode)
 
 
+def reads_can_be_seen(place: str) -> bool:
+    """Tried on a new placeholder there. Under wine even a look at a file counts as reading it."""
+    make("nothing", place, as_link=False)
+    original_of(place)
+    return os.lstat(place).st_atime == _NEVER_READ
+
+
 def were_read(folder: str) -> Iterator[str]:
     """The real files whose placeholders something took for them, going by the time of access."""
     with contextlib.suppress(OSError):
@@ -59,4 +66,6 @@ def were_read(folder: str) -> Iterator[str]:
             if stat.S_ISDIR(status.st_mode):
                 yield from were_read(entry.path)
             elif _may_be_a_placeholder(status) and status.st_atime != _NEVER_READ:
-                yield from filter(None, [original_of(entry.path, status)])
+                original = original_of(entry.path, status)
+                if original and os.path.isfile(original):
+                    yield original
