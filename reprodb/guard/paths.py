@@ -313,8 +313,9 @@ class Paths:
 
 def _editable_folders(package: str) -> list[str]:
     """Where setuptools' finder for an editable install would look, after sys.path."""
-    finders = (module for name, module in sys.modules.copy().items() if "__editable__" in name)
-    found = (getattr(finder, "MAPPING", {}).get(package) for finder in finders)
+    names = (getattr(finder, "__module__", "") for finder in sys.meta_path)
+    modules = (sys.modules.get(name) for name in names if name.startswith("__editable__"))
+    found = (getattr(module, "MAPPING", {}).get(package) for module in modules)
     return [os.path.dirname(folder) for folder in found if folder]
 
 

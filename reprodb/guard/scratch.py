@@ -14,8 +14,9 @@ SHARED_MEMORY = "/dev/shm"  # which can hold a user's files like any folder
 
 
 def is_within(path: str, folder: str) -> bool:
-    path, folder = os.path.normcase(path), os.path.normcase(folder)
-    return path == folder or path.startswith(os.path.join(folder, ""))
+    if os.name == "nt":
+        path, folder = os.path.normcase(path), os.path.normcase(folder)
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
 
 
 class Scratch:

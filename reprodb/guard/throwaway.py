@@ -45,6 +45,7 @@ class Copy:
         self.files = scratch.files
         self.limits = WITH_LINKS if has_links else WITH_PLACEHOLDERS
         self._ledgers = os.path.join(scratch.folder, "listed")
+        self._ledger_names: dict[str, str] = {}
         self._staging = os.path.join(scratch.folder, "staging")
 
     def holds(self, path: str) -> bool:
@@ -71,7 +72,16 @@ class Copy:
 
     def for_reading(self, path: str, follow: bool = True) -> str:
         """Where the file is that the script knows by this absolute path."""
+        above, packages, _ = path.partition("-packages" + os.sep)
+        if packages and self._is_untouched(above + "-packages"):  # an import reads thousands there
+            return path
         return self._find(path, follow, writing=False)
+
+    def _is_untouched(self, folder: str) -> bool:
+        """Of a real folder: whether nothing has been written below it."""
+        if folder not in self._ledger_names:
+            self._ledger_names[folder] = self._ledger(self.inside(os.path.realpath(folder)))
+        return not (self.holds(folder) or os.access(self._ledger_names[folder], os.F_OK))
 
     def for_writing(self, path: str, follow: bool = True, content: bool = True) -> str:
         """As `for_reading`, with all that a write would reach copied first.

@@ -263,6 +263,29 @@ def test_an_argument_in_the_project_is_in_the_same_folder_as_the_script(project)
     assert "exited with 'out'" in found["message"]
 
 
+EDITABLE_FINDER = """
+import importlib.machinery, os, sys
+MAPPING = {"ours": os.environ["OURS"]}
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        folders = [os.path.dirname(MAPPING[name])] if name in MAPPING else []
+        return importlib.machinery.PathFinder.find_spec(name, folders)
+sys.meta_path.append(Finder)
+"""
+
+
+def test_a_package_of_an_editable_install_is_imported_from_the_copy(project):
+    project.write("lib/ours/__init__.py", "")
+    project.write("__editable___ours_finder.py", EDITABLE_FINDER)
+    text = """
+        import os, __editable___ours_finder, ours
+        def in_the_copy():
+            assert ours.__file__ == os.path.abspath("lib/ours/__init__.py")
+    """
+    assert failed_attempts(project, text, env={"OURS": str(project.path / "lib/ours")}) == {}
+
+
 def test_a_worktrees_repository_is_in_the_copy_too(project, tmp_path):
     use_kernel(project, "nothing")
     project.commit()
