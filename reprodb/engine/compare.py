@@ -64,8 +64,9 @@ def compare(old: Record, new: Run, question: Question) -> Answer:
         run, terms = aligned(old, new, question.goldens), question.terms
         _require_tensors(terms, old, run.record)
     by_name = judging.by_name(old, run, terms, question.command)
-    may_be_a_refactor = allowing.worth_trying(old, run.record, by_name, question.allow)
-    if question.proof == "never" or not may_be_a_refactor:
+    if question.proof == "never":
+        return Answer(by_name, run)
+    if not allowing.worth_trying(old, run.record, by_name, question.allow):
         return Answer(by_name, run)
     try:
         prover = Prover(run, run.context.store.load(old), terms)

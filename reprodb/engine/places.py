@@ -21,8 +21,8 @@ def worker_at(project: Project, place: Place) -> Iterator[tuple[Project, Worker]
         settings = dict(place.settings)
         if place.commit:
             root, path = stack.enter_context(checkout.at_commit(project.root, place))
-            project, settings = dataclasses.replace(project, root=root), {"PYTHONPATH": path}
-            settings.update(place.settings)
+            project = dataclasses.replace(project, root=root)
+            settings.setdefault("PYTHONPATH", path)
         worker = Worker(project.root, place.python, project.timeout, settings)
         yield project, stack.enter_context(worker)
 

@@ -99,6 +99,7 @@ class Run(Runner):
         job, context = self.job, self.context
         if self._record is not None:
             context.runner.start_clock()
+        script = dataclasses.asdict(command_variables.expanded(job.script)) if job.script else None
         return self.call.run(
             target=job.target,
             device=self.side.device or context.device,
@@ -108,9 +109,7 @@ class Run(Runner):
             is_guarded=self.side.place.guarded,
             case=job.case,
             arrangement=self.side.arrangement,
-            script=dataclasses.asdict(command_variables.expanded(job.script))
-            if job.script
-            else None,
+            script=script,
         )
 
     def _adopt(self, record: Record) -> None:

@@ -19,9 +19,9 @@ import threading
 from typing import Any, Callable, Iterator, Literal, NamedTuple, Sequence
 
 from reprodb.guard import listings
+from reprodb.guard.importing import Function
 from reprodb.guard.throwaway import Copy
 
-Function = Callable[..., Any]
 # "name" is for a call that acts on the last name itself, even if that is a link.
 Use = Literal["read", "read name", "write", "empty", "write name", "rename", "link to"]
 

@@ -119,9 +119,8 @@ class Processes:
         self._is_busy = True
         for process in self._processes:
             assert process.popen.stdin is not None
-            with contextlib.suppress(
-                OSError, ValueError
-            ):  # if it has died, waiting for the reply says how
+            # If it has died, waiting for the reply says how.
+            with contextlib.suppress(OSError, ValueError):
                 wire.send(process.popen.stdin, message)
 
     def reply(self, deadline: float | None) -> dict[str, Any]:
